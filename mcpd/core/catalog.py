@@ -1,0 +1,134 @@
+"""A server's handshake and whole lists, kept to type arguments and to answer while it sleeps."""
+
+from math import inf
+
+from msgspec import Struct
+
+from mcpd.core import bridge, jsonrpc
+from mcpd.core.errors import INTERNAL_ERROR, METHOD_NOT_FOUND
+from mcpd.core.exchange import Exchange
+from mcpd.core.handshake import Handshake
+from mcpd.core.jsonrpc import Json, Members, build, members
+from mcpd.core.protocol import LISTEN, LISTS
+from mcpd.core.session import Session, StandIn
+from mcpd.core.state import Call, Event
+
+_REFRESH_DELAY = 0.5  # changes come in bursts
+_MOST_PAGES = 10_000
+
+
+class Snapshot(Struct):
+    handshake: Handshake
+    lists: dict[str, tuple[bool, bytes]] = {}  # by method: a success or not, and the body
+
+
+class Catalog:
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self.snapshot: Snapshot | None = None
+        self.fetching: set[str] = set()
+        self._stale: set[str] = set()
+        self._refresh_at = inf
+
+    def fresh(self, method: str) -> tuple[bool, bytes] | None:
+        if self.snapshot and method not in self._stale and method not in self.fetching:
+            return self.snapshot.lists.get(method)
+        return None
+
+    def on_ready(self, session: Session) -> None:
+        self.snapshot = Snapshot(session.handshake)
+        self._stale = set(LISTS)
+        self._refresh(session)
+
+    def on_exit(self) -> None:
+        self._stale |= self.fetching
+        self.fetching.clear()
+
+    def on_change(self, capability: str) -> None:
+        self._stale.update(method for method, (needs, _) in LISTS.items() if needs == capability)
+        if self._exchange.policy.keep_lists:
+            self._refresh_at = min(self._refresh_at, self._exchange.now + _REFRESH_DELAY)
+            self._exchange.wake_at(self._refresh_at)
+
+    def tick(self, session: Session) -> None:
+        if self._refresh_at <= self._exchange.now:
+            self._refresh_at = inf
+            self._refresh(session)
+        self._exchange.wake_at(self._refresh_at)
+
+    def _refresh(self, session: Session) -> None:
+        if self._exchange.policy.keep_lists:
+            self._exchange.events.append((Event.CATALOG_CHANGED, ""))
+            for method, (capability, _) in LISTS.items():
+                if method in self._stale and capability in session.handshake.capabilities:
+                    self.fetch(session, method)
+
+    def fetch(self, session: Session, method: str) -> None:
+        if method in self.fetching:
+            return
+        self.fetching.add(method)
+        self._stale.discard(method)
+        key = LISTS[method][1]
+        items: list[Json] = []
+        cursors: set[bytes] = set()
+
+        def ask(fields: Members) -> None:
+            self._exchange.restart_clock(session.ask(method, fields, on_page))
+
+        def finish(ok: bool, body: bytes) -> None:
+            self.fetching.discard(method)
+            if self.snapshot:
+                self.snapshot.lists[method] = (ok, body)
+            self._exchange.events.append((Event.CATALOG_CHANGED, ""))
+
+        def on_page(ok: bool, body: Json) -> None:
+            page = members(body)
+            items.extend(jsonrpc.elements(page.get(key)))
+            cursor = bytes(page.get("nextCursor", b""))
+            if not ok:
+                finish(False, bytes(body))
+            elif jsonrpc.is_null(cursor):
+                finish(True, build({key: jsonrpc.build_array(items)}))
+            elif cursor in cursors or len(cursors) >= _MOST_PAGES:
+                finish(
+                    False,
+                    jsonrpc.error(INTERNAL_ERROR, f"the pages of {method} go round in a loop"),
+                )
+            else:
+                cursors.add(cursor)
+                ask({"cursor": cursor})
+
+        ask({})
+
+    def serve_asleep(self, call: Call) -> bool:
+        """Answers without a process, if that can be done."""
+        exchange, snapshot = self._exchange, self.snapshot
+        if not snapshot:
+            return False
+        if call.modern and (fault := bridge.fault_in_modern_request(call)):
+            if not snapshot.handshake.modern:
+                exchange.answer(call, False, fault)
+            return not snapshot.handshake.modern
+        stand_in = StandIn(exchange, snapshot.handshake)
+        if call.method == LISTEN and members(call.fields.get("notifications")).get(
+            "resourceSubscriptions"
+        ):
+            return False
+        if serve := stand_in.served.get(call.method):
+            serve(call)
+            return True
+        if call.method not in LISTS or not jsonrpc.is_null(call.fields.get("cursor")):
+            return False
+        if LISTS[call.method][0] not in snapshot.handshake.capabilities:
+            exchange.reject(call, METHOD_NOT_FOUND, "Method not found")
+            return True
+        ok, body = self.fresh(call.method) or (False, b"")
+        if ok:
+            if call.method == "tools/list" and snapshot.handshake.modern and not call.modern:
+                body = bridge.legacy_tool_list(body, exchange.wrapped_tools)
+            stand_in.succeed(call, body)
+        elif jsonrpc.decode(members(body).get("code")) == METHOD_NOT_FOUND:
+            exchange.answer(call, False, body)
+        else:
+            return False
+        return True

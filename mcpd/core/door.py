@@ -1,0 +1,143 @@
+"""What gets in: a client's lines are checked strictly, a server's are read leniently."""
+
+import msgspec
+
+from mcpd.core import jsonrpc, jsontext
+from mcpd.core.errors import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, own_error
+from mcpd.core.framing import Oversize
+from mcpd.core.jsonrpc import Json, Members
+from mcpd.core.protocol import QUESTIONS
+from mcpd.core.salvage import salvage
+
+_BOM = b"\xef\xbb\xbf"
+_ID_STARTS = frozenset(b'"-0123456789')
+_RESCUE_TRIES = 8
+
+
+class Refusal(Exception):
+    """A client's line goes no further. `id` is empty if it cannot be read."""
+
+    def __init__(self, error: bytes, id: bytes = b"", is_response: bool = False) -> None:
+        self.error = error
+        self.id = id
+        self.is_response = is_response
+
+    def reply(self) -> bytes:
+        # A response's id is the other side's: an error under it would answer some other request.
+        id = b"" if self.is_response else self.id
+        return jsonrpc.response(id or b"null", False, self.error)
+
+
+def too_large(what: str, size: int, key: str, limit: int) -> bytes:
+    message = f"the {what} has {size:,} bytes, and {key} allows {limit:,}"
+    return jsontext.encode(own_error("too_large", message))
+
+
+def too_deep(what: str) -> bytes:
+    return jsontext.encode(own_error("too_large", f"the {what} is nested too deeply"))
+
+
+def tidy(line: bytes) -> bytes:
+    """A parsed line without its BOM and its CRs, at which Python servers would cut it."""
+    return line.removeprefix(_BOM).replace(b"\r", b"").strip()
+
+
+def read_from_client(line: bytes) -> tuple[Members, bytes]:
+    """The members of a message, and its line as it is passed on."""
+    try:
+        message = jsonrpc.split(line)
+        if not line.isascii():
+            line.decode()
+    except RecursionError:
+        raise Refusal(too_deep("request"), *salvage(line)) from None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        _check_slowly(line.removeprefix(_BOM))
+        return jsonrpc.split_slowly(line := tidy(line)), line
+    if line.find(b"\r") >= 0:
+        return jsonrpc.split(line := tidy(line)), line
+    return message, line
+
+
+def _check_slowly(line: bytes) -> None:
+    text = line.decode("utf-8", "replace")
+    is_object = text.lstrip().startswith("{")
+    try:
+        if not is_object:
+            jsontext.check(text)
+        message = jsontext.members(text) if is_object else None
+    except jsontext.BadJson as bad:
+        cause = f"invalid JSON at column {bad.position + 1}: {bad}"
+        raise Refusal(jsonrpc.error(PARSE_ERROR, cause)) from None
+    if message is None:
+        cause = "a message is one JSON object; batches are not supported"
+        raise Refusal(jsonrpc.error(INVALID_REQUEST, cause))
+    try:
+        line.decode()
+        jsontext.check(text)
+    except ValueError as bad:
+        cause = str(bad) if isinstance(bad, jsontext.BadJson) else "the message is not valid UTF-8"
+        id = message.get("id", "").encode()
+        readable = id and id[0] in _ID_STARTS and id in line
+        error = jsonrpc.error(PARSE_ERROR, cause)
+        raise Refusal(error, id if readable else b"", "method" not in message) from None
+
+
+def open_request(message: Members) -> tuple[bytes, str, Json, Members]:
+    """The id (empty for a notification), the method, and the params whole and by member."""
+    id = bytes(message.get("id", b""))
+    if id and id[0] not in _ID_STARTS:
+        raise Refusal(jsonrpc.error(INVALID_REQUEST, "an id is a string or a number"))
+    method = jsonrpc.string(message.get("method"))
+    if method is None:
+        raise Refusal(jsonrpc.error(INVALID_REQUEST, "a request needs a method, as a string"), id)
+    version = message.get("jsonrpc")
+    if version and bytes(version) != b'"2.0"':
+        raise Refusal(jsonrpc.error(INVALID_REQUEST, 'jsonrpc must be "2.0"'), id)
+    params = message.get("params", b"")
+    fields = jsonrpc.members(params)
+    if not fields and params:
+        if jsonrpc.is_null(params):
+            params = b""
+        elif not jsonrpc.is_object(params):
+            raise Refusal(jsonrpc.error(INVALID_PARAMS, "params must be an object"), id)
+    return id, method, params, fields
+
+
+def refuse_oversize(line: Oversize, key: str, limit: int) -> Refusal:
+    return Refusal(too_large("request", line.size, key, limit), *salvage(line))
+
+
+def read_from_server(line: bytes) -> tuple[Members | None, bytes]:
+    """The message in a line of a server's stdout, if any, and what of the line is for the log."""
+    try:
+        message = jsonrpc.split(line)
+        if not line.isascii():
+            line.decode()
+        if line.find(b"\r") >= 0:
+            message = jsonrpc.split(tidy(line))
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return _rescue(line)
+    return (message, b"") if "jsonrpc" in message else (None, line)
+
+
+def _rescue(line: bytes) -> tuple[Members | None, bytes]:
+    """Finds a message behind a banner that lacked its newline, or around an invalid byte."""
+    if line.find(b'"jsonrpc"') < 0:
+        return None, line
+    text = tidy(line.decode("utf-8", "replace").encode())
+    start = -1
+    for _ in range(_RESCUE_TRIES):
+        if (start := text.find(b"{", start + 1)) < 0:
+            break
+        try:
+            message = jsonrpc.split_slowly(text[start:])
+        except ValueError:
+            continue
+        if "jsonrpc" not in message:
+            break
+        # A server that logs what it receives must not seem to send those requests.
+        is_request = "id" in message and "method" in message
+        if start and is_request and jsonrpc.string(message["method"]) not in QUESTIONS:
+            break
+        return message, text[:start] if text == tidy(line) else line
+    return None, line

@@ -1,0 +1,125 @@
+"""When a server's process starts, stops and starts again.
+
+    stopped ─▶ starting ─▶ ready ─▶ stopping ─▶ stopped, backoff or failed
+                  ▲  └──────────────────▲                   │          │
+                  └─────────────────────────────────────────┴──────────┘
+
+Every way out of `starting` and `ready` leads through `stopping`, which lasts until the whole
+process tree is gone. Each method returns what is to be done.
+"""
+
+from enum import Enum, StrEnum, auto
+from math import inf
+
+YOUNG = 10.0  # a process that ends sooner, and has answered no client, died young
+MOST_YOUNG_DEATHS = 7
+_FIRST_BACKOFF = 0.1
+_LONGEST_BACKOFF = 2.0
+
+
+class State(StrEnum):
+    STOPPED = "stopped"
+    STARTING = "starting"
+    READY = "ready"
+    STOPPING = "stopping"
+    BACKOFF = "backoff"
+    FAILED = "failed"
+
+
+class Action(Enum):
+    SPAWN = auto()
+    TERMINATE = auto()
+
+
+class Lifecycle:
+    def __init__(self, start_timeout: float, restart: bool) -> None:
+        self.start_timeout = start_timeout
+        self.restart = restart
+        self.state = State.STOPPED
+        self.reason = ""  # why the last process ended, if nobody asked it to
+        self.restarts = 0
+        self.started_at = 0.0
+        self.due = inf
+        self._young_deaths = 0
+        self._one_try = False
+        self._after_stopping = State.STOPPED
+
+    @property
+    def is_running(self) -> bool:
+        return self.state in (State.STARTING, State.READY)
+
+    def start(self, now: float) -> Action | None:
+        """Somebody waits to hear whether it starts, so a failure is final."""
+        if self.is_running:
+            return None
+        self.reason, self._young_deaths, self._one_try = "", 0, True
+        if self.state is State.STOPPING:
+            self._after_stopping = State.STARTING
+            return None
+        return self._spawn(now)
+
+    def demand(self, now: float) -> Action | None:
+        """A request needs the server, or the daemon has started."""
+        if self.state is State.STOPPING and self._after_stopping is State.STOPPED:
+            self._after_stopping = State.STARTING
+        if self.state not in (State.STOPPED, State.FAILED):
+            return None
+        self._one_try = self.state is State.FAILED
+        return self._spawn(now)
+
+    def ready(self) -> None:
+        if self.state is State.STARTING:
+            self.state, self.due, self.reason, self._one_try = State.READY, inf, "", False
+
+    def stop(self) -> Action | None:
+        self.reason = ""
+        if self.is_running:
+            return self._terminate(State.STOPPED)
+        if self.state is State.STOPPING:
+            self._after_stopping = State.STOPPED
+        else:
+            self.state, self.due = State.STOPPED, inf
+        return None
+
+    def crashed(
+        self, now: float, reason: str, *, served: bool = False, hopeless: bool = False
+    ) -> Action | None:
+        if not self.is_running:
+            return None
+        self.reason = reason
+        grown = served or (self.state is State.READY and now - self.started_at >= YOUNG)
+        self._young_deaths = 0 if grown else self._young_deaths + 1
+        if self._young_deaths >= MOST_YOUNG_DEATHS and not self._one_try:
+            self.reason = f"keeps dying young: {reason}"
+        elif self.restart and not hopeless and not self._one_try:
+            return self._terminate(State.BACKOFF)
+        return self._terminate(State.FAILED)
+
+    def ended(self, now: float) -> Action | None:
+        """The process tree is gone."""
+        self.state = self._after_stopping
+        if self.state is State.STARTING:
+            return self._spawn(now)
+        if self.state is State.BACKOFF:
+            self.due = now + min(
+                _FIRST_BACKOFF * 2 ** max(0, self._young_deaths - 1), _LONGEST_BACKOFF
+            )
+        return None
+
+    def tick(self, now: float) -> Action | None:
+        if now < self.due:
+            return None
+        if self.state is State.BACKOFF:
+            self.restarts += 1
+            return self._spawn(now)
+        reason = f"did not answer the handshake within its start_timeout of {self.start_timeout:g}s"
+        return self.crashed(now, reason, hopeless=True)
+
+    def _spawn(self, now: float) -> Action:
+        self.state, self.started_at = State.STARTING, now
+        self.due = now + self.start_timeout if self.start_timeout else inf
+        return Action.SPAWN
+
+    def _terminate(self, after: State) -> Action:
+        self.state, self._after_stopping, self.due = State.STOPPING, after, inf
+        return Action.TERMINATE

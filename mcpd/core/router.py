@@ -1,0 +1,347 @@
+"""The one way between any number of clients and one server.
+
+Each method takes an event; what is then to be sent or done lies in `exchange`. The caller sets the
+time with `at` first, and calls `tick` when `exchange.due` has come.
+"""
+
+from collections import OrderedDict
+from math import inf
+
+from mcpd.core import audience, bridge, door, intake, jsonrpc
+from mcpd.core.capture import TO_CLIENT, TO_SERVER
+from mcpd.core.catalog import Catalog
+from mcpd.core.errors import INTERNAL_ERROR, own_error
+from mcpd.core.exchange import Exchange, ignore
+from mcpd.core.framing import Oversize
+from mcpd.core.handshake import Handshake, shake_hands
+from mcpd.core.jsonrpc import Members
+from mcpd.core.jsontext import encode
+from mcpd.core.legacy import LegacySession
+from mcpd.core.modern import ModernSession
+from mcpd.core.probe import Probe
+from mcpd.core.protocol import LIST_CHANGES, LISTEN, QUESTIONS
+from mcpd.core.salvage import salvage
+from mcpd.core.session import Session, answer_server
+from mcpd.core.state import Call, Client, Event, History, Policy
+
+MOST_OPEN_CALLS = 20_000  # per client
+_MOST_QUEUED = 128 << 20  # bytes, for all clients
+_MOST_RETAINED = 128 << 20  # bytes, per client
+_CALL_OVERHEAD = 1000
+
+# These cause no question, so `serialize` lets them by.
+_HARMLESS = frozenset({"initialize", "server/discover", "ping", "logging/setLevel", LISTEN})
+# Notifications about a client's own session, which the shared one must not hear.
+_KEPT_BACK = frozenset(
+    {"notifications/initialized", "notifications/roots/list_changed", "notifications/progress"}
+)
+_REQUEST_PREFIXES = ("initialize", "tools/", "resources/", "logging/", "server/", "subscriptions/")
+
+
+class Router:
+    def __init__(self, policy: Policy, history: History) -> None:
+        self.exchange = Exchange(policy, history)
+        self.catalog = Catalog(self.exchange)
+        self.session: Session | None = None
+        self.waiting: OrderedDict[Call, int] = OrderedDict()  # with the bytes that each takes
+        self.asleep = False  # no process runs, and none need run for what the catalog can answer
+        self.closed: str | None = None  # why requests are refused
+        self.blocked = False  # the server is not reading
+        self.has_served = False  # this process has answered a client
+        self._queued = 0
+        self._probe: Probe | None = None
+
+    def at(self, now: float) -> "Router":
+        self.exchange.now = now
+        return self
+
+    # Clients
+
+    def join(self, client: Client) -> None:
+        self.exchange.clients[client] = None
+
+    def from_client(
+        self, client: Client, lines: list[bytes | Oversize], restoring: bool = False
+    ) -> None:
+        """With `restoring`, the lines rebuild the client's session and get no answer."""
+        exchange = self.exchange
+        for line in lines:
+            try:
+                if isinstance(line, Oversize):
+                    raise door.refuse_oversize(line, "max_request", exchange.policy.max_request)
+                if line and not line.isspace():
+                    self._take(client, line, restoring)
+            except door.Refusal as refusal:
+                exchange.emit(client, refusal.reply())
+                if refusal.is_response and (on_answer := client.questions.pop(refusal.id, None)):
+                    on_answer(False, refusal.error)
+        if restoring:
+            client.served = True
+            self._announce([client])
+
+    def _take(self, client: Client, line: bytes, restoring: bool) -> None:
+        exchange = self.exchange
+        try:
+            message, line = door.read_from_client(line)
+            exchange.capture.add(client.name, TO_SERVER, line)
+            if "method" not in message and ("result" in message or "error" in message):
+                if on_answer := client.questions.pop(bytes(message.get("id", b"")), None):
+                    on_answer(*jsonrpc.outcome(message))
+                return
+            call = intake.open_call(client, message, exchange.now)
+        except RecursionError:
+            raise door.Refusal(door.too_deep("request"), *salvage(line)) from None
+        if not call.id:
+            self._on_client_notification(call)
+            return
+        if call.method == "tools/call" and exchange.policy.hides_tools:
+            intake.screen_tool(call, exchange.policy)
+        if restoring:
+            call.on_reply = ignore
+        client.calls[call] = None
+        exchange.restart_clock(call)
+        if len(client.calls) > MOST_OPEN_CALLS or client.retained > _MOST_RETAINED:
+            exchange.fail(call, "overloaded", "this client has too many calls open")
+        else:
+            self._admit(call)
+
+    def _on_client_notification(self, call: Call) -> None:
+        client = call.client
+        if call.method == "notifications/cancelled":
+            id = bytes(call.fields.get("requestId", b"null"))
+            reason = jsonrpc.string(call.fields.get("reason")) or "cancelled by the client"
+            if cancelled := next((other for other in client.calls if other.id == id), None):
+                self._cancel(cancelled, reason)
+            elif listen := next((other for other in client.listens if other.call.id == id), None):
+                del client.listens[listen]
+                self._sync()
+        elif call.method not in _KEPT_BACK and not call.method.startswith(_REQUEST_PREFIXES):
+            self._admit(call)
+
+    def end_input(self, client: Client) -> None:
+        client.mute = True
+        error = jsonrpc.error(INTERNAL_ERROR, "the client can no longer answer")
+        while client.questions:
+            client.questions.popitem()[1](False, error)
+
+    def leave(self, client: Client) -> None:
+        del self.exchange.clients[client]
+        for call in list(client.calls):
+            self._cancel(call, "the client has left")
+        self.end_input(client)
+        if self.session:
+            self.session.drop(client)
+        if client.uris or client.listens:
+            self._sync()
+
+    def _sync(self) -> None:
+        if self.session:
+            self.session.sync()
+
+    def _cancel(self, call: Call, reason: str) -> None:
+        if call.cancelled:
+            return
+        call.id, call.cancelled = b"", True
+        self.exchange.last_used = self.exchange.now
+        if self.session and call.number:
+            self.session.cancel(call, reason)
+        else:
+            self._dequeue(call)
+            self.exchange.release(call)
+
+    # The queue for the server
+
+    def _admit(self, call: Call) -> None:
+        exchange, client = self.exchange, call.client
+        if self.session and (not self.waiting or self._may_overtake(call)) and self._has_turn(call):
+            self._dispatch(self.session, call)
+        elif self.closed:
+            exchange.fail(call, "server_unavailable", self.closed)
+        elif self.asleep and not self.waiting and (not call.id or self.catalog.serve_asleep(call)):
+            client.served, client.legacy = True, client.legacy or not call.modern
+        elif self._queued > _MOST_QUEUED:
+            exchange.fail(
+                call, "overloaded", f"too many requests are waiting for {exchange.policy.name}"
+            )
+        else:
+            self.waiting[call] = size = len(call.params) + _CALL_OVERHEAD
+            self._queued += size
+            client.queued += size
+
+    def _may_overtake(self, call: Call) -> bool:
+        # A client that is being asked may need another call before it can answer.
+        if call.client.questions or "requestState" in call.fields:
+            return True
+        return call.method in _HARMLESS and not call.client.queued
+
+    def _has_turn(self, call: Call) -> bool:
+        if self.blocked or not self.session or self.session.is_holding:
+            return False
+        if not self.exchange.policy.serialize or call.method in _HARMLESS or not call.id:
+            return True
+        return self.exchange.callers() <= {call.client}
+
+    def _dispatch(self, session: Session, call: Call) -> None:
+        if not call.id:
+            self.exchange.to_server.append(jsonrpc.notification(call.method, call.params))
+            return
+        call.client.served = True
+        if not call.modern:
+            call.client.legacy = True
+        try:
+            session.handle(call)
+        except RecursionError:
+            self.exchange.answer(call, False, door.too_deep("request"))
+
+    def _dequeue(self, call: Call) -> None:
+        size = self.waiting.pop(call, 0)
+        self._queued -= size
+        call.client.queued -= size
+
+    def advance(self) -> None:
+        """Sends the waiting calls whose turn has come. Due after every event."""
+        while self.session and self.waiting and self._has_turn(call := next(iter(self.waiting))):
+            self._dequeue(call)
+            self._dispatch(self.session, call)
+
+    def _take_waiting(self) -> list[Call]:
+        calls = list(self.waiting)
+        for call in calls:
+            self._dequeue(call)
+        return calls
+
+    def fail_waiting(self, reason: str, message: str) -> None:
+        for call in self._take_waiting():
+            self.exchange.fail(call, reason, message)
+
+    # The server
+
+    def process_started(self) -> None:
+        self.exchange.forget_process()
+        self.blocked = self.has_served = False
+        shake_hands(self.exchange, self._on_handshake)
+
+    def _on_handshake(self, handshake: Handshake) -> None:
+        exchange = self.exchange
+        self.session = session = (ModernSession if handshake.modern else LegacySession)(
+            exchange, handshake
+        )
+        self._probe = Probe(session)
+        exchange.last_used = exchange.now
+        exchange.events.append((Event.READY, ""))
+        acquainted = [client for client in exchange.clients if client.served]
+        session.start()
+        self.catalog.on_ready(session)
+        for call in self._take_waiting():
+            self._admit(call)
+        self._announce(acquainted)
+
+    def _announce(self, clients: list[Client]) -> None:
+        """Another process may have other lists."""
+        for method, capability in LIST_CHANGES.items():
+            if self.session and capability in self.session.handshake.capabilities:
+                audience.tell_change(self.exchange, clients, method, b"", streams=True)
+
+    def process_gone(self, reason: str, message: str, crashed: bool) -> None:
+        """What was sent may have run, so it fails. What still waits goes to the next process."""
+        exchange = self.exchange
+        if self.session and crashed:
+            self.session.on_crash()
+        self.session = self._probe = None
+        self.catalog.on_exit()
+        for client in exchange.clients:
+            for id in list(client.questions):
+                exchange.withdraw(client, id, message)
+            for call in [call for call in client.calls if call not in self.waiting]:
+                exchange.fail(call, reason, message)
+        exchange.forget_process()
+
+    def from_server(self, lines: list[bytes | Oversize]) -> None:
+        exchange = self.exchange
+        for line in lines:
+            if isinstance(line, Oversize):
+                exchange.note(f"dropped a line of {line.size:,} bytes: it is past max_reply")
+                limit = exchange.policy.max_reply
+                self._fail_unreadable(line, door.too_large("reply", line.size, "max_reply", limit))
+                continue
+            try:
+                message, stray = door.read_from_server(line)
+                if message is not None and not self._on_message(message):
+                    stray = line
+            except RecursionError:
+                exchange.note("dropped a line that is nested too deeply")
+                self._fail_unreadable(line, door.too_deep("reply"))
+                continue
+            if stray:
+                exchange.stray.append(stray)
+                if message is None and stray.find(b'"jsonrpc"') >= 0:
+                    error = jsonrpc.error(INTERNAL_ERROR, "the server's reply is not valid JSON")
+                    self._fail_unreadable(line, error)
+
+    def _fail_unreadable(self, line: bytes | Oversize, error: bytes) -> None:
+        id, is_response = salvage(line)
+        if is_response and (call := self.exchange.sent.get(id)):
+            self._on_reply(call, False, error)
+
+    def _on_message(self, message: Members) -> bool:
+        """False if it is no JSON-RPC after all."""
+        exchange, session = self.exchange, self.session
+        exchange.last_heard = exchange.now
+        id = bytes(message.get("id", b"null"))
+        if "method" not in message:
+            if id == b"null" or ("result" not in message and "error" not in message):
+                return False
+            if call := exchange.sent.get(id) or exchange.sent.get(id.strip(b'"')):
+                self._on_reply(call, *jsonrpc.outcome(message))
+            elif session:
+                session.on_other_reply(id, *jsonrpc.outcome(message))
+            return True
+        method, params = jsonrpc.string(message["method"]), message.get("params", b"")
+        if method is None:
+            return False
+        params = params if jsonrpc.is_object(params) else b""
+        if id == b"null":
+            if method in LIST_CHANGES:
+                self.catalog.on_change(LIST_CHANGES[method])
+            if session:
+                session.on_notification(method, params)
+        elif isinstance(session, LegacySession) and method in QUESTIONS and method != "roots/list":
+            session.questions.on_question(id, method, params)
+        elif not self.blocked:  # a server that asks and never reads must not fill the memory
+            if method != "ping":
+                exchange.capture.add(
+                    exchange.own.name, TO_CLIENT, jsonrpc.request(id, message["method"], params)
+                )
+            answer_server(exchange, id, method)
+        return True
+
+    def _on_reply(self, call: Call, ok: bool, body: jsonrpc.Json) -> None:
+        exchange = self.exchange
+        if call.client is not exchange.own:
+            self.has_served = True
+        if ok and call.method == "tools/list" and exchange.policy.hides_tools:
+            body = bridge.visible_tools(body, exchange.policy)
+        (self.session.on_reply if self.session else exchange.answer)(call, ok, body)
+
+    # Time
+
+    def tick(self) -> None:
+        exchange = self.exchange
+        exchange.due = inf
+        calls = dict.fromkeys(exchange.sent.values())
+        for client in exchange.clients:
+            calls.update(client.calls)
+        for call in calls:
+            if call.deadline > exchange.now:
+                exchange.wake_at(call.deadline)
+            elif call.cancelled:
+                exchange.release(call)
+            else:
+                name, timeout = exchange.policy.name, exchange.policy.timeout
+                message = f"{name} gave no answer within its timeout of {timeout:g}s"
+                exchange.reply(call, False, encode(own_error("timeout", message)))
+                self._cancel(call, "timed out")
+        if self.session and self._probe:
+            self.session.tick()
+            self.catalog.tick(self.session)
+            self._probe.tick()

@@ -1,0 +1,1 @@
+"""Private. Other programs' files: MCP hosts' configs, systemd and launchd."""
