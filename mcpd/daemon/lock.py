@@ -1,0 +1,68 @@
+"""The lock that a daemon holds for its lifetime. Whoever has it owns the sockets."""
+
+import fcntl
+import os
+import socket
+import struct
+import sys
+
+from mcpd import paths
+
+
+def peer_uid(peer: socket.socket) -> int:
+    if sys.platform == "linux":
+        return int(
+            struct.unpack("iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1]
+        )
+    else:
+        sol_local, local_peercred, xucred_size = 0, 1, 76
+        return int(
+            struct.unpack_from("II", peer.getsockopt(sol_local, local_peercred, xucred_size))[1]
+        )
+
+
+class Lock:
+    """A locked file and, on Linux, an abstract socket name that deleting the folder cannot free."""
+
+    def __init__(self) -> None:
+        self._path = os.path.join(paths.run_folder(), "daemon.lock")
+        self._descriptor = -1
+        self.beacon: socket.socket | None = None  # readable when a rival has come by
+
+    def acquire(self) -> bool:
+        if sys.platform == "linux" and not self._claim_name():
+            return False
+        return self.keep()
+
+    def keep(self) -> bool:
+        """Takes the file's lock, again if the file was deleted. False if another daemon has it."""
+        try:
+            if os.path.samestat(os.stat(self._path), os.fstat(self._descriptor)):
+                return True
+        except OSError:
+            paths.make_folder(paths.run_folder())
+        paths.check_private(paths.run_folder())
+        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return False
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+        self._descriptor = descriptor
+        return True
+
+    def _claim_name(self) -> bool:
+        name = f"\0mcpd-{os.geteuid()}-{paths.digest(paths.run_folder())}"
+        beacon = socket.socket(socket.AF_UNIX)
+        beacon.setblocking(False)
+        try:
+            beacon.bind(name)
+        except OSError:
+            with beacon:
+                # Anybody can take an abstract name, so it counts only if its holder is this user.
+                return beacon.connect_ex(name) != 0 or peer_uid(beacon) != os.geteuid()
+        beacon.listen(128)
+        self.beacon = beacon
+        return True

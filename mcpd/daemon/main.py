@@ -1,0 +1,142 @@
+"""The daemon's life: from the lock to the end of its last server."""
+
+import asyncio
+import gc
+import os
+import resource
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+
+from mcpd import __version__, paths
+from mcpd.core.errors import McpdError
+from mcpd.daemon import background, methods
+from mcpd.daemon.control import Control
+from mcpd.daemon.lock import Lock
+from mcpd.daemon.logs import Log
+from mcpd.daemon.notify import Notifier
+from mcpd.daemon.process import Process
+from mcpd.daemon.registry import Registry
+from mcpd.daemon.sockets import Listener
+from mcpd.masking import Secrets
+
+__all__ = ["methods", "run"]
+
+_UPKEEP_INTERVAL = 2.0
+_DESCRIPTORS = 16384
+
+
+class Daemon:
+    def __init__(self, lock: Lock) -> None:
+        self.stopping = asyncio.Event()
+        self._lock = lock
+        self._notifier = Notifier()
+        self.registry = Registry()
+        self._log = Log(self.registry.state_folder / "daemon.log", Secrets())
+        self._listener = Listener(
+            paths.control_socket(), lambda connection: Control(self, connection)
+        )
+
+    async def serve(self, on_ready: Callable[[], None]) -> None:
+        loop = asyncio.get_running_loop()
+        loop.set_exception_handler(self._on_fault)
+        loop.add_signal_handler(signal.SIGCHLD, Process.reap)
+        loop.add_signal_handler(signal.SIGHUP, self._reload)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self.stopping.set)
+        if self._lock.beacon:
+            loop.add_reader(self._lock.beacon, self._on_rival, self._lock.beacon)
+        background.spawn(_repeat(_UPKEEP_INTERVAL, self._keep_files))
+        if interval := self._notifier.watchdog_interval:
+            background.spawn(_repeat(interval, lambda: self._notifier.send("WATCHDOG=1")))
+        gc.freeze()  # what is loaded by now stays, so collections need not walk it
+        self._notifier.send("READY=1")
+        on_ready()
+        self._say(f"mcpd {__version__} is listening on {self._listener.path}, pid {os.getpid()}")
+        await self.stopping.wait()
+        self._notifier.send("STOPPING=1")
+        # First: a socket file that is gone tells `connect` that this is no crash.
+        self._listener.close()
+        await self.registry.shut_down()
+        self._say("stopped")
+
+    def _say(self, text: str) -> None:
+        self._log.note(text)
+        with suppress(OSError):
+            print(text, file=sys.stderr, flush=True)
+
+    def _on_fault(self, loop: asyncio.AbstractEventLoop, context: dict[str, object]) -> None:
+        error = context.get("exception")
+        trace = traceback.format_exception(error) if isinstance(error, BaseException) else []
+        self._log.note("".join([f"internal error: {context['message']}\n", *trace]).rstrip())
+
+    def _reload(self) -> None:
+        if self.stopping.is_set():
+            return
+        try:
+            self._say(f"reloaded: {self.registry.reload()}")
+        except McpdError as error:
+            self._say(f"not reloaded: {error}")
+
+    def _on_rival(self, beacon: socket.socket) -> None:
+        """Somebody could not find the socket, and tried to start a daemon."""
+        try:
+            beacon.accept()[0].close()
+        except OSError:  # out of descriptors: do not spin on it
+            loop = asyncio.get_running_loop()
+            loop.remove_reader(beacon)
+            loop.call_later(_UPKEEP_INTERVAL, loop.add_reader, beacon, self._on_rival, beacon)
+        self._keep_files()
+
+    def _keep_files(self) -> None:
+        """Puts back the lock and the sockets, if a cleaner has deleted them."""
+        if self.stopping.is_set():
+            return
+        with suppress(OSError, McpdError):
+            if not self._lock.keep():
+                self._say("the lock was deleted, and another daemon has taken over")
+                self.stopping.set()
+                return
+            self._listener.keep()
+            for server in self.registry.servers.values():
+                server.listener.keep()
+
+
+async def _repeat(interval: float, action: Callable[[], None]) -> None:
+    while True:
+        await asyncio.sleep(interval)
+        action()
+
+
+def _shed_inheritance() -> None:
+    """Neither the daemon nor its servers should depend on what happened to start it."""
+    if home := paths.custom_home():
+        os.environ["MCPD_HOME"] = home
+    os.environ.pop(paths.MARKER_VARIABLE, None)
+    os.chdir("/")
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for number in signal.valid_signals() - {
+        signal.SIGPIPE,
+        signal.SIGXFSZ,
+    }:  # Popen resets those two
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_DESCRIPTORS, hard)
+    for limit in (wanted, 10240):  # the second is the most that macOS grants
+        with suppress(ValueError, OSError):
+            if soft < limit <= wanted:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+                break
+
+
+def run(lock: Lock, on_ready: Callable[[], None]) -> None:
+    async def main() -> None:
+        await Daemon(lock).serve(on_ready)
+
+    _shed_inheritance()
+    # Not `asyncio.run`: it would wait for a thread that is stuck reading a server's env file.
+    asyncio.new_event_loop().run_until_complete(main())

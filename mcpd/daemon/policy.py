@@ -1,0 +1,42 @@
+"""A server's settings in the form that the router takes."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from mcpd import __version__
+from mcpd.core.jsontext import encode
+from mcpd.core.state import Policy
+from mcpd.settings import Settings
+
+
+def policy_for(
+    name: str, settings: Settings, roots: Sequence[str] = (), directory: str = "/"
+) -> Policy:
+    """The roots are known only once the process's directory is."""
+    capabilities = {
+        key: value for key, value in settings.client_capabilities.items() if key != "roots"
+    }
+    return Policy(
+        name=name,
+        client_info=encode({"name": "mcpd", "version": __version__}),
+        client_capabilities=encode(capabilities | ({"roots": {}} if roots else {})),
+        protocol=settings.protocol,
+        timeout=settings.timeout,
+        probe_interval=settings.probe_interval,
+        forward_cancel=settings.forward_cancel,
+        serialize=settings.serialize,
+        roots=encode({"roots": [_root(root, directory) for root in roots]}) if roots else b"",
+        allow_tools=settings.allow_tools,
+        deny_tools=settings.deny_tools,
+        max_request=settings.max_request,
+        max_reply=settings.max_reply,
+        keep_lists=bool(settings.idle_timeout) or not settings.autostart,
+    )
+
+
+def _root(root: str, directory: str) -> dict[str, str]:
+    if root.startswith("file://"):
+        return {"uri": root}
+    path = Path(os.path.normpath(os.path.join(directory, root)))
+    return {"uri": path.as_uri(), "name": path.name or "/"}

@@ -1,0 +1,92 @@
+"""All the servers of the daemon, saved and unsaved."""
+
+import asyncio
+from pathlib import Path
+
+from mcpd import config, folders, paths
+from mcpd.core.errors import McpdError, suggest
+from mcpd.daemon import background, tree
+from mcpd.daemon.server import Server
+from mcpd.settings import Settings
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.config = config.load(folders.config_folder())
+        self.state_folder = folders.state_folder()
+        self.servers: dict[str, Server] = {}
+        self._leftovers_ended = background.spawn(tree.end_leftovers())
+        self._ending: dict[Server, asyncio.Task[None]] = {}
+        self._apply(self.config)
+
+    def get(self, name: str) -> Server:
+        if name not in self.servers:
+            raise McpdError(
+                f"no server is named '{name}'{suggest(name, list(self.servers))}", "unknown_server"
+            )
+        return self.servers[name]
+
+    def define(
+        self, name: str, settings: Settings, file: Path | None, inherited: dict[str, str] | None
+    ) -> Server:
+        """Makes a server, or changes one and restarts its processes."""
+        if server := self.servers.get(name):
+            server.file, server.inherited = file, inherited
+            server.reconfigure(settings)
+            return server
+        # The last holder of the name may still have a port or a file that the new one needs.
+        earlier = [task for ending, task in self._ending.items() if ending.name == name]
+        cleared = background.spawn(_after([self._leftovers_ended, *earlier]))
+        try:
+            server = Server(paths.check_name(name), settings, self.state_folder, cleared)
+        except OSError as error:
+            raise McpdError(
+                f"cannot open a socket for {name}: {error.strerror}", "server_unavailable"
+            ) from None
+        server.file, server.inherited = file, inherited
+        self.servers[name] = server
+        return server
+
+    def forget(
+        self, server: Server, why: str, reason: str = "server_exited"
+    ) -> asyncio.Future[None]:
+        """Frees the name at once. Resolves when the processes are gone."""
+        if self.servers.get(server.name) is server:
+            del self.servers[server.name]
+            server.end(why, reason)
+            self._ending[server] = task = background.spawn(server.stopped())
+            task.add_done_callback(lambda _: self._ending.pop(server))
+        return asyncio.shield(background.spawn(server.stopped()))
+
+    def reload(self) -> dict[str, list[str]]:
+        return self._apply(config.load(folders.config_folder()))
+
+    def _apply(self, new: config.Config) -> dict[str, list[str]]:
+        self.config = new
+        changes: dict[str, list[str]] = {"added": [], "changed": [], "removed": []}
+        for name, server in list(self.servers.items()):
+            if server.file and name not in new.servers:
+                changes["removed"].append(name)
+                self.forget(server, f"{name} was removed from the config")
+        for name, saved in new.servers.items():
+            known = self.servers.get(name)
+            if known and known.file and known.settings == saved.settings:
+                known.file = saved.file
+                continue
+            changes["changed" if known else "added"].append(name)
+            self.define(name, saved.settings, saved.file, None).autostart()
+        return changes
+
+    async def all_ended(self) -> None:
+        await _after(list(self._ending.values()))
+
+    async def shut_down(self) -> None:
+        for server in list(self.servers.values()):
+            self.forget(server, "the daemon is stopping", "daemon_exited")
+        await self.all_ended()
+        await self._leftovers_ended
+
+
+async def _after(tasks: list[asyncio.Task[None]]) -> None:
+    if tasks:
+        await asyncio.wait(tasks)

@@ -1,0 +1,135 @@
+"""What `servers/list` and `servers/status` say."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from mcpd.core import jsonrpc
+from mcpd.core.jsontext import Verbatim
+from mcpd.core.lifecycle import State
+from mcpd.daemon.instance import Instance
+from mcpd.daemon.server import Server
+from mcpd.daemon.tree import ProcessTable
+
+Report = dict[str, object]
+Usage = dict[int, tuple[int, float]]
+
+# Of several processes, the first of these states stands for the server.
+_PRECEDENCE = (
+    State.READY,
+    State.STARTING,
+    State.BACKOFF,
+    State.STOPPING,
+    State.FAILED,
+    State.STOPPED,
+)
+_SHORTEST_CPU_SAMPLE = 0.5
+_MOST_CALLS_SHOWN = 100
+
+
+async def measure(servers: list[Server]) -> Usage:
+    pids = [
+        instance.run.process.pid
+        for server in servers
+        for instance in server.instances
+        if instance.run
+    ]
+
+    def read() -> Usage:
+        with suppress(OSError):
+            table = ProcessTable()
+            return {pid: table.usage(pid) for pid in pids}
+        return {}
+
+    return await asyncio.to_thread(read) if pids else {}
+
+
+def _cpu_percent(server: Server, seconds: float, now: float, started: float) -> float:
+    """Since the last time anybody asked, or else since the start."""
+    then, before, percent = max(server.cpu_sample, (started, 0.0, 0.0))
+    if now - then >= _SHORTEST_CPU_SAMPLE:
+        percent = round(max(0.0, seconds - before) / (now - then) * 100, 1)
+        server.cpu_sample = (now, seconds, percent)
+    return percent
+
+
+def summary(server: Server, usage: Usage) -> Report:
+    now, instances = time.monotonic(), server.instances
+    pids = [instance.run.process.pid for instance in instances if instance.run]
+    used = [usage.get(pid, (0, 0.0)) for pid in pids]
+    states = {instance.lifecycle.state for instance in instances} or {
+        State.FAILED if server.failure else State.STOPPED
+    }
+    snapshots = [instance.router.catalog.snapshot for instance in instances]
+    started = min(
+        (instance.lifecycle.started_at for instance in instances if instance.run), default=now
+    )
+    reasons = [instance.lifecycle.reason for instance in instances] or [server.failure]
+    return {
+        "name": server.name,
+        "state": str(min(states, key=_PRECEDENCE.index)),
+        "pid": pids[0] if len(pids) == 1 else None,
+        "instances": len(pids),
+        "protocol": next((snapshot.handshake.version for snapshot in snapshots if snapshot), None),
+        "restarts": sum(instance.lifecycle.restarts for instance in instances),
+        "clients": sum(len(instance.links) for instance in instances),
+        "in_flight": sum(
+            bool(call.id)
+            for instance in instances
+            for client in instance.links
+            for call in client.calls
+        ),
+        "uptime_seconds": round(now - started, 1),
+        "rss_bytes": sum(memory for memory, _ in used),
+        "cpu_percent": _cpu_percent(server, sum(seconds for _, seconds in used), now, started)
+        if pids
+        else 0.0,
+        **server.history.stats.total.figures(now),
+        "saved": server.file is not None,
+        "command": [
+            server.secrets.mask(part.replace("$${", "${")) for part in server.settings.argv
+        ],
+        "reason": server.secrets.mask(next(filter(None, reasons), "")) or None,
+    }
+
+
+def detail(server: Server, usage: Usage) -> Report:
+    now = time.monotonic()
+    return summary(server, usage) | {
+        "file": server.file and str(server.file),
+        "share": server.settings.share,
+        "stopped_by_hand": server.closed is not None,
+        "socket": server.listener.path,
+        "log": str(server.log.path),
+        "processes": [_process(instance) for instance in server.instances if instance.run],
+        "client_names": [client.name for instance in server.instances for client in instance.links],
+        "open_calls": _open_calls(server, now)[:_MOST_CALLS_SHOWN],
+        "last_exit": server.last_exit,
+        "last_stderr": list(server.log.last_stderr),
+        "tools": server.history.stats.per_tool(now),
+    }
+
+
+def _process(instance: Instance) -> Report:
+    pid = instance.run.process.pid if instance.run else None
+    return {
+        "pid": pid,
+        "state": str(instance.lifecycle.state),
+        "cwd": instance.directory or instance.server.settings.cwd,
+    }
+
+
+def _open_calls(server: Server, now: float) -> list[Report]:
+    return [
+        {
+            "client": client.name,
+            "id": Verbatim(call.id.decode()),
+            "method": call.method,
+            "tool": jsonrpc.string(call.tool),
+            "seconds": round(now - call.started, 3),
+        }
+        for instance in server.instances
+        for client in instance.links
+        for call in client.calls
+        if call.id
+    ]

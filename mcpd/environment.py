@@ -1,0 +1,102 @@
+"""What a server is started with: its settings, with variables, env files and `~` expanded."""
+
+import io
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from mcpd import files, paths
+from mcpd.core.errors import McpdError
+from mcpd.masking import Secrets
+from mcpd.settings import Settings
+
+BASE_VARIABLES = (
+    *("HOME", "LOGNAME", "USER", "SHELL", "PATH"),
+    *("LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "XDG_RUNTIME_DIR"),
+)
+_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+
+
+class Launch(msgspec.Struct):
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    roots: list[str]
+
+    def program(self) -> str:
+        """The file to run, or an error that shows where it was looked for."""
+        command, path = self.argv[0], self.env.get("PATH", os.defpath)
+        if "/" not in command:
+            folders = (os.path.join(self.cwd, folder) for folder in path.split(os.pathsep))
+            if found := shutil.which(command, path=os.pathsep.join(folders)):
+                return found
+            hint = "; its arguments belong in args" if " " in command else ""
+            raise McpdError(f"command not found: {command}{hint} (PATH searched: {path})")
+        if not os.path.exists(program := os.path.join(self.cwd, command)):
+            raise McpdError(f"command not found: {os.path.normpath(program)}")
+        return program
+
+
+def expand(text: str, variables: Mapping[str, str], key: str) -> str:
+    def value(match: re.Match[str]) -> str:
+        name, default = match.groups()
+        if name is None:
+            return "${"
+        if name not in variables and default is None:
+            raise McpdError(f"{key} needs the variable {name}, which is not set and has no default")
+        return variables.get(name) or default or ""
+
+    return _VARIABLE.sub(value, text)
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    """Values are taken as written: a `$` in a password is no variable."""
+    from dotenv.parser import parse_stream
+
+    values = {}
+    for binding in parse_stream(io.StringIO(files.read_text(path))):
+        if binding.error or (
+            binding.key and (binding.value is None or "\0" in binding.original.string)
+        ):
+            text = binding.original.string
+            line = binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+            raise McpdError(f"{path}: line {line} is not NAME=VALUE")
+        if binding.key and binding.value is not None:
+            values[binding.key] = binding.value
+    return values
+
+
+def prepare(settings: Settings, inherited: Mapping[str, str] | None, secrets: Secrets) -> Launch:
+    """All but `env_command`. An unsaved server has `inherited` the environment of its caller."""
+    variables = dict(os.environ if inherited is None else inherited)
+    secrets.add_named(variables)
+    home = os.path.expanduser("~")
+
+    def path_of(text: str, key: str) -> str:
+        return os.path.expanduser(expand(text, variables, key))
+
+    cwd = os.path.join(home, path_of(settings.cwd, "cwd"))
+    from_files: dict[str, str] = {}
+    for file in settings.env_file:
+        from_files |= read_env_file(Path(cwd, path_of(file, "env_file")))
+    secrets.add(from_files.values())
+    base = {
+        name: value
+        for name, value in variables.items()
+        if (name in BASE_VARIABLES if inherited is None else name not in paths.SERVICE_VARIABLES)
+    }
+    variables |= from_files
+    own = {name: expand(value, variables, f"env.{name}") for name, value in settings.env.items()}
+    secrets.add_named(own)
+    variables |= own
+    argv = [
+        path_of(settings.argv[0], "command"),
+        *(expand(arg, variables, "args") for arg in settings.argv[1:]),
+    ]
+    secrets.add_arguments(argv)
+    env = {"HOME": home, "PATH": os.defpath} | base | from_files | own
+    return Launch(argv, cwd, env, [path_of(root, "roots") for root in settings.roots])

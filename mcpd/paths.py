@@ -1,0 +1,86 @@
+"""Where the sockets are. That depends on HOME and MCPD_HOME alone, so all callers agree."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from mcpd.core.errors import McpdError
+
+MARKER_VARIABLE = "MCPD_PROCESS"  # in the environment of all that a server starts
+SERVICE_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
+
+_LONGEST_ADDRESS = 103  # macOS; Linux allows 107
+
+
+def custom_home() -> str | None:
+    home = os.environ.get("MCPD_HOME")
+    return os.path.abspath(os.path.expanduser(home)) if home else None
+
+
+def base_folder() -> str:
+    return custom_home() or os.path.join(os.path.expanduser("~"), ".mcpd")
+
+
+def run_folder() -> str:
+    return os.path.join(base_folder(), "run")
+
+
+def digest(path: str) -> str:
+    """A short stand-in for a path. It guards nothing, so it can do without hashlib."""
+    number = int.from_bytes(os.fsencode(os.path.realpath(path)))
+    return f"{number % 0xB7E151628AED2A6ABF71587F:024x}"
+
+
+def _address(*parts: str) -> str:
+    path = os.path.join(run_folder(), *parts)
+    if len(os.fsencode(path)) <= _LONGEST_ADDRESS:
+        return path
+    return f"/tmp/mcpd-{os.geteuid()}/{digest(path)}.sock"
+
+
+def control_socket() -> str:
+    return _address("control.sock")
+
+
+def server_socket(name: str) -> str:
+    return _address("servers", f"{name}.sock")
+
+
+def check_private(folder: str) -> None:
+    """Refuses a socket folder in which someone else could listen or pose as the daemon."""
+    try:
+        status = os.lstat(folder)
+    except FileNotFoundError:
+        return
+    if stat.S_ISLNK(status.st_mode):
+        fault = "is a symlink; remove it"
+    elif not stat.S_ISDIR(status.st_mode):
+        fault = "is not a folder; remove it"
+    elif status.st_uid != os.geteuid():
+        fault = f"belongs to someone else (uid {status.st_uid})"
+    elif status.st_mode & 0o077:
+        fault = "is open to others; chmod 700 it"
+    else:
+        return
+    raise McpdError(f"the socket folder {folder} {fault}", "daemon_exited")
+
+
+def make_folder(folder: str) -> None:
+    """Like `os.makedirs`, but the parents that it makes are private too."""
+    if not os.path.isdir(folder):
+        make_folder(os.path.dirname(folder))
+        try:
+            os.mkdir(folder, 0o700)
+        except FileExistsError:
+            return
+
+
+def check_name(name: str) -> str:
+    plain = name.replace("_", "").replace(".", "").replace("-", "")
+    if not (name.isascii() and name[:1].isalnum() and plain.isalnum() and len(name) <= 64):
+        raise McpdError(
+            f"'{name}' is no server name: use up to 64 letters, digits, '_', '.' and '-', "
+            "starting with a letter or a digit"
+        )
+    return name
