@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv
+SERVERS := .scratch/servers
+
+.PHONY: demo test check clean
+
+demo: .venv/.installed
+	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
+
+test: .venv/.dev $(SERVERS)/.installed
+	$(BIN)/python -m pytest -n 3 -ra
+
+check: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+clean:
+	rm -rf .venv .scratch
+
+.venv/.installed: pyproject.toml bin/mcpd
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/.dev: .venv/.installed
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+# The real servers and clients that the tests run. Those on node are skipped where there is none.
+$(SERVERS)/.installed: Makefile | .venv/.dev
+	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVERS)/sdk-1.30
+	$(UV) pip install --quiet --python $(SERVERS)/sdk-1.30 mcp==1.30.0 mcp-server-time==2026.10.10
+	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVERS)/sdk-1.10
+	$(UV) pip install --quiet --python $(SERVERS)/sdk-1.10 mcp==1.10.1 'pydantic==2.11.*'
+	if command -v npm >/dev/null; then npm install --silent --prefix $(SERVERS)/node \
+		@modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/sdk@1.32.3; fi
+	touch $@

@@ -1,0 +1,166 @@
+"""`daemon run`, `start`, `stop`, `restart` and `status`."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from mcpd import __version__, paths
+from mcpd.cli import output
+from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
+from mcpd.connection import Connection
+from mcpd.core import jsontext
+from mcpd.core.errors import EXIT_UNAVAILABLE, McpdError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_EXIT_PATIENCE = 0.5
+
+
+def run(arguments: Arguments) -> int:
+    detach = arguments.has("--detach")
+    if detach and os.fork():
+        return 0  # the starter reads on until the daemon lets go of its output
+    try:
+        _run(detach)
+    except OSError as error:
+        raise McpdError(
+            f"{error.filename or paths.run_folder()}: {error.strerror}", "daemon_exited"
+        ) from None
+    except McpdError as error:
+        if not detach:
+            raise
+        output.line(jsontext.dumps({"message": str(error), "reason": error.reason}))
+        return error.exit_code
+    return 0
+
+
+def _run(detach: bool) -> None:
+    from mcpd.daemon.lock import (
+        Lock,
+    )  # before the slow imports, which the losers of a race can skip
+
+    def on_ready() -> None:
+        if detach:
+            with open(os.devnull, "r+b") as nothing:
+                for fd in (0, 1, 2):
+                    os.dup2(nothing.fileno(), fd)
+
+    lock = Lock()
+    if lock.acquire():
+        from mcpd.daemon import main
+
+        main.run(lock, on_ready)
+    elif not detach:
+        raise McpdError(
+            f"a daemon already runs in {paths.run_folder()}; `mcpd daemon stop` ends it"
+        )
+
+
+def start(arguments: Arguments) -> None:
+    Connection.open().ask("daemon/info")
+
+
+def stop(arguments: Arguments) -> None:
+    shut_down(handover=False)
+
+
+def shut_down(*, handover: bool) -> dict[str, Any]:
+    """Returns when the daemon has exited; with `handover`, with what `resume` needs."""
+    connection = Connection.existing()
+    if not connection:
+        return {"unsaved": [], "stopped": []}
+    pid = connection.ask("daemon/info")["pid"]
+    carried: dict[str, Any] = connection.ask("daemon/stop", handover=handover)
+    connection.wait_for_close()
+    # A process closes its sockets just before it is gone.
+    deadline = time.monotonic() + _EXIT_PATIENCE
+    while _is_alive(pid) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return carried
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b") ")[2][:1] != b"Z"
+    except OSError:
+        return False
+
+
+def resume(carried: dict[str, Any]) -> int:
+    """Gives a new daemon the last one's unsaved servers, and keeps stopped what was stopped."""
+    connection, stopped, status = Connection.open(), carried["stopped"], 0
+    unsaved = [
+        request | {"replace": False, "start": request["name"] not in stopped}
+        for request in carried["unsaved"]
+    ]
+    steps = [("servers/new", request | {"wait": False}) for request in unsaved]
+    steps += [("servers/stop", {"name": name}) for name in stopped]
+    steps += [("servers/new", request | {"wait": True}) for request in unsaved]
+    for method, params in steps:
+        try:
+            connection.ask_text(method, params)
+        except McpdError as error:
+            if error.reason in ("timeout", "daemon_exited"):
+                raise
+            if error.reason != "unknown_server":
+                output.complain(str(error))
+                status = EXIT_UNAVAILABLE
+    return status
+
+
+def restart(arguments: Arguments) -> int:
+    from mcpd import config, folders
+
+    config.load(folders.config_folder())  # a bad file must not cost the daemon that runs
+    return resume(shut_down(handover=True))
+
+
+def status(arguments: Arguments) -> None:
+    connection = Connection.existing()
+    if not connection:
+        raise McpdError("no daemon runs; `mcpd daemon start` starts one", "daemon_exited")
+    info = connection.ask("daemon/info")
+    if arguments.has("--json"):
+        output.line(jsontext.dumps(info))
+        return
+    keys = ("pid", "version", "socket", "config_folder", "state_folder")
+    output.line("\n".join(f"{key.replace('_', ' '):14} {info[key]}" for key in keys))
+    if info["version"] != __version__:
+        output.complain(
+            f"this command is version {__version__}; `mcpd daemon restart` updates the daemon"
+        )
+
+
+COMMANDS = {
+    "daemon run": Command(
+        run,
+        "",
+        "run the daemon in the foreground",
+        "mcpd daemon run",
+        (Option("--detach", "private: how other commands start the daemon"),),
+    ),
+    "daemon start": Command(
+        start, "", "start the daemon in the background", "mcpd daemon start", (TIMEOUT,)
+    ),
+    "daemon stop": Command(
+        stop, "", "stop the daemon and all its servers", "mcpd daemon stop", (TIMEOUT,)
+    ),
+    "daemon restart": Command(
+        restart,
+        "",
+        "restart the daemon, carrying unsaved servers over",
+        "mcpd daemon restart",
+        (TIMEOUT,),
+    ),
+    "daemon status": Command(
+        status,
+        "",
+        "show the daemon's pid, version and folders",
+        "mcpd daemon status --json",
+        (JSON, TIMEOUT),
+    ),
+}

@@ -1,0 +1,148 @@
+"""`capture` and `logs`."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from mcpd import folders, paths
+from mcpd.cli import output
+from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
+from mcpd.cli.status import one_server
+from mcpd.connection import Connection
+from mcpd.core import jsontext
+from mcpd.core.errors import McpdError
+
+_POLL = 0.1
+
+
+class Tail:
+    """The lines of a rotated file: those that it has, then those that it gains."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._identity = (0, 0)  # inode, and offset of the first unread line
+
+    def read(self) -> Iterator[str]:
+        parts = folders.with_rotated(self._path)
+        inodes = [_inode(part) for part in parts]
+        for part in parts[inodes.index(self._identity[0]) if self._identity[0] in inodes else 0 :]:
+            with suppress(FileNotFoundError), part.open("rb") as file:
+                status = os.fstat(file.fileno())
+                inode, offset = self._identity
+                offset = file.seek(
+                    offset if inode == status.st_ino and offset <= status.st_size else 0
+                )
+                self._identity = (status.st_ino, offset)
+                for line in file:
+                    if line.endswith(b"\n"):
+                        self._identity = (status.st_ino, offset := offset + len(line))
+                        yield line.decode("utf-8", "replace")
+
+
+def _inode(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.stat().st_ino
+    return -1
+
+
+def _recorded(path: Path, since: int) -> Iterator[tuple[int, str]]:
+    """A line that a crash cut short is left out."""
+    for line in Tail(path).read():
+        seq = line[len('{"seq":') : 40].partition(",")[0]
+        if seq.isdecimal() and int(seq) > since:
+            with suppress(ValueError):
+                jsontext.members(line)
+                yield int(seq), line
+
+
+def _say_missing(first: int, last: int) -> None:
+    if first <= last:
+        count = last - first + 1
+        output.complain(
+            f"missed {count:,} message{'s' * (count > 1)}, seq {first} to {last}: past capture_size"
+        )
+
+
+def _print_recorded(path: Path, first: int, last: int) -> None:
+    """What memory has lost may still be on disk."""
+    for seq, line in _recorded(path, first - 1):
+        if seq > last:
+            break
+        _say_missing(first, seq - 1)
+        output.write(line)
+        first = seq + 1
+    _say_missing(first, last)
+
+
+def capture(arguments: Arguments) -> None:
+    name, last, since = (
+        paths.check_name(arguments.words[0]),
+        arguments.number("--lines"),
+        arguments.number("--since"),
+    )
+    recording = folders.recording_file(folders.state_folder(), name)
+
+    def on_notification(method: str, params: str) -> None:
+        if method == "capture/entry":
+            output.line(params)
+        elif method == "capture/missed":
+            missed = jsontext.loads(params)
+            _print_recorded(recording, missed["first"], missed["last"])
+
+    if connection := Connection.existing():
+        try:
+            params = {
+                "name": name,
+                "last": last,
+                "since": since or 0,
+                "follow": arguments.has("--follow"),
+            }
+            connection.ask_text("capture/read", params, on_notification)
+            return
+        except McpdError as error:
+            if error.reason != "unknown_server" or not recording.exists():
+                raise
+    if not recording.exists():
+        one_server(name)
+        raise McpdError(
+            f"no daemon runs, and {name} has no recording; record = true keeps one", "daemon_exited"
+        )
+    entries = _recorded(recording, since or 0)
+    for _, line in entries if last is None else deque(entries, last):
+        output.write(line)
+
+
+def logs(arguments: Arguments) -> None:
+    name = paths.check_name(arguments.words[0])
+    path = folders.log_file(folders.state_folder(), name)
+    if not folders.with_rotated(path):
+        one_server(name)
+    tail = Tail(path)
+    output.write("".join(deque(tail.read(), arguments.number("--lines"))))
+    while arguments.has("--follow"):
+        time.sleep(_POLL)
+        output.write("".join(tail.read()))
+
+
+_LAST = Option("-n, --lines N", "only the last N")
+_FOLLOW = Option("-f, --follow", "go on printing what comes")
+
+COMMANDS = {
+    "capture": Command(
+        capture,
+        "NAME",
+        "print a server's traffic as JSON Lines",
+        "mcpd capture time -n 10",
+        (_LAST, _FOLLOW, Option("--since SEQ", "only what came after SEQ"), TIMEOUT),
+    ),
+    "logs": Command(
+        logs,
+        "NAME",
+        "print a server's stderr, stray stdout, starts and exits",
+        "mcpd logs time -n 20",
+        (_LAST, _FOLLOW, TIMEOUT),
+    ),
+}

@@ -1,0 +1,53 @@
+"""What can be said of servers while no daemon runs."""
+
+from typing import Any
+
+from mcpd import config, folders
+from mcpd.core.errors import McpdError, suggest
+from mcpd.core.stats import Tally
+from mcpd.masking import Secrets
+
+
+def _summary(name: str, saved: config.Saved) -> dict[str, Any]:
+    secrets = Secrets()
+    secrets.add_named(saved.settings.env)
+    secrets.add_arguments(saved.settings.argv)
+    return {
+        "name": name,
+        "state": "stopped",
+        **dict.fromkeys(("pid", "protocol", "reason")),
+        **dict.fromkeys(("instances", "restarts", "clients", "in_flight"), 0),
+        **dict.fromkeys(("uptime_seconds", "rss_bytes", "cpu_percent"), 0),
+        **Tally().figures(0),
+        "saved": True,
+        "command": [secrets.mask(part.replace("$${", "${")) for part in saved.settings.argv],
+    }
+
+
+def saved_servers() -> list[dict[str, Any]]:
+    return [
+        _summary(name, saved)
+        for name, saved in sorted(config.load(folders.config_folder()).servers.items())
+    ]
+
+
+def saved_server(name: str) -> dict[str, Any]:
+    """As `servers/status` has it."""
+    servers = config.load(folders.config_folder()).servers
+    if name not in servers:
+        raise McpdError(
+            f"no server is named '{name}'{suggest(name, list(servers))}", "unknown_server"
+        )
+    return _summary(name, servers[name]) | {
+        "file": str(servers[name].file),
+        "share": servers[name].settings.share,
+        "stopped_by_hand": False,
+        "socket": None,
+        "log": str(folders.log_file(folders.state_folder(), name)),
+        "processes": [],
+        "client_names": [],
+        "open_calls": [],
+        "last_exit": None,
+        "last_stderr": [],
+        "tools": {},
+    }

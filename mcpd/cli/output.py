@@ -1,0 +1,49 @@
+"""Data to stdout, all else to stderr, always as UTF-8. No text can drive a terminal."""
+
+from __future__ import annotations
+
+import os
+
+STDOUT, STDERR = 1, 2
+
+
+def visible(text: str) -> str:
+    """Control characters as JSON escapes, so that JSON stays JSON."""
+    if text.isprintable():
+        return text
+    controls = {
+        code: f"\\u{code:04x}" for code in (*range(32), *range(127, 160)) if code not in (9, 10)
+    }
+    return text.replace("\r\n", "\n").translate(controls)
+
+
+def write_bytes(data: bytes, fd: int = STDOUT) -> None:
+    view = memoryview(data)
+    while view:
+        try:
+            view = view[os.write(fd, view) :]
+        except BlockingIOError:  # whoever shares this pipe has made it non-blocking
+            import select
+
+            select.select([], [fd], [])
+
+
+def write(text: str, fd: int = STDOUT) -> None:
+    if fd == STDERR or os.isatty(fd):
+        text = visible(text)
+    write_bytes(text.encode("utf-8", "backslashreplace"), fd)
+
+
+def line(text: str, fd: int = STDOUT) -> None:
+    write(text if text.endswith("\n") else f"{text}\n", fd)
+
+
+def note(text: str) -> None:
+    try:
+        line(text, STDERR)
+    except OSError:
+        return
+
+
+def complain(text: str) -> None:
+    note(f"mcpd: {text}")

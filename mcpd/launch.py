@@ -1,0 +1,56 @@
+"""Starts the daemon on demand. Any number of callers may race: its lock picks one."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from mcpd import paths
+from mcpd.core import jsontext
+from mcpd.core.errors import McpdError
+
+T = TypeVar("T")
+
+_PATIENCE = 30.0
+_RESPAWN_DELAY = 1.0  # the lock's holder may be on its way out
+
+
+def launch(connect: Callable[[], T | None]) -> T:
+    deadline = time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        _spawn()
+        respawn_at = time.monotonic() + _RESPAWN_DELAY
+        while time.monotonic() < respawn_at:
+            if connection := connect():
+                return connection
+            time.sleep(0.02)
+    message = f"a daemon holds the lock in {paths.run_folder()}, but does not open its socket"
+    raise McpdError(message, "daemon_exited")
+
+
+def _spawn() -> None:
+    """Returns when the new daemon listens, or has found that another one holds the lock."""
+    # The daemon is no part of the server or the service that happened to start it.
+    foreign = (paths.MARKER_VARIABLE, *paths.SERVICE_VARIABLES)
+    environment = {name: value for name, value in os.environ.items() if name not in foreign}
+    if home := paths.custom_home():
+        environment["MCPD_HOME"] = home
+    starter = subprocess.run(
+        [sys.executable, "-m", "mcpd", "daemon", "run", "--detach"],
+        cwd=os.path.dirname(os.path.dirname(os.path.abspath(__file__))),  # where this package is
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+        check=False,
+    )
+    last_line = starter.stdout.decode("utf-8", "replace").strip().rpartition("\n")[2]
+    if last_line.startswith("{"):
+        raise McpdError(*(jsontext.loads(last_line)[key] for key in ("message", "reason")))
+    if last_line.startswith("mcpd:") or starter.returncode:
+        raise McpdError(
+            f"the daemon did not start: {last_line.removeprefix('mcpd: ')}", "daemon_exited"
+        )
