@@ -1,0 +1,27 @@
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("support")
+
+from support import Mcpd  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def mcpd():
+    # Not `tmp_path`, whose length would move the sockets out of the folder.
+    with tempfile.TemporaryDirectory(prefix="mcpd-test-") as folder:
+        instance = Mcpd(Path(folder).resolve())
+        yield instance
+        instance.clean_up()
