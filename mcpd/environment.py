@@ -18,7 +18,12 @@ BASE_VARIABLES = (
     *("HOME", "LOGNAME", "USER", "SHELL", "PATH"),
     *("LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "XDG_RUNTIME_DIR"),
 )
-_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+# A default may hold variables of its own, one level deep.
+_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-((?:\$\{[^}]*\}|[^}])*+))?\}")
+
+
+class UnsetVariable(McpdError):
+    pass
 
 
 class Launch(msgspec.Struct):
@@ -47,10 +52,27 @@ def expand(text: str, variables: Mapping[str, str], key: str) -> str:
         if name is None:
             return "${"
         if name not in variables and default is None:
-            raise McpdError(f"{key} needs the variable {name}, which is not set and has no default")
-        return variables.get(name) or default or ""
+            raise UnsetVariable(
+                f"{key} needs the variable {name}, which is not set and has no default"
+            )
+        if re.search(r"\$\{[^}]*\$\{", default or ""):
+            raise McpdError(f"{key}: the default of {name} nests variables too deeply")
+        return variables.get(name) or expand(default or "", variables, key)
 
     return _VARIABLE.sub(value, text)
+
+
+def _path(text: str, variables: Mapping[str, str], key: str) -> str:
+    return os.path.expanduser(expand(text, variables, key))
+
+
+def _directory(settings: Settings, variables: Mapping[str, str]) -> str:
+    return os.path.join(os.path.expanduser("~"), _path(settings.cwd, variables, "cwd"))
+
+
+def env_files(settings: Settings, variables: Mapping[str, str]) -> list[Path]:
+    cwd = _directory(settings, variables)
+    return [Path(cwd, _path(file, variables, "env_file")) for file in settings.env_file]
 
 
 def read_env_file(path: Path) -> dict[str, str]:
@@ -74,15 +96,10 @@ def prepare(settings: Settings, inherited: Mapping[str, str] | None, secrets: Se
     """All but `env_command`. An unsaved server has `inherited` the environment of its caller."""
     variables = dict(os.environ if inherited is None else inherited)
     secrets.add_named(variables)
-    home = os.path.expanduser("~")
-
-    def path_of(text: str, key: str) -> str:
-        return os.path.expanduser(expand(text, variables, key))
-
-    cwd = os.path.join(home, path_of(settings.cwd, "cwd"))
+    cwd = _directory(settings, variables)
     from_files: dict[str, str] = {}
-    for file in settings.env_file:
-        from_files |= read_env_file(Path(cwd, path_of(file, "env_file")))
+    for file in env_files(settings, variables):
+        from_files |= read_env_file(file)
     secrets.add(from_files.values())
     base = {
         name: value
@@ -94,9 +111,9 @@ def prepare(settings: Settings, inherited: Mapping[str, str] | None, secrets: Se
     secrets.add_named(own)
     variables |= own
     argv = [
-        path_of(settings.argv[0], "command"),
+        _path(settings.argv[0], variables, "command"),
         *(expand(arg, variables, "args") for arg in settings.argv[1:]),
     ]
     secrets.add_arguments(argv)
-    env = {"HOME": home, "PATH": os.defpath} | base | from_files | own
-    return Launch(argv, cwd, env, [path_of(root, "roots") for root in settings.roots])
+    env = {"HOME": os.path.expanduser("~"), "PATH": os.defpath} | base | from_files | own
+    return Launch(argv, cwd, env, [_path(root, variables, "roots") for root in settings.roots])

@@ -20,17 +20,31 @@ _XDG_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME")
 def config_folder() -> Path:
     if home := paths.custom_home():
         return Path(home)
-    return _choose(
-        "config",
-        platformdirs.user_config_path,
-        lambda folder: (folder / "config.toml").exists() or any(folder.glob("servers.d/*.toml")),
-    )
+    return _choose("config", platformdirs.user_config_path, _holds_config)
 
 
 def state_folder() -> Path:
     if home := paths.custom_home():
         return Path(home, "state")
-    return _choose("state", platformdirs.user_state_path, Path.is_dir)
+    return _choose("state", platformdirs.user_state_path, os.path.isdir)
+
+
+def remember() -> None:
+    """Tells a daemon that lacks this process's XDG variables where they point."""
+    config_folder()
+    state_folder()
+
+
+def ignored_configs() -> list[Path]:
+    """Folders that hold a config, but have lost to another one."""
+    if paths.custom_home():
+        return []
+    locate, chosen = platformdirs.user_config_path, config_folder().resolve()
+    return [
+        folder
+        for folder in sorted({locate("mcpd"), _without_xdg(locate)})
+        if folder.is_absolute() and _holds_config(folder) and folder.resolve() != chosen
+    ]
 
 
 def log_file(state: Path, name: str) -> Path:
@@ -47,6 +61,10 @@ def with_rotated(path: Path) -> list[Path]:
     return [part for part in [*older, path] if part.exists()]
 
 
+def _holds_config(folder: Path) -> bool:
+    return os.path.lexists(folder / "config.toml") or any(folder.glob("servers.d/*.toml"))
+
+
 def _choose(kind: str, locate: Callable[[str], Path], is_in_use: Callable[[Path], bool]) -> Path:
     """The first that is in use of: the remembered folder, this environment's, the default one."""
     memory_file = Path(paths.base_folder(), "folders.json")
@@ -61,8 +79,9 @@ def _choose(kind: str, locate: Callable[[str], Path], is_in_use: Callable[[Path]
     ]
     chosen = next(filter(is_in_use, candidates), candidates[0])
     if chosen not in (remembered or [default]):
+        memory = {"version": 1} | memory | {kind: str(chosen)}
         with suppress(OSError):
-            files.write_private(memory_file, json.dumps(memory | {kind: str(chosen)}).encode())
+            files.write_private(memory_file, json.dumps(memory).encode())
     return chosen
 
 

@@ -10,24 +10,37 @@ from typing import TypeVar
 from mcpd import paths
 from mcpd.core import jsontext
 from mcpd.core.errors import McpdError
+from mcpd.hosts import service
 
 T = TypeVar("T")
 
 _PATIENCE = 30.0
 _RESPAWN_DELAY = 1.0  # the lock's holder may be on its way out
+_SERVICE_DELAY = 10.0  # launchd answers before the daemon listens
 
 
 def launch(connect: Callable[[], T | None]) -> T:
+    if service.start_if_installed() and (connection := await_service(connect)):
+        return connection
     deadline = time.monotonic() + _PATIENCE
     while time.monotonic() < deadline:
         _spawn()
-        respawn_at = time.monotonic() + _RESPAWN_DELAY
-        while time.monotonic() < respawn_at:
-            if connection := connect():
-                return connection
-            time.sleep(0.02)
+        if connection := _poll(connect, _RESPAWN_DELAY):
+            return connection
     message = f"a daemon holds the lock in {paths.run_folder()}, but does not open its socket"
     raise McpdError(message, "daemon_exited")
+
+
+def await_service(connect: Callable[[], T | None]) -> T | None:
+    """None if the daemon that a service manager has started does not come to listen."""
+    return _poll(connect, _SERVICE_DELAY)
+
+
+def _poll(connect: Callable[[], T | None], seconds: float) -> T | None:
+    deadline = time.monotonic() + seconds
+    while not (connection := connect()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return connection
 
 
 def _spawn() -> None:

@@ -50,6 +50,9 @@ class Secrets:
                 found.append(value)
         self.add(found)
 
+    def are_in(self, text: str) -> bool:
+        return self.mask(text) != text
+
     def mask_bytes(self, data: bytes) -> bytes:
         for value in self._values:
             data = data.replace(value, b"***")

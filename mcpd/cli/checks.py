@@ -1,0 +1,208 @@
+"""What `doctor` looks at. No check starts a daemon, a server or an `env_command`."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from mcpd import __version__, config, environment, files, folders, paths
+from mcpd.connection import Connection
+from mcpd.core.errors import McpdError
+from mcpd.hosts import service
+from mcpd.hosts.manager import Manager, ManagerError
+from mcpd.masking import Secrets
+
+Report = dict[str, Any]
+
+
+class Finding(NamedTuple):
+    subject: str
+    text: str
+    cure: str | None = None  # a fault has one
+
+
+def examine() -> Iterator[Finding]:
+    info: Report | None = None
+    running: dict[str, Report] = {}
+    if not (socket_faults := list(_socket_folders())):
+        try:
+            info, running = _ask_daemon()
+        except McpdError as error:
+            if error.reason == "timeout":
+                raise
+            yield Finding("daemon", str(error), "mcpd daemon restart")
+        else:
+            yield _daemon(info)
+    folder, loaded = folders.config_folder(), None
+    try:
+        loaded = config.load(folder)
+        yield Finding("config", f"{len(loaded.servers)} saved in {folder}")
+    except McpdError as error:
+        yield Finding("config", str(error), "correct the file, then: mcpd reload")
+    for other in folders.ignored_configs():
+        yield Finding("config", f"{other} is not read", f"move its servers to {folder}")
+    saved = loaded.servers if loaded else {}
+    manager = service.manager()
+    variables = _daemon_variables(info, manager)
+    yield from [*socket_faults, *_permissions(folder, saved, variables)] or [
+        Finding("permissions", "sockets, logs and secrets are private")
+    ]
+    yield _service(manager, info)
+    for name in sorted(saved.keys() | running.keys()):
+        report = running.get(name)
+        if loaded and info and (name in saved) != bool(report and report["saved"]):
+            yield Finding(f"server {name}", "the daemon has an older config", "mcpd reload")
+        else:
+            yield _server(name, saved.get(name), report, variables)
+
+
+# The daemon
+
+
+def _ask_daemon() -> tuple[Report | None, dict[str, Report]]:
+    if not (connection := Connection.existing()):
+        return None, {}
+    with connection:
+        servers = connection.ask("servers/list")["servers"]
+        return connection.ask("daemon/info"), {server["name"]: server for server in servers}
+
+
+def _daemon(info: Report | None) -> Finding:
+    if not info:
+        return Finding("daemon", "not running; it starts on demand")
+    if info["version"] != __version__:
+        text = f"it is version {info['version']}, and this command is {__version__}"
+        return Finding("daemon", text, "mcpd daemon restart")
+    return Finding("daemon", f"running, pid {info['pid']}")
+
+
+def _daemon_variables(info: Report | None, manager: Manager) -> dict[str, str]:
+    """The environment of the daemon that runs, or else of the one that would be started."""
+    variables = dict(os.environ)
+    if info:
+        with suppress(psutil.Error):
+            variables = psutil.Process(info["pid"]).environ()
+        return variables | {"PATH": info["path"]}
+    with suppress(McpdError):  # the check of the service reports it
+        return variables | manager.read().environment
+    return variables
+
+
+# Permissions
+
+
+def _socket_folders() -> Iterator[Finding]:
+    addresses = (paths.control_socket(), paths.server_socket("any"))
+    for folder in sorted({paths.run_folder(), *map(os.path.dirname, addresses)}):
+        try:
+            paths.check_private(folder)
+        except (McpdError, OSError) as error:
+            text, _, cure = str(error).partition("; ")
+            yield Finding("permissions", text, cure or "remove it, or set another MCPD_HOME")
+
+
+def _permissions(
+    folder: Path, saved: dict[str, config.Saved], variables: dict[str, str]
+) -> Iterator[Finding]:
+    with_secrets: set[Path] = set()
+    for server in saved.values():
+        if _holds_a_secret(server):
+            with_secrets.add(server.file)
+        with suppress(McpdError):  # the check of the server reports it
+            with_secrets.update(environment.env_files(server.settings, variables))
+    for path in sorted(with_secrets):
+        if path.is_file():
+            yield from _mode(path, 0o077, "holds secrets, and is open to others", "600")
+    config_paths = {folder, folder / "config.toml", folder / "servers.d"}
+    for path in sorted(config_paths.union(server.file for server in saved.values()) - with_secrets):
+        yield from _mode(path, 0o002, "can be changed by anybody", "o-w")
+    yield from _mode(folders.state_folder(), 0o077, "holds logs, and is open to others", "700")
+
+
+def _holds_a_secret(server: config.Saved) -> bool:
+    secrets = Secrets()
+    secrets.add_named(server.settings.env)
+    secrets.add_arguments(server.settings.argv)
+    with suppress(McpdError):
+        return secrets.are_in(files.read_text(server.file))
+    return False
+
+
+def _mode(path: Path, forbidden: int, text: str, mode: str) -> Iterator[Finding]:
+    if os.path.exists(path) and path.stat().st_mode & forbidden:
+        yield Finding("permissions", f"{path} {text}", shlex.join(["chmod", mode, str(path)]))
+
+
+# The service
+
+
+def _service(manager: Manager, info: Report | None) -> Finding:
+    def finding(text: str, cure: str | None = None) -> Finding:
+        return Finding("service", text, cure)
+
+    if not manager.is_installed():
+        return finding("not installed; `mcpd service install` runs mcpd at login")
+    try:
+        program = next(iter(manager.read().command), "nothing")
+    except McpdError as error:
+        return finding(str(error), "mcpd service install")
+    if not shutil.which(program):
+        return finding(f"{manager.file} runs {program}, which is gone", "mcpd service install")
+    if not manager.is_enabled():
+        return finding("installed, not enabled; `mcpd service install` enables it")
+    try:
+        pid, has_failed = manager.pid(), manager.has_failed()
+    except ManagerError as error:
+        return finding(str(error), "log in, or: loginctl enable-linger; or: mcpd service uninstall")
+    if info and info["pid"] != pid:
+        return finding("the daemon that runs is not the service's", "mcpd service install")
+    if has_failed:
+        return finding("it has failed", f"see `{manager.logs}`, then: mcpd service install")
+    return finding(f"enabled, {'running' if pid else 'stopped'}")
+
+
+# Servers
+
+
+def _server(
+    name: str, saved: config.Saved | None, report: Report | None, variables: dict[str, str]
+) -> Finding:
+    subject, secrets = f"server {name}", Secrets()
+    if saved and (fault := _fault_in_settings(name, saved, variables, secrets)):
+        return Finding(subject, secrets.mask(fault[0]), fault[1])
+    if report and report["reason"] and report["state"] != "ready":
+        cure = f"see `mcpd logs {name}`, then: mcpd restart {name}"
+        return Finding(subject, f"{report['state']}: {report['reason']}", cure)
+    return Finding(subject, report["state"] if report else "stopped")
+
+
+def _fault_in_settings(
+    name: str, saved: config.Saved, variables: dict[str, str], secrets: Secrets
+) -> tuple[str, str] | None:
+    """What would keep the server from starting, and its cure."""
+    then = f"in {saved.file}, then: mcpd reload; mcpd start {name}"
+    secrets.add_named(saved.settings.env)
+    try:
+        if any(path.is_fifo() for path in environment.env_files(saved.settings, variables)):
+            return None  # reading a pipe would wait for its writer, and use its content up
+        launch = environment.prepare(saved.settings, variables, secrets)
+    except environment.UnsetVariable as error:
+        return str(error), f"give it a default, or an env_file that sets it, {then}"
+    except (McpdError, OSError) as error:
+        return str(error), f"mend that file, or change env_file {then}"
+    if not os.path.isdir(launch.cwd):
+        return f"its directory {launch.cwd} does not exist", f"create it, or change cwd {then}"
+    try:
+        program = launch.program()
+    except McpdError as error:
+        if "/" not in launch.argv[0] and (found := shutil.which(launch.argv[0])):
+            return str(error), f"this shell finds {found}: put its folder on env.PATH {then}"
+        return str(error), f"install it, or correct command {then}"
+    if os.path.isdir(program) or not os.access(program, os.X_OK):
+        return f"{program} is not executable", f"chmod +x it, or correct command {then}"
+    return None

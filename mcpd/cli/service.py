@@ -1,0 +1,107 @@
+"""`service install` and `service uninstall`."""
+
+from __future__ import annotations
+
+from mcpd.cli import output
+from mcpd.cli.daemon import resume, shut_down
+from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
+from mcpd.connection import Connection
+from mcpd.core.errors import McpdError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mcpd.hosts.manager import Manager
+
+
+def install(arguments: Arguments) -> int:
+    from mcpd import config, files, folders
+    from mcpd.hosts import service
+    from mcpd.hosts.manager import ManagerError
+
+    manager = service.manager()
+    content = manager.render(service.own_job())
+    folders.remember()  # the service will not see this shell's XDG variables
+    if arguments.has("--no-enable"):
+        files.write_private(manager.file, content)
+        output.note(f"wrote {manager.file}")
+        return 0
+    config.load(folders.config_folder())  # a bad file must not cost the daemon that runs
+    try:
+        is_current = manager.pid() and manager.file.is_file()
+    except ManagerError as error:
+        advice = "nothing was installed; --no-enable writes the file all the same"
+        raise McpdError(f"no service manager answers: {error}\n{advice}") from None
+    is_current = is_current and manager.file.read_bytes() == content
+    files.write_private(manager.file, content)
+    manager.enable()
+    status = 0 if is_current else _take_over(manager)
+    output.note(f"mcpd runs now and at every login, from {manager.file}")
+    if tip := manager.advice():
+        output.note(tip)
+    return status
+
+
+def _take_over(manager: Manager) -> int:
+    from mcpd import launch
+    from mcpd.hosts.manager import ManagerError
+
+    carried = shut_down(handover=True)
+    try:
+        manager.restart()
+        if not (connection := launch.await_service(Connection.existing)):
+            raise ManagerError("its daemon does not listen")
+    except ManagerError as error:
+        resume(carried)  # in a daemon started on demand, so that no server is lost
+        raise McpdError(
+            f"the service did not start: {error}\nsee: {manager.logs}", "daemon_exited"
+        ) from None
+    connection.close()
+    return resume(carried)
+
+
+def uninstall(arguments: Arguments) -> int:
+    from mcpd import config, folders
+    from mcpd.hosts import service
+    from mcpd.hosts.manager import ManagerError
+
+    manager = service.manager()
+    if not manager.is_installed():
+        output.note("the service is not installed")
+        return 0
+    try:
+        is_running = bool(manager.pid())
+    except ManagerError:
+        is_running = False
+    has_unsaved = is_running and _has_unsaved_servers()
+    if has_unsaved:
+        config.load(folders.config_folder())  # the daemon that takes them must be able to start
+    carried = shut_down(handover=True) if has_unsaved else None
+    manager.remove()
+    output.note(f"removed {manager.file}")
+    if not carried:
+        return 0
+    output.note("a daemon started on demand takes over the unsaved servers")
+    return resume(carried)
+
+
+def _has_unsaved_servers() -> bool:
+    if not (connection := Connection.existing()):
+        return False
+    with connection:
+        return not all(server["saved"] for server in connection.ask("servers/list")["servers"])
+
+
+COMMANDS = {
+    "service install": Command(
+        install,
+        "",
+        "run the daemon now and at every login",
+        "mcpd service install",
+        (Option("--no-enable", "only write the service's file"), TIMEOUT),
+        "A systemd user service, or a launchd agent on macOS, with this mcpd and this PATH.\n"
+        "It takes over from a daemon that runs, unsaved servers included.",
+    ),
+    "service uninstall": Command(
+        uninstall, "", "stop the service and remove it", "mcpd service uninstall", (TIMEOUT,)
+    ),
+}
