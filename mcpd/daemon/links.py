@@ -23,10 +23,14 @@ _MOST_QUEUED = 4 << 20  # past it, a sender is paused
 _numbers = itertools.count(1)
 
 
+def new_client() -> Client:
+    return Client(f"c{next(_numbers)}")
+
+
 class Link:
-    def __init__(self, instance: Instance) -> None:
+    def __init__(self, instance: Instance, client: Client) -> None:
         self.instance = instance.lease()
-        self.client = Client(f"c{next(_numbers)}")
+        self.client = client
         instance.links[self.client] = self
         instance.router.join(self.client)
 
@@ -46,9 +50,11 @@ class Link:
 
 
 class SocketLink(Link):
-    def __init__(self, instance: Instance, peer: Peer, detached: bool = False) -> None:
+    def __init__(
+        self, instance: Instance, client: Client, peer: Peer, detached: bool = False
+    ) -> None:
         """A `detached` client's calls outlast it, and their replies reach only the capture."""
-        super().__init__(instance)
+        super().__init__(instance, client)
         self._peer = peer
         self._detached = peer.is_read_to_the_end = detached
         peer.handler = self
@@ -115,7 +121,7 @@ class Pane(Link):
     """The lasting client behind `send-keys` and `capture-pane`."""
 
     def __init__(self, instance: Instance) -> None:
-        super().__init__(instance)
+        super().__init__(instance, new_client())
         self.received: deque[bytes] = deque()
         self._size = 0
         self._framer = Framer(instance.server.settings.max_request)

@@ -13,7 +13,7 @@ from mcpd.core.lifecycle import State
 from mcpd.core.state import History
 from mcpd.daemon.cache import Cache
 from mcpd.daemon.instance import Instance
-from mcpd.daemon.links import Pane, SocketLink
+from mcpd.daemon.links import Pane, SocketLink, new_client
 from mcpd.daemon.logs import Log, Recorder
 from mcpd.daemon.sockets import Listener, Peer
 from mcpd.masking import Secrets
@@ -64,7 +64,9 @@ class Server:
         return all(instance.lifecycle.state is State.FAILED for instance in self.instances)
 
     def _on_connection(self, connection: socket.socket) -> None:
-        SocketLink(self.instance_for(None), Peer(connection, self.settings.max_request))
+        SocketLink(
+            self.instance_for(None), new_client(), Peer(connection, self.settings.max_request)
+        )
 
     def instance_for(self, directory: str | None) -> Instance:
         """The process for a new client in that directory."""

@@ -9,7 +9,7 @@ from mcpd.core.errors import McpdError
 from mcpd.daemon import reports
 from mcpd.daemon.control import Control, method
 from mcpd.daemon.instance import Instance
-from mcpd.daemon.links import SocketLink
+from mcpd.daemon.links import SocketLink, new_client
 from mcpd.daemon.methods.params import Named, Nothing
 from mcpd.daemon.server import Server
 from mcpd.settings import Table, assign, literal, settle
@@ -230,16 +230,18 @@ class Connect(Named, kw_only=True):
 async def connect(control: Control, params: Connect) -> object:
     server = control.registry.get(params.name)
     instance = control.instance(server, params.cwd)
+    client = new_client()
+    client.capabilities = jsontext.encode(params.capabilities)
 
     def take_over() -> None:
-        link = SocketLink(instance, control.peer, params.detach)
-        link.client.capabilities = jsontext.encode(params.capabilities)
+        SocketLink(instance, client, control.peer, params.detach)
         if params.restore:
             lines = [jsontext.encode(jsontext.one_line(line)) for line in params.restore]
-            instance.enter().from_client(link.client, [*lines], restoring=True)
+            instance.enter().from_client(client, [*lines], restoring=True)
 
     control.successor = take_over
     return {
+        "client": client.name,
         "state": str(instance.lifecycle.state),
         "closed": server.closed,
         "max_request": server.settings.max_request,
