@@ -39,7 +39,7 @@ class LegacySession(Session):
         if call.modern and (fault := bridge.fault_in_modern_request(call)):
             self.exchange.answer(call, False, fault)
             return
-        if self._log_level or call.log_level is not None:
+        if (self._log_level or call.log_level is not None) and call.method != "logging/setLevel":
             self.lower_log_level(call)
         if serve := self.served.get(call.method):
             serve(call)

@@ -1,0 +1,108 @@
+import json
+import os
+import signal
+import sys
+
+import psutil
+from support import (
+    MCPD,
+    MODERN_META,
+    PUPPET,
+    is_alive,
+    reason_of,
+    request,
+    text_of,
+    tool_call,
+    wait_for,
+)
+
+
+def test_a_command_needs_no_config_and_is_shared(mcpd):
+    hosts = [mcpd.connect("p", "--env", "A=1", "--", *PUPPET) for _ in range(3)]
+    abouts = [json.loads(text_of(host.call("about"))) for host in hosts]
+    assert {(about["pid"], about["env"]["A"]) for about in abouts} == {(mcpd.status()["pid"], "1")}
+    assert "no server is named" in mcpd("connect", "q", status=2).stderr
+    assert "status 1" in mcpd("connect", "q", "--", "false", status=3).stderr
+
+
+def test_the_end_of_stdin_is_leaving_after_a_moment(mcpd):
+    mcpd.puppet()
+    lines = "\n".join(map(json.dumps, [tool_call(1, "wait"), tool_call(2, "echo", message="due")]))
+    assert text_of(mcpd.json("connect", "p", input=lines)) == "due"
+    wait_for(lambda: mcpd.journal(method="notifications/cancelled"))
+
+
+def test_a_crash_fails_what_is_in_flight_and_restores_the_session(mcpd):
+    host = mcpd.connect("p", "--", *PUPPET, "--journal", "p.journal")
+    host.initialize(elicitation={})
+    host.ask("logging/setLevel", {"level": "error"})
+    for method, uri in [("subscribe", "kept"), ("subscribe", "gone"), ("unsubscribe", "gone")]:
+        host.ask(f"resources/{method}", {"uri": uri})
+    host.send(
+        request(
+            "l",
+            "subscriptions/listen",
+            {"_meta": MODERN_META, "notifications": {"resourceSubscriptions": ["heard"]}},
+        )
+    )
+    host.expect("notifications/subscriptions/acknowledged")
+    host.send(tool_call("é", "wait"))
+    wait_for(lambda: mcpd.journal(method="tools/call"))
+    os.kill(mcpd.daemon_pid(), signal.SIGKILL)
+    assert reason_of(host.reply("é")) == "daemon_exited"
+    host.expect("notifications/tools/list_changed")
+    for uri in ("kept", "gone", "heard"):
+        host.call("touch", uri=uri)
+    host.call("log", level="info")
+    assert [
+        note["params"]["uri"] for note in host.heard if "list_changed" not in note["method"]
+    ] == ["kept", "heard"]
+    host.send(tool_call(1, "ask"))
+    host.expect("elicitation/create")
+    assert [call["params"]["name"] for call in mcpd.journal(method="tools/call")].count("wait") == 1
+
+
+def test_after_a_stop_only_a_request_starts_the_daemon(mcpd):
+    host = mcpd.connect("p", "--", *PUPPET)
+    host.send(tool_call(1, "wait"))
+    host.ask("ping")
+    mcpd("daemon", "stop")
+    assert reason_of(host.reply(1)) == "daemon_exited"
+    host.send({"method": "notifications/initialized"})
+    mcpd("daemon", "status", status=4)
+    assert not mcpd.daemons()
+    assert text_of(host.call("echo", message="back")) == "back"
+
+
+def test_a_server_that_is_gone_gets_errors_until_it_is_back(mcpd):
+    mcpd.puppet()
+    host = mcpd.connect("p")
+    host.ask("ping")
+    mcpd("kill", "p")
+    assert reason_of(host.ask("ping")) == "server_unavailable"
+    mcpd.puppet()
+    assert host.ask("ping")["result"] == {}
+
+
+def test_a_request_past_the_limit_is_refused_with_its_id(mcpd):
+    mcpd.puppet(max_request=1000)
+    host = mcpd.connect("p")
+    assert reason_of(host.call("echo", message="x" * 200_000)) == "too_large"
+    host.send(b"{oops")
+    assert host.reply(None)["error"]["code"] == -32700
+    assert host.ask("ping")["result"] == {}
+
+
+def test_it_exits_when_its_host_is_killed_even_if_the_pipes_stay_open(mcpd):
+    mcpd.puppet()
+    script = f"import subprocess; subprocess.run([{MCPD!r}, 'connect', 'p'])"
+    pipe, held = os.pipe()
+    host = psutil.Popen([sys.executable, "-c", script], env=mcpd.env, stdin=pipe)
+    wait_for(lambda: mcpd.status()["clients"])
+    (connect,) = host.children()
+    host.kill()
+    host.wait()
+    wait_for(lambda: not is_alive(connect.pid))
+    assert mcpd.status()["clients"] == 0
+    os.close(pipe)
+    os.close(held)
