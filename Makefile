@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 SERVERS := .scratch/servers
 
-.PHONY: demo test check clean
+.PHONY: demo test check bench chaos soak clean
 
 demo: .venv/.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
@@ -15,6 +15,12 @@ check: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+chaos soak: .venv/.installed
+	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 clean:
 	rm -rf .venv .scratch

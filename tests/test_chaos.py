@@ -1,0 +1,14 @@
+import json
+import subprocess
+import sys
+
+from support import ROOT
+
+
+def test_a_short_chaos_run_breaks_no_promise():
+    sizes = "--clients 6 --calls 4000 --server-kills 12 --client-kills 4 --daemon-kills 2"
+    command = [sys.executable, "-m", "benchmarks.chaos", *sizes.split()]
+    figures = json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE).stdout)
+    assert figures["faults"] == []
+    assert (figures["calls"], figures["server kills"], figures["daemon kills"]) == (4000, 12, 2)
+    assert figures["succeeded"] > 2000
