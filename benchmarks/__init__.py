@@ -1,0 +1,1 @@
+"""Measurements of mcpd. They are no part of the installed package."""

@@ -1,0 +1,20 @@
+"""The parts of a run, under the names that `--only` takes."""
+
+from collections.abc import Callable
+
+from .footprint import connect, idle
+from .results import Outcome
+from .scale import scale
+from .setting import Setting
+from .shell import shell
+from .wire import large, roundtrip, throughput
+
+SECTIONS: dict[str, Callable[[Setting], Outcome]] = {
+    "shell": shell,
+    "roundtrip": roundtrip,
+    "throughput": throughput,
+    "large": large,
+    "scale": scale,
+    "idle": idle,
+    "connect": connect,
+}

@@ -1,0 +1,50 @@
+"""What a run measures, and at what size."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .peers import Peer
+from .results import Goal
+
+HERE = Path(__file__).parent
+ECHO_SERVER = (sys.executable, str(HERE / "echo_server.py"))
+
+
+@dataclass(frozen=True)
+class Sizes:
+    rounds: int = 60
+    peer_rounds: int = 15
+    calls: int = 300  # of one sample, one at a time
+    calls_in_flight: int = 4000  # of one sample
+    window: int = 64
+    large_reply: int = 10 << 20
+    clients: int = 100
+    servers: int = 50
+    idle_servers: int = 10
+    idle_seconds: float = 65  # takes in one health probe of each server
+
+
+@dataclass(frozen=True)
+class Setting:
+    installs: dict[str, Path]  # the folder with `mcpd` and its `python`, by installer
+    peers: Sequence[Peer] = ()
+    sizes: Sizes = field(default_factory=Sizes)
+    server: Sequence[str] = ECHO_SERVER
+
+    def goal(self, text: str, relation: str, limit: float, figure: Callable[[str], float]) -> Goal:
+        """`figure` gives the measured value for one installer."""
+        return Goal(text, relation, limit, {how: figure(how) for how in self.installs})
+
+    def peer_goal(
+        self,
+        text: str,
+        relation: str,
+        limit: float,
+        rival: float | None,
+        figure: Callable[[str, float], float],
+    ) -> Goal:
+        if rival is None:
+            return Goal(text, relation, limit, {})
+        return self.goal(text, relation, limit, lambda how: figure(how, rival))
