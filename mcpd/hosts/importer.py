@@ -1,0 +1,111 @@
+"""Gives each entry of a host a saved server: one that is there already, or a new one."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import count, islice
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from mcpd import config, files
+from mcpd.core.errors import McpdError
+from mcpd.hosts import tomltext, variables
+from mcpd.hosts.entries import Translation, connected_to
+from mcpd.hosts.sources import Entry
+from mcpd.settings import Settings, literal, settle
+
+_LONGEST_NAME = 64
+
+
+class Outcome(Struct):
+    entry: Entry
+    result: Literal["saved", "updated", "unchanged", "skipped"]
+    server: str | None = None
+    detail: str = ""
+    needs: list[str] = []
+
+
+class Importer:
+    def __init__(self, folder: Path, unsaved: Iterable[str], share: str | None) -> None:
+        """The names of a running daemon's `unsaved` servers are not free."""
+        self._config = config.load(folder)
+        self._share = share
+        self._servers = dict(self._config.servers)
+        stems = (path.stem for path in folder.glob("servers.d/*.toml"))
+        # In lower case, since macOS takes A.toml for a.toml.
+        self._taken = {name.lower() for name in (*self._servers, *unsaved, *stems)}
+
+    def take(self, entry: Entry) -> Outcome:
+        if name := connected_to(entry.value):
+            if name not in self._servers:
+                return Outcome(entry, "skipped", detail="it runs mcpd connect already")
+            return self._keep(Outcome(entry, "unchanged", name, "it runs mcpd connect already"))
+        try:
+            translation = Translation(entry)
+            table = translation.table | ({"share": self._share} if self._share else {})
+            settings = settle(table, self._config.defaults)
+        except McpdError as error:
+            return Outcome(entry, "skipped", detail=str(error))
+        # Past the first free name too: `mcpd rm` may have left a gap.
+        for name in islice(_names_for(entry), len(self._taken) + 8):
+            saved = self._servers.get(name)
+            if saved and _is_same_server(saved.settings, settings, translation):
+                needs = [] if saved.settings.env_file else translation.needs
+                return self._keep(Outcome(entry, "unchanged", name, needs=needs))
+        name = next(name for name in _names_for(entry) if name.lower() not in self._taken)
+        self._servers[name] = config.Saved(settings, config.save(self._config.folder, name, table))
+        self._taken.add(name.lower())
+        first_choice = next(_names_for(entry))
+        detail = "" if name == first_choice else f"{first_choice} is another server"
+        return Outcome(entry, "saved", name, detail, translation.needs)
+
+    def file_of(self, name: str) -> Path:
+        return self._servers[name].file
+
+    def _keep(self, outcome: Outcome) -> Outcome:
+        """A server that is there already changes in nothing but a `--share` that was given."""
+        name = str(outcome.server)
+        saved = self._servers[name]
+        if self._share in (None, saved.settings.share):
+            return outcome
+        if saved.file != config.saved_file(self._config.folder, name):
+            outcome.detail = f"set share in {saved.file} by hand"
+            return outcome
+        text = files.read_text(saved.file)
+        table = tomltext.loads(text)["servers"][name] | {"share": self._share}
+        (text,) = tomltext.edit(text, {("servers", name): table})
+        self._servers[name] = config.Saved(settle(table, self._config.defaults), saved.file)
+        files.write_private(saved.file, text.encode())
+        outcome.result, outcome.detail = "updated", f"share is now {self._share}"
+        return outcome
+
+
+def _slug(text: str) -> str:
+    letters = unicodedata.normalize("NFKD", text)
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return "-".join(re.findall(r"[A-Za-z0-9_.-]+", plain)).lstrip("_.-")
+
+
+def _names_for(entry: Entry) -> Iterator[str]:
+    name = _slug(entry.name) or "server"
+    place = _slug(entry.project.name if entry.project else "")[:24] or entry.host.name
+    yield name[:_LONGEST_NAME]
+    for number in count(1):
+        suffix = f"-{place}" if number == 1 else f"-{place}-{number}"
+        yield name[: _LONGEST_NAME - len(suffix)] + suffix
+
+
+def _is_same_server(saved: Settings, new: Settings, translation: Translation) -> bool:
+    """Whether a client would reach the same program, with the same account and tools."""
+    # The caller's PATH differs from shell to shell, and `import` itself advises an env file.
+    is_callers = literal(variables.callers_path()) in new.env["PATH"]
+    ignored = {"PATH": ""} if is_callers else {}
+    is_supplied = bool(translation.needs) and set(new.env_file) <= set(saved.env_file)
+    keys = ("argv", "cwd", "env_command", "allow_tools", "deny_tools")
+    return (
+        all(getattr(saved, key) == getattr(new, key) for key in keys)
+        and saved.env | ignored == new.env | ignored
+        and (is_supplied or saved.env_file == new.env_file)
+    )

@@ -1,0 +1,131 @@
+"""The MCP hosts that mcpd knows: where their files are, and how they write variables."""
+
+import os
+import sys
+from pathlib import Path
+
+from msgspec import Struct
+
+from mcpd.hosts.jsonc import Keys
+
+# `variables.split` tells these apart by the names of their groups.
+_NAME = r"[A-Za-z_]\w*"
+_BRACED = rf"\$\{{(?P<variable>{_NAME})(?::-(?P<default>[^}}]*))?\}}"
+_BARE = rf"\$(?P<variable>{_NAME})"
+_ENV = rf"\$\{{env:(?P<variable>{_NAME})\}}"
+_FILE = r"\$\{file:(?P<file>[^}]+)\}"
+_CLAUDE = r"\$\{(?P<builtin>CLAUDE_PROJECT_DIR)(?::-[^}]*)?\}"
+_EDITOR = (
+    r"\$\{(?P<builtin>userHome|workspace(?:Folder|Root)(?:Basename)?|pathSeparator|/)\}",
+    r"\$\{(?P<unknowable>(?:input|config|command|workspaceFolder):[^}]*)\}",
+    _ENV,
+)
+_EDITOR_STATE = r"\$\{(?P<unknowable>cwd|execPath|(?:file|relativeFile)[A-Za-z]*)\}"
+_TILDE = r"^(?P<builtin>~)(?=/|$)"
+
+
+class Host(Struct, frozen=True):
+    name: str
+    title: str
+    sections: tuple[Keys, ...] = (("mcpServers",),)
+    user_files: tuple[str, ...] = ()  # see `_user_folders`
+    project_files: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    env_key: str = "env"
+
+    def user_paths(self) -> list[Path]:
+        return [Path(file.format_map(_user_folders())) for file in self.user_files]
+
+
+def _user_folders() -> dict[str, object]:
+    home = Path.home()
+    xdg = os.environ.get("XDG_CONFIG_HOME") or home / ".config"
+    is_mac = sys.platform == "darwin"
+    return {
+        "home": home,
+        "xdg": xdg,
+        "apps": home / "Library/Application Support" if is_mac else xdg,
+        "zed": home / ".config" if is_mac else xdg,
+        "claude": os.environ.get("CLAUDE_CONFIG_DIR") or home,
+        "codex": os.environ.get("CODEX_HOME") or home / ".codex",
+        "gemini": os.environ.get("GEMINI_CLI_HOME") or home,
+    }
+
+
+CLAUDE_DESKTOP = Host(
+    "claude-desktop", "Claude Desktop", user_files=("{apps}/Claude/claude_desktop_config.json",)
+)
+CLAUDE_CODE = Host(
+    "claude-code",
+    "Claude Code",
+    user_files=("{claude}/.claude.json",),
+    project_files=(".mcp.json",),
+    variables=(_CLAUDE, _BRACED),
+)
+CURSOR = Host(
+    "cursor",
+    "Cursor",
+    user_files=("{home}/.cursor/mcp.json",),
+    project_files=(".cursor/mcp.json",),
+    variables=_EDITOR,
+)
+VS_CODE = Host(
+    "vscode",
+    "VS Code",
+    sections=(("servers",), ("mcp", "servers")),
+    user_files=("{apps}/Code/User/mcp.json", "{apps}/Code/User/settings.json"),
+    project_files=(".vscode/mcp.json", ".vscode/settings.json"),
+    variables=(*_EDITOR, _EDITOR_STATE, _TILDE),
+)
+CODEX = Host(
+    "codex",
+    "Codex",
+    sections=(("mcp_servers",),),
+    user_files=("{codex}/config.toml",),
+    project_files=(".codex/config.toml",),
+)
+GEMINI = Host(
+    "gemini",
+    "Gemini CLI",
+    user_files=("{gemini}/.gemini/settings.json",),
+    project_files=(".gemini/settings.json",),
+    variables=(_BRACED, _BARE),
+)
+WINDSURF = Host(
+    "windsurf",
+    "Windsurf",
+    user_files=("{home}/.codeium/windsurf/mcp_config.json",),
+    variables=(_ENV, _FILE),
+)
+ZED = Host(
+    "zed",
+    "Zed",
+    sections=(("context_servers",),),
+    user_files=("{zed}/zed/settings.json",),
+    project_files=(".zed/settings.json",),
+)
+OPENCODE = Host(
+    "opencode",
+    "opencode",
+    sections=(("mcp",), ("mcp", "servers")),
+    user_files=("{xdg}/opencode/opencode.json", "{xdg}/opencode/opencode.jsonc"),
+    project_files=(
+        *(".opencode/opencode.json", ".opencode/opencode.jsonc"),
+        *("opencode.json", "opencode.jsonc"),
+    ),
+    variables=(rf"\{{env:(?P<variable>{_NAME})\}}", r"\{file:(?P<file>[^}]+)\}"),
+    env_key="environment",
+)
+HOSTS = (CLAUDE_DESKTOP, CLAUDE_CODE, CURSOR, VS_CODE, CODEX, GEMINI, WINDSURF, ZED, OPENCODE)
+
+# A file with `mcpServers` whose name gives no host away.
+UNKNOWN = Host("imported", "the host", variables=(*_EDITOR, _FILE, _CLAUDE, _BRACED))
+
+
+def named(word: str) -> Host | None:
+    """By its name, or by its title as in `gemini-cli`."""
+    spelling = word.lower().replace(" ", "-")
+    return next(
+        (host for host in HOSTS if spelling in (host.name, host.title.lower().replace(" ", "-"))),
+        None,
+    )

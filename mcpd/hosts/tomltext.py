@@ -1,0 +1,73 @@
+"""TOML with the two functions of `jsonc`: read it, and edit a table in place."""
+
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Iterator, Mapping, MutableMapping
+from itertools import takewhile
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from mcpd.core.errors import McpdError
+from mcpd.hosts.jsonc import Keys, Number
+
+_COMMENTS = re.compile(
+    r'''"""(?:[^\\]|\\[\s\S])*?"{3,5}|"(?:[^"\\]|\\.)*"'''
+    r"""|'''[\s\S]*?'{3,5}|'[^']*'|(#[^\r\n]*)"""
+)
+
+
+def loads(text: str) -> Any:
+    try:
+        return tomllib.loads(text, parse_float=Number)
+    except ValueError as error:
+        raise McpdError(f"invalid TOML: {error}") from None
+    except RecursionError:
+        raise McpdError("invalid TOML: nested too deeply") from None
+
+
+def edit(text: str, tables: Mapping[Keys, Mapping[str, Any]]) -> Iterator[str]:
+    """Gives the tables at these keys a new content, and yields the text after each."""
+    # tomlkit ends the lines that it adds with a bare line feed.
+    newline = "\r\n" if text.count("\r\n") == text.count("\n") > 0 else "\n"
+    text = text.replace(newline, "\n")
+    for keys, wanted in tables.items():
+        current = loads(text)
+        try:
+            table: Any = (document := tomlkit.parse(text))
+            for key in keys:
+                table, current = table[key], current[key]
+            _update(table, current, wanted)
+        except TOMLKitError:
+            raise McpdError(f"cannot edit {'.'.join(keys)} in the form that it has") from None
+        text = _with_lost_comments(text, document.as_string())
+        yield text.replace("\n", newline)
+
+
+def _update(
+    table: MutableMapping[str, Any], current: Mapping[str, Any], wanted: Mapping[str, Any]
+) -> None:
+    for key, value in wanted.items():
+        if current.get(key) == value:
+            continue
+        if not isinstance(value, dict):
+            table[key] = value
+        elif isinstance(current.get(key), dict):
+            _update(table[key], current[key], value)
+        else:
+            inline = tomlkit.inline_table()
+            inline.update(value)
+            table[key] = inline
+    for key in current:
+        if key not in wanted:
+            del table[key]
+
+
+def _with_lost_comments(before: str, after: str) -> str:
+    """A value takes its comments along when it goes. They come back above the first change."""
+    lost = Counter(_COMMENTS.findall(before)) - Counter(_COMMENTS.findall(after))
+    pairs = zip(before.split("\n"), after.split("\n")[:-1], strict=False)
+    line = sum(len(old) + 1 for old, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    return after[:line] + "".join(f"{text}\n" for text in lost.elements() if text) + after[line:]
