@@ -137,7 +137,8 @@ def _undo(found: list[Source]) -> None:
         raise McpdError(f"nothing to undo: this mcpd has no record of rewriting {files}")
     for source, undone in results:
         if undone and undone.restored:
-            output.note(f"Restored {', '.join(undone.restored)} in {source.document.path}.")
+            names = ", ".join(dict.fromkeys(undone.restored))
+            output.note(f"Restored {names} in {source.document.path}.")
         for name, backup in undone.left.items() if undone else ():
             output.note(f"{name} was changed or removed since, and stays so; see {backup}")
     output.note("The saved servers stay; `mcpd rm NAME` removes one.")

@@ -20,7 +20,7 @@ _BOM = "\ufeff"
 class Document:
     def __init__(self, path: Path, *, is_toml: bool | None = None) -> None:
         self.path = path
-        self.is_toml = path.suffix == ".toml" if is_toml is None else is_toml
+        self.is_toml = path.suffix.lower() == ".toml" if is_toml is None else is_toml
         self._syntax = tomltext if self.is_toml else jsonc
         with self._naming_the_file():
             self.content = path.read_bytes()

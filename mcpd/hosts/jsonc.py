@@ -143,12 +143,13 @@ def _update(text: str, wanted: Mapping[str, Any], newline: str) -> str:
             text = _append(text, current, f"{_dumps(key)}: {_dumps(value)}", newline)
         elif current[key] != value:
             member = current.members[key]
+            label = text[member.start : member.value_start]
             old = text[member.value_start : member.end]
             if isinstance(value, dict) and isinstance(current[key], dict):
-                new = _update(old, value, newline)
+                new = label + _update(old, value, newline)
             else:
-                new = _comments(old, _indent(text, member), newline) + _dumps(value)
-            text = text[: member.value_start] + new + text[member.end :]
+                new = _comments(old, _indent(text, member), newline) + label + _dumps(value)
+            text = text[: member.start] + new + text[member.end :]
     # One at a time, since a key may be there twice.
     while unwanted := [key for key in loads(text) if key not in wanted]:
         text = _remove(text, loads(text), unwanted[0], newline)

@@ -10,7 +10,6 @@ import json
 from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -69,19 +68,21 @@ def rewrite(source: Source, servers: Mapping[Keys, str], state: Path) -> Path:
         keys: _connecting(dig(document.data, *keys), name, env_key)
         for keys, name in servers.items()
     }
-    texts = [document.text, *document.edit(document.text, wanted)]
-    _check(document, texts[-1], document.data, wanted)
+    text, pieces = document.text, []
+    for edited in document.edit(text, wanted):
+        pieces.append(_changed_piece(text, edited))
+        text = edited
+    _check(document, text, document.data, wanted)
     record_file = _record_file(state, document)
     record = _read_record(record_file, document)
     recorded = record_file.read_bytes() if record.rewrites else None
     digest = hashlib.sha256(document.content).hexdigest()[:12]
     backup = record_file.with_name(f"{digest}-{document.path.name}")
-    pieces = [_changed_piece(before, after) for before, after in pairwise(texts)]
     record.rewrites.append(_Rewrite(backup.name, env_key, list(servers.items()), pieces))
     files.write_private(backup, document.content)
     files.write_private(record_file, json.dumps(msgspec.to_builtins(record)).encode())
     try:
-        document.write(texts[-1])
+        document.write(text)
     except McpdError:
         if recorded:
             files.write_private(record_file, recorded)
@@ -225,6 +226,7 @@ def _restore(document: Document, text: str, data: Any, wanted: Entries) -> str:
         for keys, entry in wanted.items()
         if isinstance(found := dig(current, *keys), dict) and found != entry
     }
-    *_, text = text, *document.edit(text, differing)
+    for edited in document.edit(text, differing) if differing else ():
+        text = edited
     _check(document, text, data, wanted)
     return text

@@ -149,5 +149,6 @@ def _host_by_content(document: Document) -> Host:
     nested = Source(known.OPENCODE, document).entries()
     if any(isinstance(dig(entry.value, "command"), list) for entry in nested):
         return known.OPENCODE
-    hosts = (known.UNKNOWN, known.CODEX, known.ZED, known.VS_CODE, known.OPENCODE)
+    usual = known.GEMINI if document.path.name == "settings.json" else known.UNKNOWN
+    hosts = (usual, known.CODEX, known.ZED, known.VS_CODE, known.OPENCODE)
     return next((host for host in hosts if Source(host, document).entries()), known.UNKNOWN)

@@ -9,6 +9,7 @@ from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import Table
 
 from mcpd.core.errors import McpdError
 from mcpd.hosts.jsonc import Keys, Number
@@ -52,17 +53,27 @@ def _update(
     for key, value in wanted.items():
         if current.get(key) == value:
             continue
-        if not isinstance(value, dict):
-            table[key] = value
-        elif isinstance(current.get(key), dict):
+        if isinstance(value, dict) and isinstance(current.get(key), dict):
             _update(table[key], current[key], value)
         else:
-            inline = tomlkit.inline_table()
-            inline.update(value)
-            table[key] = inline
+            _set(table, key, value)
     for key in current:
         if key not in wanted:
             del table[key]
+
+
+def _set(table: MutableMapping[str, Any], key: str, value: object) -> None:
+    if isinstance(value, dict):
+        inline = tomlkit.inline_table()
+        inline.update(value)
+        value = inline
+    # A new key goes above the comments at a table's end, which are about the next table.
+    body = table.value.body if isinstance(table, Table) else []
+    end = []
+    while body and body[-1][0] is None:
+        end.append(body.pop())
+    table[key] = value
+    body.extend(reversed(end))
 
 
 def _with_lost_comments(before: str, after: str) -> str:

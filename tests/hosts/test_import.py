@@ -345,3 +345,18 @@ def test_a_secret_is_not_shown_and_its_copies_are_private(mcpd, home):
     assert len(copies) == 4  # two servers, the backup and its record
     for path in copies:
         assert [stat.S_IMODE(part.stat().st_mode) for part in (path, path.parent)] == [0o600, 0o700]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "args"),
+    [
+        ("COPY.TOML", 'mcp_servers.a = { command = "x", args = ["${A}"] }', ["$${A}"]),
+        ("settings.json", {"mcpServers": {"a": {"command": "x", "args": ["$A"]}}}, ["${A}"]),
+        ("x.json", {"mcpServers": {"a": {"command": "x", "args": ["$A${env:B}"]}}}, ["$A${B}"]),
+        ("x.json", {"mcp": {"servers": {"a": {"command": "x", "args": ["${/}"]}}}}, ["/"]),
+        ("x.json", {"context_servers": {"a": {"command": "x", "args": ["${A}"]}}}, ["$${A}"]),
+    ],
+)
+def test_a_file_in_another_place_is_known_by_its_content(mcpd, project, file, text, args):
+    mcpd("import", put(project / file, text))
+    assert saved(mcpd) == {"a": {"command": "x", "args": args, "cwd": str(project), "env": {}}}

@@ -123,3 +123,9 @@ def test_mangled_text_gives_a_value_or_a_clean_error():
             assert expected in ([], [value]), text
             plain += len(expected)
     assert refused > 1000 and plain > 100
+
+
+def test_a_new_toml_key_stays_clear_of_the_next_tables_comment():
+    text = '[a]\nx = "1"\n\n# about b\n[b]\n'
+    (edited,) = tomltext.edit(text, {("a",): {"x": "1", "y": "2"}})
+    assert edited == '[a]\nx = "1"\ny = "2"\n\n# about b\n[b]\n'
