@@ -1,6 +1,9 @@
 """`config.toml` and `servers.d/`: files in, settings out."""
 
+import os
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 
 import msgspec
@@ -8,7 +11,7 @@ import tomli_w
 
 from mcpd import files, paths
 from mcpd.core.errors import McpdError, suggest
-from mcpd.settings import Settings, Table, check_table, settle
+from mcpd.settings import Settings, Table, check_table, parse_toml, settle
 
 
 class Saved(msgspec.Struct, frozen=True):
@@ -28,12 +31,12 @@ def saved_file(folder: Path, name: str) -> Path:
 
 def load(folder: Path) -> Config:
     main = folder / "config.toml"
-    others = sorted(
-        path for path in folder.glob("servers.d/*.toml") if not path.name.startswith(".")
-    )
-    documents = (
-        {main: _read(main, ["servers", "defaults"])} if main.exists() or main.is_symlink() else {}
-    )
+    documents = {main: _read(main, ["servers", "defaults"])} if main in _listing(folder) else {}
+    others = [
+        path
+        for path in _listing(folder / "servers.d")
+        if path.suffix == ".toml" and not path.name.startswith(".")
+    ]
     documents |= {path: _read(path, ["servers"]) for path in others}
     defaults = check_table(documents.get(main, {}).get("defaults", {}), f"{main}: defaults.")
     servers: dict[str, Saved] = {}
@@ -51,11 +54,22 @@ def load(folder: Path) -> Config:
     return Config(folder, defaults, servers)
 
 
-def _read(path: Path, sections: list[str]) -> Table:
+def _listing(folder: Path) -> list[Path]:
+    """A folder that cannot be read is not empty: a reload would stop all its servers."""
     try:
-        document = tomllib.loads(files.read_text(path))
+        return sorted(folder.iterdir())
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and not os.path.lexists(folder):
+            return []
+        raise McpdError(f"{folder}: {error.strerror}") from None
+
+
+def _read(path: Path, sections: list[str]) -> Table:
+    text = files.read_text(path)
+    try:
+        document = parse_toml(text)
     except tomllib.TOMLDecodeError as error:
-        raise McpdError(f"{path}: invalid TOML: {error}") from None
+        raise McpdError(f"{path}: invalid TOML: {_explain(str(error), text)}") from None
     except RecursionError:
         raise McpdError(f"{path}: nested too deeply") from None
     for key, value in document.items():
@@ -64,6 +78,16 @@ def _read(path: Path, sections: list[str]) -> Table:
         if not isinstance(value, dict):
             raise McpdError(f"{path}: {key}: must be a table, like [servers.NAME]")
     return document
+
+
+def _explain(cause: str, text: str) -> str:
+    """Adds what the parser leaves out: the last line's number, or a character that deceives."""
+    if place := re.search(r"line (\d+), column (\d+)\)$", cause):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii():
+            return f"{cause}: there is a {unicodedata.name(found, ascii(found)).lower()}"
+    last_line = text.rstrip().count("\n") + 1
+    return cause.replace("at end of document", f"at the end, line {last_line}")
 
 
 def save(folder: Path, name: str, table: Table) -> Path:

@@ -82,7 +82,8 @@ def read_env_file(path: Path) -> dict[str, str]:
     values = {}
     for binding in parse_stream(io.StringIO(files.read_text(path))):
         if binding.error or (
-            binding.key and (binding.value is None or "\0" in binding.original.string)
+            binding.key
+            and (binding.value is None or "=" in binding.key or "\0" in binding.original.string)
         ):
             text = binding.original.string
             line = binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")

@@ -1,21 +1,47 @@
 """Keeps secrets out of what mcpd shows and logs."""
 
-import os
+import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from mcpd.core.jsontext import dumps
-
 _SHORTEST = 8
-_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
-# A name and its value within one argument, which may be a whole shell command.
-_PAIR = re.compile(
-    r"""(?:KEY|TOKEN|SECRET|PASSWORD)[\w-]{0,64}["']?\s*[=:]\s*(?:"([^"]*)"|'([^']*)'|([^\s"']+))"""
-    r"""|(?<!\S)--?[\w-]{0,64}?(?:KEY|TOKEN|SECRET|PASSWORD)[\w-]{0,64}\s+["']?([^\s"']+)"""
-    r"""|\bBearer\s+([^\s"']+)""",
-    re.IGNORECASE,
+_WORD = "(?:KEY|TOKEN|SECRET|PASSWORD)"
+_NAME = re.compile(_WORD, re.IGNORECASE)
+_FLAG = re.compile(r"-[\w-]+")
+# A secret within one argument or value, which may be a whole shell command, JSON or a URL.
+_EMBEDDED = re.compile(
+    rf"""
+      \$\{{\w{{0,64}}?{_WORD}\w{{0,64}}:-([^}}]*)
+    | {_WORD}[\w-]{{0,64}}["']?\s*[=:]\s*(?:"([^"]*)"|'([^']*)'|([^\s"']+))
+    | (?<!\S)--?[\w-]{{0,64}}?{_WORD}[\w-]{{0,64}}\s+["']?([^\s"']+)
+    | \bBearer\s+([^\s"']+)
+    | ://[^\s:/@]*:([^\s/@]+)@
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
+_REFERENCE = re.compile(r"\$\{\w+(?::-([^}]*))?\}")
+
+
+def _encode(text: str) -> bytes:
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "replace")
+
+
+def _forms(value: str) -> set[str]:
+    """Logs are masked line by line, and servers log values as JSON."""
+    escaped = (json.dumps(value, ensure_ascii=ascii_only)[1:-1] for ascii_only in (False, True))
+    return {value, *escaped, *value.splitlines()}
+
+
+def _embedded(text: str) -> Iterator[str]:
+    return (match[match.lastindex or 0] for match in _EMBEDDED.finditer(text))
+
+
+def _is_secret_flag(word: str) -> bool:
+    return bool(_FLAG.fullmatch(word) and _NAME.search(word))
 
 
 class Secrets:
@@ -23,31 +49,38 @@ class Secrets:
         self._values: list[bytes] = []
 
     def add(self, values: Iterable[str]) -> None:
-        # Logs are masked line by line, and servers log values as JSON.
-        forms = {
-            form for value in values for form in (value, dumps(value)[1:-1], *value.splitlines())
-        }
         new = {
-            os.fsencode(form)
-            for form in forms
-            if len(form) >= _SHORTEST and not form.startswith("${")
+            _encode(form) for value in values for form in _forms(value) if len(form) >= _SHORTEST
         }
         self._values = sorted(new.union(self._values), key=len, reverse=True)
 
     def add_named(self, variables: Mapping[str, str]) -> None:
-        self.add(value for name, value in variables.items() if _NAME.search(name))
+        found = [value for name, value in variables.items() if _NAME.search(name)]
+        for name, value in variables.items():
+            if not name.endswith(("PATH", "DIRS")):  # in /opt/keybase:/bin, /bin is no key
+                found += _embedded(value)
+        self._add_written(found)
 
     def add_arguments(self, argv: Sequence[str]) -> None:
         found = [
             value
             for flag, value in pairwise(argv)
-            if re.fullmatch(r"-[\w-]+", flag) and _NAME.search(flag)
+            if _is_secret_flag(flag) and not re.fullmatch(r"--[a-z-]+", value)
         ]
         for argument in argv:
-            found += (match[match.lastindex or 0] for match in _PAIR.finditer(argument))
-            name, _, value = argument.partition("=")
-            if _NAME.search(name) and re.fullmatch(r"-[\w-]+", name):
+            found += _embedded(argument)
+            flag, _, value = argument.partition("=")
+            if _is_secret_flag(flag):
                 found.append(value)
+        self._add_written(found)
+
+    def _add_written(self, values: Iterable[str]) -> None:
+        """The values may be a config's own: `${TOKEN}` is no secret, though its default is."""
+        found = []
+        for value in values:
+            if not _REFERENCE.match(value):
+                found += [value, value.replace("$${", "${")]
+            found += (default for default in _REFERENCE.findall(value) if "${" not in default)
         self.add(found)
 
     def are_in(self, text: str) -> bool:
@@ -59,4 +92,4 @@ class Secrets:
         return data
 
     def mask(self, text: str) -> str:
-        return os.fsdecode(self.mask_bytes(text.encode("utf-8", "replace")))
+        return self.mask_bytes(_encode(text)).decode("utf-8", "replace")

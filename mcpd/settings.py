@@ -1,9 +1,11 @@
 """One server's settings: a table of keys in, frozen values out, every error named."""
 
+import json
 import math
 import re
 import tomllib
 from collections.abc import Mapping
+from datetime import date
 from typing import Any, Literal
 
 import msgspec
@@ -67,16 +69,44 @@ def literal(text: str) -> str:
     return text.replace("${", "$${")
 
 
+class _Written(float):
+    """A number that keeps its spelling: as an argument, 3.10 is not 3.1."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def parse_toml(text: str) -> Table:
+    return tomllib.loads(text, parse_float=_Written)
+
+
 def _text(value: object) -> object:
     """People write `PORT = 8080` and `DEBUG = true`."""
-    return str(value).lower() if isinstance(value, int | float) else value
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) or type(value) is date else value
+
+
+def _plain_json(value: object) -> object:
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        raise McpdError("holds a value that JSON cannot express") from None
 
 
 def _check(key: str, value: Any) -> object:
+    amount = str(float(value) if isinstance(value, float) else value)
     if key in _DURATIONS:
-        return parse_duration(str(value))
+        return parse_duration(amount)
     if key in _SIZES:
-        return parse_size(str(value))
+        if not (size := parse_size(amount)) and key != "capture_size":
+            raise McpdError("must be more than 0")
+        return size
+    if key == "client_capabilities":
+        value = _plain_json(value)
     if key in _CHOICES:
         if str(value) not in _CHOICES[key]:  # str, since TOML reads a bare revision as a date
             raise McpdError(f"must be one of {', '.join(_CHOICES[key])}, not '{value}'")
@@ -102,11 +132,16 @@ def check_table(table: object, place: str) -> Table:
     checked = {}
     for key, value in table.items():
         if key not in _TYPES:
-            raise McpdError(f"{place}{key}: unknown key{suggest(key, list(_TYPES))}")
+            hint = suggest(key, list(_TYPES))
+            if isinstance(value, dict) and "command" in value:
+                name = f"{place.rpartition('servers.')[2]}{key}"
+                hint = f'; a name with a dot needs quotes: "{name}"'
+            raise McpdError(f"{place}{key}: unknown key{hint}")
         try:
             checked[key] = _check(key, value)
         except (McpdError, msgspec.ValidationError, TypeError) as error:
-            cause = re.sub(r" - at `.*`", " inside it", str(error)).replace("`", "")
+            cause = re.sub(r" - at `.*`", " inside it", str(error))
+            cause = cause.replace("`object`", "table").replace("`", "")
             raise McpdError(f"{place}{key}: {cause[0].lower()}{cause[1:]}") from None
     return checked
 
@@ -140,7 +175,7 @@ def assign(table: Table, assignment: str) -> None:
 
 def _read_value(text: str) -> object:
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
+        value = parse_toml(f"value = {text}")["value"]
     except (tomllib.TOMLDecodeError, RecursionError):
         try:
             value = jsontext.loads(text)
