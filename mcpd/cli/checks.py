@@ -19,6 +19,8 @@ from mcpd.masking import Secrets
 
 Report = dict[str, Any]
 
+_PATIENCE = 10.0
+
 
 class Finding(NamedTuple):
     subject: str
@@ -32,6 +34,11 @@ def examine() -> Iterator[Finding]:
     if not (socket_faults := list(_socket_folders())):
         try:
             info, running = _ask_daemon()
+        except TimeoutError:
+            text = f"it has not answered in {_PATIENCE:g}s"
+            yield Finding(
+                "daemon", text, "kill the process `mcpd daemon run`; a new one will start"
+            )
         except McpdError as error:
             if error.reason == "timeout":
                 raise
@@ -68,6 +75,7 @@ def _ask_daemon() -> tuple[Report | None, dict[str, Report]]:
     if not (connection := Connection.existing()):
         return None, {}
     with connection:
+        connection.socket.settimeout(_PATIENCE)
         servers = connection.ask("servers/list")["servers"]
         return connection.ask("daemon/info"), {server["name"]: server for server in servers}
 

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from mcpd import folders, paths
+from mcpd import paths
 from mcpd.hosts.manager import Job, Manager, ManagerError
 from mcpd.hosts.program import own_command
 
@@ -35,6 +35,8 @@ def start_if_installed() -> bool:
     service = manager()
     if not service.is_installed():
         return False
+    from mcpd import folders  # slow to load, and most starts do without it
+
     folders.remember()  # the service will not see this caller's XDG variables
     try:
         service.start()

@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -79,6 +80,16 @@ def test_a_server_that_failed(mcpd):
     mcpd("start", "a", status=3)
     text, cure = only_fault(mcpd)
     assert text.startswith("server a: failed: ") and "5" in text and "mcpd logs a" in cure
+
+
+def test_a_daemon_that_hangs(mcpd):
+    mcpd("daemon", "start")
+    os.kill(pid := mcpd.daemon_pid(), signal.SIGSTOP)
+    try:
+        mcpd("doctor", "--timeout", "500ms", status=124)
+        assert only_fault(mcpd)[0].startswith("daemon: it has not answered")
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def test_an_edit_that_was_not_reloaded(mcpd):
