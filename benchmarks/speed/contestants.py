@@ -40,7 +40,6 @@ class Mcpd:
         self.home, self.program = home, programs / "mcpd"
         self.names = server_names(count)
         home.env["MCPD_HOME"] = str(home.folder / "mcpd")
-        home.callback(self._stop)
         for name in self.names:
             home.run(self.program, "new", name, "--", *server)
         self.sockets = [
@@ -81,10 +80,6 @@ class Mcpd:
         captured = self.home.run(self.program, "capture", self.names[0], "-n", "2").output
         if captured.count(call.message.encode()) != 2:
             raise Failure("mcpd did not capture a call and its reply")
-
-    def _stop(self) -> None:
-        with suppress(Failure, OSError):  # the home ends what is left
-            self.home.run(self.program, "daemon", "stop")
 
 
 class Tmux:

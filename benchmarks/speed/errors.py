@@ -1,6 +1,6 @@
 """What can go wrong with a contestant."""
 
-PATIENCE = 60  # seconds, for any one command or reply
+PATIENCE = 30  # seconds, for any one command or reply
 
 
 class Failure(Exception):

@@ -15,9 +15,9 @@ ECHO_SERVER = (sys.executable, str(HERE / "echo_server.py"))
 @dataclass(frozen=True)
 class Sizes:
     rounds: int = 60
-    peer_rounds: int = 15
-    calls: int = 300  # of one sample, one at a time
-    calls_in_flight: int = 4000  # of one sample
+    peer_rounds: int = 10
+    calls: int = 200  # of one sample, one at a time
+    calls_in_flight: int = 2000  # of one sample
     window: int = 64
     large_reply: int = 10 << 20
     clients: int = 100

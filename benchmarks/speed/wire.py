@@ -45,7 +45,7 @@ def throughput(setting: Setting) -> Outcome:
         lambda channel: in_flight(channel, sizes.calls_in_flight, sizes.window),
         sizes.rounds // 2,
         lambda seconds: 1 / seconds,
-        peer_rounds=sizes.peer_rounds // 3,
+        peer_rounds=sizes.peer_rounds // 2,
     )
     goals = [
         setting.goal(
@@ -74,7 +74,7 @@ def large(setting: Setting) -> Outcome:
         lambda channel: one_at_a_time([channel], 1, sizes.large_reply),
         sizes.rounds // 3,
         lambda seconds: seconds * 1e3,
-        peer_rounds=sizes.peer_rounds // 3,
+        peer_rounds=sizes.peer_rounds // 2,
     )
     goal = setting.goal(
         f"{table.title} ÷ the direct pipe's",
