@@ -3,8 +3,9 @@
 import os
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 from mcpd import folders, paths
@@ -62,19 +63,23 @@ def _say_missing(first: int, last: int) -> None:
     if first <= last:
         count = last - first + 1
         output.complain(
-            f"missed {count:,} message{'s' * (count > 1)}, seq {first} to {last}: past capture_size"
+            f"missed {count:,} message{'s' * (count > 1)}, seq {first} to {last}: no longer kept"
         )
+
+
+def _print_entries(entries: Iterable[tuple[int, str]], expected: int) -> int:
+    """Names each gap, and returns the seq that is due next."""
+    for seq, line in entries:
+        _say_missing(expected, seq - 1)
+        output.write(line)
+        expected = seq + 1
+    return expected
 
 
 def _print_recorded(path: Path, first: int, last: int) -> None:
     """What memory has lost may still be on disk."""
-    for seq, line in _recorded(path, first - 1):
-        if seq > last:
-            break
-        _say_missing(first, seq - 1)
-        output.write(line)
-        first = seq + 1
-    _say_missing(first, last)
+    entries = takewhile(lambda entry: entry[0] <= last, _recorded(path, first - 1))
+    _say_missing(_print_entries(entries, first), last)
 
 
 def capture(arguments: Arguments) -> None:
@@ -111,8 +116,12 @@ def capture(arguments: Arguments) -> None:
             f"no daemon runs, and {name} has no recording; record = true keeps one", "daemon_exited"
         )
     entries = _recorded(recording, since or 0)
-    for _, line in entries if last is None else deque(entries, last):
-        output.write(line)
+    if last is None:
+        _print_entries(entries, (since or 0) + 1)
+    elif newest := deque(entries, last):
+        _print_entries(newest, newest[0][0])
+    if arguments.has("--follow"):
+        output.complain(f"{name} is not running, so its recording ends here")
 
 
 def logs(arguments: Arguments) -> None:

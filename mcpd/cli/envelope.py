@@ -1,0 +1,20 @@
+"""Looks into a message without decoding it."""
+
+from mcpd.cli.messages import Message
+from mcpd.core import jsontext
+from mcpd.core.protocol import ACKNOWLEDGED, SUBSCRIPTION_KEY
+
+
+def param(message: Message, *keys: str) -> str:
+    """The JSON text at that place in the params, or an empty string."""
+    text: str = message.fields.get("params", "")
+    for key in keys:
+        text = jsontext.members(text).get(key, "") if text.startswith("{") else ""
+    return text
+
+
+def answered_id(message: Message) -> str | None:
+    """A listen is answered by its acknowledgement."""
+    if message.method == ACKNOWLEDGED:
+        return param(message, "_meta", SUBSCRIPTION_KEY)
+    return message.id if message.method is None else None

@@ -1,0 +1,1 @@
+"""The parts of `replay`: the script in a capture, its player, and the comparison."""
