@@ -1,0 +1,201 @@
+"""How messages and log lines look in the console."""
+
+import shlex
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from prompt_toolkit.utils import get_cwidth
+
+from mcpd.cli import output, tables
+from mcpd.cli.call import objects_in
+from mcpd.cli.messages import Message
+from mcpd.core import jsontext
+
+Fragment = tuple[str, str]  # style and text
+
+DIM, ERROR, PLAIN = "ansibrightblack", "ansired", ""
+YOU = "you"
+
+_CLIENT_COLOURS = ("ansiblue", "ansimagenta", "ansicyan", "ansiyellow")
+_LARGEST_SUMMED_UP = 1 << 20  # characters; of more, only the start is read
+_PREVIEW = 1000
+_ANSWER_LINES, _ANSWER_SIZE = 200, 20_000
+_MOST_OPEN = 20_000  # a client that leaves takes no request back
+
+
+class Line(NamedTuple):
+    """Its text holds no control characters."""
+
+    time: float
+    fragments: list[Fragment]
+    wraps: bool = False
+
+    def fitted(self, width: int) -> list[Fragment]:
+        if self.wraps or sum(get_cwidth(text) for _, text in self.fragments) <= width:
+            return self.fragments
+        kept: list[Fragment] = []
+        for style, text in self.fragments:
+            for end, letter in enumerate(text):
+                if (width := width - get_cwidth(letter)) < 1:
+                    return [*kept, (style, text[:end]), (DIM, "…")]
+            kept.append((style, text))
+        return kept
+
+
+def remark(time: float, text: str, style: str = PLAIN) -> Line:
+    return Line(time, [(style, output.visible(text))], wraps=True)
+
+
+def _stamped(time: float, source: str, style: str, *rest: Fragment) -> Line:
+    clock = datetime.fromtimestamp(time).time().isoformat("milliseconds")
+    fragments = [(DIM, f"{clock} "), (style, f"{source:<6}")]
+    fragments += [(look, f" {tables.cell(text[:_PREVIEW])}") for look, text in rest if text]
+    return Line(time, fragments)
+
+
+def seconds_of(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+def from_log(text: str) -> Line | None:
+    """None for a line that a crash has cut."""
+    try:
+        stamp, source, rest = text.rstrip("\n").split(" ", 2)
+        line = _stamped(seconds_of(stamp), tables.cell(source.removesuffix(":")), "ansiyellow")
+    except ValueError:
+        return None
+    shown = output.visible(rest[:_PREVIEW]).expandtabs(4)
+    return Line(line.time, [*line.fragments, (DIM, f" {shown}")], wraps=True)
+
+
+class Event(NamedTuple):
+    time: float
+    client: str
+    message: Message
+    subject: str = ""  # of a reply: what it answers
+    seconds: float | None = None
+
+
+class Pairing:
+    """Gives each reply the subject and the duration of its request."""
+
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, bool, str], tuple[float, str]] = {}
+
+    def event(self, time: float, client: str, message: Message) -> Event:
+        outward = message.direction == "client_to_server"
+        if message.id is None:
+            return Event(time, client, message)
+        if message.method is not None:
+            self._open[client, outward, message.id] = (time, subject := _subject(message))
+            if len(self._open) > _MOST_OPEN:
+                del self._open[next(iter(self._open))]
+            return Event(time, client, message, subject)
+        if request := self._open.pop((client, not outward, message.id), None):
+            return Event(time, client, message, request[1], time - request[0])
+        return Event(time, client, message)
+
+
+def _subject(request: Message) -> str:
+    if request.method == "tools/call":
+        with suppress(ValueError, KeyError):
+            return str(jsontext.loads(jsontext.members(request.fields["params"])["name"]))[:200]
+    return str(request.method)[:200]
+
+
+def _decoded(text: str) -> Any:
+    with suppress(ValueError):
+        return jsontext.loads(text) if len(text) <= _LARGEST_SUMMED_UP else None
+    return None
+
+
+def _as_typed(value: str) -> str:
+    return shlex.quote(jsontext.loads(value)) if value.startswith('"') else value
+
+
+def _params(message: Message) -> str:
+    text = message.fields.get("params", "")
+    if not isinstance(params := _decoded(text), dict):
+        return text
+    if message.method == "notifications/progress":
+        total = f" of {params['total']}" if "total" in params else ""
+        return f"{params.get('progress')}{total} {params.get('message', '')}"
+    fields = jsontext.members(text)
+    if message.method == "tools/call" and isinstance(params.get("arguments"), dict):
+        return " ".join(
+            f"{key}={_as_typed(value)}"
+            for key, value in jsontext.members(fields["arguments"]).items()
+        )
+    fields.pop("_meta", None)
+    return jsontext.dumps(fields) if fields else ""
+
+
+def _outcome(reply: Message) -> tuple[str, bool]:
+    """What a reply says, and whether it is a failure."""
+    if "error" in reply.fields:
+        if isinstance(error := _decoded(reply.fields["error"]), dict):
+            return f"{error.get('message')} (error {error.get('code')})", True
+        return reply.fields["error"], True
+    text = reply.fields.get("result", "")
+    if len(text) > _LARGEST_SUMMED_UP:
+        return f"[{len(text):,} characters] {text[:_PREVIEW]}", '"isError":true' in text[-99:]
+    result = _decoded(text)
+    blocks = [
+        str(block.get("text", f"[{block.get('mimeType') or block.get('type')}]"))
+        for block in objects_in(result, "content")
+    ]
+    return "\n".join(blocks) or text, isinstance(result, dict) and result.get("isError") is True
+
+
+def from_event(event: Event, says_outcome: bool = True) -> Line:
+    message, client = event.message, event.client
+    arrow = "→" if message.direction == "client_to_server" else "←"
+    colour = {YOU: "bold", "mcpd": DIM}.get(client)
+    colour = colour or _CLIENT_COLOURS[sum(client.encode()) % len(_CLIENT_COLOURS)]
+    id = (DIM, f"#{message.id[:20]}" if message.id else "")
+    if message.method is not None:
+        style = "bold" if message.id else DIM
+        name = event.subject or str(message.method).removeprefix("notifications/")
+        rest = [(style, arrow), id, (style, name), (PLAIN if message.id else DIM, _params(message))]
+    else:
+        text, failed = _outcome(message)
+        style = ERROR if failed else "ansigreen"
+        rest = [(style, arrow), id, (style, event.subject or "reply"), ("ansiyellow", _took(event))]
+        rest += [(ERROR, "failed" * failed), (PLAIN, text if says_outcome else "")]
+    return _stamped(event.time, client, colour, *rest)
+
+
+def _took(event: Event) -> str:
+    if event.seconds is None:
+        return ""
+    milliseconds = round(event.seconds * 1000)  # a capture's times are no finer
+    return f"{event.seconds:.1f} s" if milliseconds >= 1000 else f"{milliseconds or '<1'} ms"
+
+
+def answer(event: Event, whole: bool) -> list[Line]:
+    """A reply to the person's own request: its texts or, with `whole`, all of its JSON."""
+    text, failed = _outcome(event.message)
+    body = event.message.fields.get("result") or event.message.fields["error"]
+    if whole and len(body) <= _LARGEST_SUMMED_UP:
+        text = _indented(body)
+    shown = "\n".join(text[:_ANSWER_SIZE].split("\n")[:_ANSWER_LINES])
+    lines = [from_event(event, says_outcome=False), remark(event.time, shown, ERROR * failed)]
+    if shown != text or len(body) > _LARGEST_SUMMED_UP:
+        lines.append(remark(event.time, "… cut here; `mcpd call` and `send` print it all", DIM))
+    return lines
+
+
+def _indented(text: str, margin: str = "") -> str:
+    """Unlike `json.dumps`, it leaves each number as it was written."""
+    if len(text) <= 60 or text[0] not in "{[" or len(margin) > 40:
+        return text
+    inner = f"{margin}  "
+    if text[0] == "[":
+        items = [_indented(item, inner) for item in jsontext.elements(text)]
+    else:
+        items = [
+            f"{jsontext.dumps(key)}: {_indented(value, inner)}"
+            for key, value in jsontext.members(text).items()
+        ]
+    return f"{text[0]}\n{inner}" + f",\n{inner}".join(items) + f"\n{margin}{text[-1]}"
