@@ -21,6 +21,7 @@ SERVERS = ["a", "b"]
 IN_FLIGHT = 8
 CANCELLED_SHARE = 0.02
 PATIENCE = 60
+POLL = 0.005
 
 
 class Chaos:
@@ -34,7 +35,6 @@ class Chaos:
         self.hosts: list[asyncio.subprocess.Process] = []
         self._vanished: set[asyncio.subprocess.Process] = set()
         self._keys = itertools.count()
-        self._progress = asyncio.Condition()
         kinds = (
             ["server"] * options.server_kills
             + ["client"] * options.client_kills
@@ -45,12 +45,9 @@ class Chaos:
 
     async def _take_turn(self) -> bool:
         """Calls wait for a kill that is due, so that the kills spread over the whole run."""
-        async with self._progress:
-            self._progress.notify_all()
-            slack = self.options.clients * IN_FLIGHT
-            await self._progress.wait_for(
-                lambda: not self._plan or self.counts["calls"] <= self._plan[-1][0] + slack
-            )
+        slack = self.options.clients * IN_FLIGHT
+        while self._plan and self.counts["calls"] > self._plan[-1][0] + slack:
+            await asyncio.sleep(POLL)
         if self.counts["calls"] >= self.options.calls:
             return False
         self.counts["calls"] += 1
@@ -68,7 +65,8 @@ class Chaos:
             except (ConnectionError, EOFError, TimeoutError) as error:
                 if host not in self._vanished:
                     self.faults.append(f"a surviving client was left without an answer: {error!r}")
-                    host.kill()
+                    with suppress(ProcessLookupError):
+                        host.kill()
             if host in self.hosts:
                 self.hosts.remove(host)
             await host.wait()
@@ -117,20 +115,18 @@ class Chaos:
     async def killer(self) -> None:
         while self._plan:
             moment, kind = self._plan[-1]
-            async with self._progress:
-                await self._progress.wait_for(lambda: self.counts["calls"] >= self._plan[-1][0])
+            while self.counts["calls"] < moment:
+                await asyncio.sleep(POLL)
             deadline = time.monotonic() + PATIENCE
             while not await self._kill(kind, moment):
                 if time.monotonic() > deadline or (
                     kind == "client" and self.counts["calls"] >= self.options.calls
                 ):
                     break
-                await asyncio.sleep(0.01)
+                await asyncio.sleep(POLL)
             else:
                 self.counts[f"{kind} kills"] += 1
-            async with self._progress:
-                self._plan.pop()
-                self._progress.notify_all()
+            self._plan.pop()
 
     async def _kill(self, kind: str, moment: int) -> bool:
         if kind == "client":

@@ -291,6 +291,8 @@ class Mcpd:
     def clean_up(self):
         for wire in self._wires:
             wire.close()
+        if self._children:  # one of them may be the daemon
+            self("daemon", "stop", "--timeout", PATIENCE, status=None)
         for child in self._children:
             child.kill()
             with suppress(OSError), child:

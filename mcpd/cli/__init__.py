@@ -23,6 +23,13 @@ MODULES = {
     "browse": ("tools", "resources", "prompts", "read", "prompt"),
     "connect": ("connect",),
     "history": ("capture", "logs"),
+    "attach": ("attach",),
+    "top": ("top",),
+    "replay": ("replay",),
+    "importing": ("import",),
+    "service": ("service",),
+    "doctor": ("doctor",),
+    "completion": ("completion",),
     "daemon": ("daemon",),
     "tmux": (
         *("new-session", "send-keys", "capture-pane", "has-session"),

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 _STDIN = 0
 _READ_SIZE = 1 << 16
+_LONGEST_LINE = 64 << 20  # below it the daemon judges, since a reload can raise max_request
 _TICK = 1.0
+_FIRST_TRIES = 4  # a host gives up on a server whose start meets the end of a daemon
 _LAST_MOMENT = 1.5  # hosts send SIGTERM two seconds after they close stdin
 _LAST_MOMENT_WHILE_STARTING = 15.0
 _HANDOVER_PATIENCE = 3.0  # `daemon restart` brings unsaved servers back just after the socket
@@ -36,20 +38,28 @@ class _Relay:
         self._unsent = bytearray()
         self._connection: Connection | None = None
         self._daemon_pid = 0
+        self._max_request = 0
         self._is_starting = False
 
     def open(self) -> None:
-        connection = Connection.open()
-        if self._definition:
-            connection.ask("servers/new", **self._definition)
-        self._attach(connection)
+        for tries_left in reversed(range(_FIRST_TRIES)):
+            connection = Connection.open()
+            try:
+                if self._definition:
+                    connection.ask("servers/new", **self._definition)
+                return self._attach(connection)
+            except McpdError as error:
+                if error.reason != "daemon_exited" or not tries_left:
+                    raise
+                connection.close()
 
     def _attach(self, connection: Connection) -> None:
         pid = connection.ask("daemon/info")["pid"]
         restore = {"restore": self._ledger.session()} if self._daemon_pid else {}
         server = connection.attach(self._name, **restore)
         self._connection, self._daemon_pid = connection, pid
-        self._framer.limit, self._is_starting = server["max_request"], server["state"] != "ready"
+        self._max_request, self._is_starting = server["max_request"], server["state"] != "ready"
+        self._framer.limit = max(self._max_request, _LONGEST_LINE)
         connection.socket.setblocking(False)
 
     def _reconnect(self, *, start_daemon: bool, asked: bool) -> McpdError | None:
@@ -104,7 +114,7 @@ class _Relay:
             else:
                 from mcpd.core.door import refuse_oversize
 
-                output.write_bytes(refuse_oversize(line, "max_request", self._framer.limit).reply())
+                output.write_bytes(refuse_oversize(line, "max_request", self._max_request).reply())
         if error:
             reason = "daemon_exited" if error.reason == "daemon_exited" else "server_unavailable"
             output.write_bytes(self._ledger.fail_all(reason, str(error)))

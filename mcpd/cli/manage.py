@@ -64,6 +64,14 @@ def _tell(outcome: dict[str, Any]) -> None:
         output.note(f"{outcome['name']} is {outcome['state']}{facts}")
 
 
+def _with_this_shells_folders() -> Connection:
+    """The daemon may come from cron or a host, which lack the XDG variables."""
+    from mcpd import folders
+
+    folders.remember()
+    return Connection.open()
+
+
 def new(arguments: Arguments) -> None:
     params = definition_from(arguments)
     _tell(Connection.open().ask("servers/new", **params))
@@ -72,7 +80,7 @@ def new(arguments: Arguments) -> None:
 def add(arguments: Arguments) -> None:
     params = definition_from(arguments)
     params["env"].setdefault("PATH", params.pop("environment").get("PATH", os.defpath))
-    _tell(Connection.open().ask("servers/add", **params))
+    _tell(_with_this_shells_folders().ask("servers/add", **params))
 
 
 def remove(arguments: Arguments) -> None:
@@ -105,7 +113,7 @@ def kill(names: list[str]) -> int:
 
 
 def reload(arguments: Arguments) -> int:
-    changes = Connection.open().ask("config/reload")
+    changes = _with_this_shells_folders().ask("config/reload")
     told = [
         f"{kind}: {', '.join(changes[kind])}"
         for kind in ("added", "changed", "removed")

@@ -3,6 +3,7 @@
 Every reply to a client goes through `answer`, which is what makes it happen exactly once.
 """
 
+from collections.abc import Iterator
 from math import inf
 
 import msgspec
@@ -64,14 +65,16 @@ class Exchange:
             if call.deadline < self.due:
                 self.due = call.deadline
 
-    def callers(self) -> set[Client]:
-        """The clients with calls in flight, cancelled ones too. A ping causes no question."""
-        return {call.client for call in self.sent.values() if call.method != "ping"} - {self.own}
+    def callers(self) -> Iterator[Client]:
+        """The client of each call in flight, cancelled ones too. A ping causes no question."""
+        calls = self.sent.values()
+        return (c.client for c in calls if c.method != "ping" and c.client is not self.own)
 
     # To the server
 
     def forget_process(self) -> None:
-        self.sent.clear()
+        for call in list(self.sent.values()):
+            self.release(call)
         self.to_server.clear()
         self._numbered = 0
 

@@ -1,10 +1,10 @@
-"""Turns a client's request into a call."""
+"""Turns a client's request into a call, and into what it says about the client."""
 
 from mcpd.core import audience, door, jsonrpc
 from mcpd.core.errors import INVALID_PARAMS
-from mcpd.core.jsonrpc import Members, is_null
-from mcpd.core.protocol import CAPABILITIES_KEY, LOG_LEVEL_KEY, VERSION_KEY
-from mcpd.core.state import Call, Client, Policy
+from mcpd.core.jsonrpc import Members, build, is_null, members, string
+from mcpd.core.protocol import CAPABILITIES_KEY, LIST_CHANGES, LISTEN, LOG_LEVEL_KEY, VERSION_KEY
+from mcpd.core.state import Call, Client, Listen, Policy
 
 
 def open_call(client: Client, message: Members, now: float) -> Call:
@@ -21,7 +21,7 @@ def _open_meta(call: Call) -> None:
     whole = call.fields["_meta"]
     if not is_null(whole) and not jsonrpc.is_object(whole):
         raise door.Refusal(jsonrpc.error(INVALID_PARAMS, "_meta must be an object"), call.id)
-    call.meta = meta = jsonrpc.members(whole)
+    call.meta = meta = members(whole)
     # TypeScript servers drop a request in silence if either of these is null.
     if is_null(whole) or is_null(meta.get("progressToken", b"0")):
         meta.pop("progressToken", None)
@@ -34,8 +34,38 @@ def _open_meta(call: Call) -> None:
 
 
 def screen_tool(call: Call, policy: Policy) -> None:
-    name = jsonrpc.string(call.tool)
+    name = string(call.tool)
     if name is None or not policy.shows(name):
         raise door.Refusal(jsonrpc.error(INVALID_PARAMS, f"Unknown tool: {name}"), call.id)
     # Written afresh, so that a second `name` cannot mean another tool to the server.
     call.params = jsonrpc.with_meta(call.fields, call.meta)
+
+
+def introduce(call: Call) -> None:
+    """Takes note of an `initialize`."""
+    call.client.capabilities = build(members(call.fields.get("capabilities")))
+    info = members(call.fields.get("clientInfo"))
+    call.client.info = build(info) if {"name", "version"} <= info.keys() else b""
+
+
+def add_listen(call: Call) -> Listen:
+    wanted = members(call.fields.get("notifications"))
+    lists = (k for k in LIST_CHANGES.values() if jsonrpc.is_true(wanted.get(f"{k}ListChanged")))
+    uris = map(string, jsonrpc.elements(wanted.get("resourceSubscriptions")))
+    listen = Listen(call, frozenset(lists), frozenset(filter(None, uris)))
+    call.client.listens[listen] = None
+    return listen
+
+
+def restore(call: Call) -> None:
+    """Has the effect on the client that this request had when it was answered."""
+    client = call.client
+    client.legacy = client.legacy or not call.modern
+    if call.method == "initialize":
+        introduce(call)
+    elif call.method == "logging/setLevel":
+        client.log_level = audience.log_level(call.fields.get("level"))
+    elif call.method == "resources/subscribe" and (uri := string(call.fields.get("uri"))):
+        client.uris.add(uri)
+    elif call.method == LISTEN and call.id:
+        add_listen(call).acknowledged = True

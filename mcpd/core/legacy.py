@@ -28,7 +28,7 @@ class LegacySession(Session):
         self._subscribing: dict[Call, str] = {}
         self._log_level: int | None = None
 
-    def start(self) -> None:
+    def catch_up(self) -> None:
         self.sync()
         self.lower_log_level()
         for listen in audience.listens(self.exchange):

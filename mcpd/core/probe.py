@@ -33,7 +33,7 @@ class Probe:
         if self._asked_at is not None and exchange.last_heard >= self._asked_at:
             self._asked_at = None
         # Python servers answer no ping during a synchronous tool, even one that came just after it.
-        if exchange.callers() and (self._asked_at is None or not self._strikes):
+        if any(exchange.callers()) and (self._asked_at is None or not self._strikes):
             self._asked_at = None
             return self._interval
         if self._asked_at is not None:

@@ -39,7 +39,7 @@ class Questions:
         exchange = self._exchange
         task = self._tasks.named_in(method, params)
         creator = self._tasks.creator(task) if task else None
-        callers = {creator} if creator else exchange.callers()
+        callers = {creator} if creator else set(exchange.callers())
         if len(callers) > 1:
             cause = "several clients have calls in flight; serialize = true is the cure"
             self._refuse(id, method, cause)

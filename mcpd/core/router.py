@@ -1,17 +1,18 @@
 """The one way between any number of clients and one server.
 
-Each method takes an event; what is then to be sent or done lies in `exchange`. The caller sets the
-time with `at` first, and calls `tick` when `exchange.due` has come.
+Each method takes an event; what is then to be sent or done lies in `exchange`. The caller sets
+`exchange.now` first, and calls `tick` when `exchange.due` has come.
 """
 
 from collections import OrderedDict
+from contextlib import suppress
 from math import inf
 
 from mcpd.core import audience, bridge, door, intake, jsonrpc
 from mcpd.core.capture import TO_CLIENT, TO_SERVER
 from mcpd.core.catalog import Catalog
 from mcpd.core.errors import INTERNAL_ERROR, own_error
-from mcpd.core.exchange import Exchange, ignore
+from mcpd.core.exchange import Exchange
 from mcpd.core.framing import Oversize
 from mcpd.core.handshake import Handshake, shake_hands
 from mcpd.core.jsonrpc import Members
@@ -51,35 +52,35 @@ class Router:
         self._queued = 0
         self._probe: Probe | None = None
 
-    def at(self, now: float) -> "Router":
-        self.exchange.now = now
-        return self
-
     # Clients
 
     def join(self, client: Client) -> None:
         self.exchange.clients[client] = None
 
-    def from_client(
-        self, client: Client, lines: list[bytes | Oversize], restoring: bool = False
-    ) -> None:
-        """With `restoring`, the lines rebuild the client's session and get no answer."""
+    def restore(self, client: Client, requests: list[bytes]) -> None:
+        """Gives a client back the session that these requests had built with the last daemon."""
+        for line in requests:
+            with suppress(door.Refusal, RecursionError):
+                intake.restore(intake.open_call(client, door.read_from_client(line)[0], 0))
+        client.served = True
+        if self.session:
+            self.session.catch_up()
+        self._announce([client])
+
+    def from_client(self, client: Client, lines: list[bytes | Oversize]) -> None:
         exchange = self.exchange
         for line in lines:
             try:
                 if isinstance(line, Oversize):
                     raise door.refuse_oversize(line, "max_request", exchange.policy.max_request)
                 if line and not line.isspace():
-                    self._take(client, line, restoring)
+                    self._take(client, line)
             except door.Refusal as refusal:
                 exchange.emit(client, refusal.reply())
                 if refusal.is_response and (on_answer := client.questions.pop(refusal.id, None)):
                     on_answer(False, refusal.error)
-        if restoring:
-            client.served = True
-            self._announce([client])
 
-    def _take(self, client: Client, line: bytes, restoring: bool) -> None:
+    def _take(self, client: Client, line: bytes) -> None:
         exchange = self.exchange
         try:
             message, line = door.read_from_client(line)
@@ -96,8 +97,6 @@ class Router:
             return
         if call.method == "tools/call" and exchange.policy.hides_tools:
             intake.screen_tool(call, exchange.policy)
-        if restoring:
-            call.on_reply = ignore
         client.calls[call] = None
         exchange.restart_clock(call)
         if len(client.calls) > MOST_OPEN_CALLS or client.retained > _MOST_RETAINED:
@@ -179,7 +178,7 @@ class Router:
             return False
         if not self.exchange.policy.serialize or call.method in _HARMLESS or not call.id:
             return True
-        return self.exchange.callers() <= {call.client}
+        return next(self.exchange.callers(), call.client) is call.client
 
     def _dispatch(self, session: Session, call: Call) -> None:
         if not call.id:
@@ -230,7 +229,7 @@ class Router:
         exchange.last_used = exchange.now
         exchange.events.append((Event.READY, ""))
         acquainted = [client for client in exchange.clients if client.served]
-        session.start()
+        session.catch_up()
         self.catalog.on_ready(session)
         for call in self._take_waiting():
             self._admit(call)
@@ -307,7 +306,7 @@ class Router:
                 session.on_notification(method, params)
         elif isinstance(session, LegacySession) and method in QUESTIONS and method != "roots/list":
             session.questions.on_question(id, method, params)
-        elif not self.blocked:  # a server that asks and never reads must not fill the memory
+        else:
             if method != "ping":
                 exchange.capture.add(
                     exchange.own.name, TO_CLIENT, jsonrpc.request(id, message["method"], params)

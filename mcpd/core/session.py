@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from mcpd.core import audience, bridge, jsonrpc
+from mcpd.core import audience, bridge, intake, jsonrpc
 from mcpd.core.errors import INVALID_PARAMS, METHOD_NOT_FOUND
 from mcpd.core.exchange import Exchange
 from mcpd.core.handshake import Handshake
 from mcpd.core.jsonrpc import Json, Members, build, members, string
 from mcpd.core.jsontext import encode
-from mcpd.core.protocol import ACKNOWLEDGED, LIST_CHANGES, LISTEN, LOG_LEVELS
+from mcpd.core.protocol import ACKNOWLEDGED, LISTEN, LOG_LEVELS
 from mcpd.core.state import Call, Client, Listen, OnReply
 
 _MOST_SUBSCRIPTIONS = 10_000  # per client
@@ -54,26 +54,12 @@ class StandIn:
 
     def open_listen(self, call: Call) -> Listen:
         """From here on the request is no call in flight."""
-        wanted = members(call.fields.get("notifications"))
-        lists = (
-            kind
-            for kind in LIST_CHANGES.values()
-            if jsonrpc.is_true(wanted.get(f"{kind}ListChanged"))
-        )
-        uris = map(string, jsonrpc.elements(wanted.get("resourceSubscriptions")))
-        listen = Listen(call, frozenset(lists), frozenset(filter(None, uris)))
-        # A restored listen was acknowledged by the last daemon.
-        listen.acknowledged, call.on_reply = call.on_reply is not None, None
         self.exchange.release(call)
-        call.client.listens[listen] = None
-        return listen
+        return intake.add_listen(call)
 
     def _initialize(self, call: Call) -> None:
-        client, fields = call.client, call.fields
-        client.capabilities = build(members(fields.get("capabilities")))
-        info = members(fields.get("clientInfo"))
-        client.info = build(info) if {"name", "version"} <= info.keys() else b""
-        requested = string(fields.get("protocolVersion"))
+        intake.introduce(call)
+        requested = string(call.fields.get("protocolVersion"))
         self.succeed(call, self.handshake.as_initialize(requested, self.exchange.policy.name))
 
     def _discover(self, call: Call) -> None:
@@ -107,8 +93,7 @@ class StandIn:
         if not self.handshake.offers("resources", "subscribe"):
             listen.uris = frozenset()
         self.sync()
-        if not listen.acknowledged:
-            self.acknowledge(listen)
+        self.acknowledge(listen)
 
     def acknowledge(self, listen: Listen) -> None:
         honoured: dict[str, object] = {f"{kind}ListChanged": True for kind in sorted(listen.lists)}
@@ -123,8 +108,8 @@ class StandIn:
 class Session(StandIn):
     """One initialized process. Its state ends with it, so nothing late can reach the next one."""
 
-    def start(self) -> None:
-        """Tells the new process what the connected clients had asked of the last one."""
+    def catch_up(self) -> None:
+        """Tells this process what the connected clients have asked of earlier ones."""
         self.sync()
 
     def handle(self, call: Call) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mcpd.daemon.server import Server
 
 _UNATTENDED = 600.0  # how long a process for one directory outlasts its last call and client
+_MOST_UNREAD = 32 << 20  # requests wait for a server to read, but answers to it cannot
 _TICK_SLACK = 0.005  # deadlines that lie close together share a tick
 
 
@@ -50,6 +51,8 @@ class Instance:
             settings.restart,
         )
         self._update_gate()
+        for link in self.links.values():
+            link.framer.limit = settings.max_request
 
     # Every event goes: `enter`, calls to the router, `flush`.
 
@@ -72,6 +75,11 @@ class Instance:
                 stdin = self.run.process.stdin
                 stdin.write(b"".join(exchange.to_server))
                 router.blocked = stdin.is_congested
+                if (
+                    router.blocked
+                    and len(stdin.unsent) > exchange.policy.max_request + _MOST_UNREAD
+                ):
+                    self._crash("keeps asking, and reads none of the answers")
             exchange.to_server.clear()
         self.server.on_traffic()
         if exchange.to_clients:
@@ -231,8 +239,8 @@ class Instance:
             self._starting = background.spawn(self._spawn())
         elif action is Action.TERMINATE:
             cause = self.lifecycle.reason
-            if cause:
-                self.server.log.note(cause)
+            if cause and not (self.run and self.run.process.status is not None):
+                self.server.log.note(cause)  # an exit is logged when the tree is gone
             message = f"{self.server.name} {cause or 'was stopped'}"
             self.router.process_gone(reason, self.server.secrets.mask(message), crashed=bool(cause))
             if self._starting:
@@ -241,7 +249,7 @@ class Instance:
 
     async def _spawn(self) -> None:
         server = self.server
-        server.log.last_stderr.clear()
+        server.log.stderr_since_start.clear()
         try:
             await asyncio.shield(server.leftovers_ended)
             launch = await runner.prepare(server.settings, server.inherited, server.secrets)
@@ -287,7 +295,7 @@ class Instance:
             return server.closed or f"{server.name} was stopped"
         lines = [
             f"{server.name} {self.lifecycle.reason}",
-            *(f"  {line}" for line in server.log.last_stderr),
+            *(f"  {line}" for line in server.log.stderr_since_start),
         ]
         return server.secrets.mask("\n".join(lines))
 

@@ -28,7 +28,9 @@ def new_client() -> Client:
 
 
 class Link:
-    def __init__(self, instance: Instance, client: Client) -> None:
+    def __init__(self, instance: Instance, client: Client, framer: Framer) -> None:
+        framer.limit = instance.server.settings.max_request
+        self.framer = framer
         self.instance = instance.lease()
         self.client = client
         instance.links[self.client] = self
@@ -54,11 +56,10 @@ class SocketLink(Link):
         self, instance: Instance, client: Client, peer: Peer, detached: bool = False
     ) -> None:
         """A `detached` client's calls outlast it, and their replies reach only the capture."""
-        super().__init__(instance, client)
+        super().__init__(instance, client, peer.reader.framer)
         self._peer = peer
         self._detached = peer.is_read_to_the_end = detached
         peer.handler = self
-        peer.reader.framer.limit = instance.server.settings.max_request
 
     def on_lines(self, lines: Lines) -> None:
         instance = self.instance
@@ -121,26 +122,24 @@ class Pane(Link):
     """The lasting client behind `send-keys` and `capture-pane`."""
 
     def __init__(self, instance: Instance) -> None:
-        super().__init__(instance, new_client())
+        super().__init__(instance, new_client(), Framer(0))
         self.received: deque[bytes] = deque()
         self._size = 0
-        self._framer = Framer(instance.server.settings.max_request)
 
     def type(self, text: str) -> None:
         if self.client.queued > 16 * _MOST_QUEUED:
             raise McpdError(
                 f"{self.instance.server.name} is not reading what was typed before", "overloaded"
             )
-        if text.endswith("\n") and "\n" in text.strip() and not self._framer.pending:
+        if text.endswith("\n") and "\n" in text.strip() and not self.framer.pending:
             text = _joined_if_one_message(text)
-        self._framer.limit = self.instance.server.settings.max_request
         self.instance.enter().from_client(
-            self.client, self._framer.feed(text.encode("utf-8", "surrogateescape"))
+            self.client, self.framer.feed(text.encode("utf-8", "surrogateescape"))
         )
         self.instance.flush()
 
     def clear_line(self) -> None:
-        self._framer.finish()
+        self.framer.finish()
 
     @property
     def is_settled(self) -> bool:

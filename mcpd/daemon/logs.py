@@ -61,6 +61,7 @@ class Log:
         self._secrets = secrets
         self.path = path
         self.last_stderr: deque[str] = deque(maxlen=_RECENT_LINES)
+        self.stderr_since_start: deque[str] = deque(maxlen=_RECENT_LINES)
 
     def note(self, text: str) -> None:
         self.write("mcpd", [*text.encode("utf-8", "replace").split(b"\n")])
@@ -75,9 +76,9 @@ class Log:
         )
         if source == "stderr":
             recent = data.rsplit(b"\n", _RECENT_LINES)[-_RECENT_LINES:]
-            self.last_stderr += (
-                line[:500].decode("utf-8", "replace") for line in recent if line.strip()
-            )
+            shown = [line[:500].decode("utf-8", "replace") for line in recent if line.strip()]
+            self.last_stderr += shown
+            self.stderr_since_start += shown
         prefix = b"%b %b: " % (timestamp(time.time()), source.encode())
         self._file.append(prefix + data.replace(b"\n", b"\n" + prefix) + b"\n")
 

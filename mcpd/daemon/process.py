@@ -10,6 +10,7 @@ from typing import IO, ClassVar
 
 from mcpd.core.errors import McpdError
 from mcpd.daemon.pipes import Lines, Reader, Writer
+from mcpd.daemon.tree import Tree
 
 _LONGEST_LOG_LINE = 1 << 20
 _EXIT_AFTER_PIPE = 0.25  # a closed pipe is mostly the first sign of an exit, which says more
@@ -121,6 +122,9 @@ async def output_of(command: str, cwd: str, env: Mapping[str, str]) -> str:
         on_death=lambda how: ended.set(),
     )
     process.close_stdin()
+    # It gets no marker: an agent that it starts, such as gpg's, is meant to stay.
+    tree = Tree.of("unmarked", process.pid, [])
+    tree.remember()
     try:
         await ended.wait()
         while (status := process.status) is None:  # it closed its stdout first
@@ -130,6 +134,7 @@ async def output_of(command: str, cwd: str, env: Mapping[str, str]) -> str:
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
         process.close()
+        tree.forget()
     if status:
         said = "".join(
             f": {line[:200].decode('utf-8', 'replace')}"

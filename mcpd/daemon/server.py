@@ -101,15 +101,15 @@ class Server:
         }
 
     def retire(self, instance: Instance) -> None:
-        if self.settings.share != "all" and instance in self.instances:
+        if (self.settings.share != "all" or instance.directory) and instance in self.instances:
             self.instances.remove(instance)
             self.failure = instance.lifecycle.reason
 
     def cached(self, directory: str | None) -> Snapshot | None:
-        return self._cache.load(self.settings, directory)
+        return self._cache.load(self.settings, directory) if self.file else None
 
     def store_cache(self, directory: str | None, snapshot: Snapshot) -> None:
-        if self.settings.idle_timeout or not self.settings.autostart:
+        if self.file and (self.settings.idle_timeout or not self.settings.autostart):
             self._cache.store(self.settings, directory, snapshot)
 
     # Commands
@@ -189,5 +189,3 @@ class Server:
         self.stop(why, reason)
         self._drop_clients()
         self.on_traffic()
-        if not self.file:
-            self._cache.clear()

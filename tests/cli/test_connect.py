@@ -106,3 +106,15 @@ def test_it_exits_when_its_host_is_killed_even_if_the_pipes_stay_open(mcpd):
     assert mcpd.status()["clients"] == 0
     os.close(pipe)
     os.close(held)
+
+
+def test_a_session_is_restored_while_its_server_is_stopped(mcpd):
+    mcpd.puppet()
+    host = mcpd.connect("p")
+    host.ask("resources/subscribe", {"uri": "u"})
+    mcpd("stop", "p")
+    mcpd("daemon", "restart")
+    assert reason_of(host.ask("ping")) == "server_unavailable"
+    mcpd("start", "p")
+    host.call("touch", uri="u")
+    assert host.heard_of("notifications/resources/updated")

@@ -175,7 +175,7 @@ class Sharing(RuleBasedStateMachine):
             self.rig.wait(500)
             self.each_message_is_where_it_belongs()
             assert not any(self.awaited.values())
-            assert not self.rig.router.waiting and not self.rig.exchange.callers()
+            assert not self.rig.router.waiting and not any(self.rig.exchange.callers())
             assert not any(
                 client.calls or client.queued or client.retained for client in self.owners.values()
             )

@@ -160,3 +160,11 @@ def test_a_thousand_clients_at_once(mcpd):
     for wire in wires:
         wire.close()
     wait_for(lambda: len(os.listdir(f"/proc/{mcpd.daemon_pid()}/fd")) < 30)
+
+
+def test_a_server_that_asks_without_end_and_never_reads_is_restarted(mcpd, daemon):
+    unit = json.dumps(request("i" * 30_000, "ping")) + "\n"
+    wire = mcpd.wire()
+    wire.send(tool_call(1, "flood", fd=1, unit=unit), tool_call(2, "stall"))
+    wait_for(lambda: mcpd.status()["restarts"])
+    assert "reads none of the answers" in mcpd("logs", "p", "-n", "20").stdout

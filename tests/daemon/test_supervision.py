@@ -50,6 +50,7 @@ def test_a_death_is_seen_though_a_grandchild_holds_stdout(mcpd):
     pids = start_runaways(mcpd)
     assert "status 7" in mcpd("call", "p", "crash", status=3).stderr
     assert mcpd("call", "p", "echo", "message=next").stdout == "next\n"
+    assert mcpd.status()["last_stderr"] == ["puppet is crashing"]
     assert survivors(pids) == []
 
 
@@ -101,7 +102,7 @@ def test_a_server_that_keeps_dying_fails_and_a_request_tries_again(mcpd):
     os.kill(mcpd.status()["pid"], signal.SIGKILL)
     status = mcpd.wait_for_state("p", "failed")
     assert status["reason"] == "keeps dying young: exited with status 5"
-    assert (status["last_stderr"], status["last_exit"]["status"]) == (["no licence"], 5)
+    assert (status["last_stderr"][-1], status["last_exit"]["status"]) == ("no licence", 5)
     assert "no licence" in mcpd("call", "p", "echo", status=3).stderr
     (mcpd.folder / "broken").unlink()
     assert mcpd("call", "p", "echo", "message=mended").stdout == "mended\n"
@@ -129,3 +130,12 @@ def test_a_timeout_cancels_and_progress_restarts_the_clock(mcpd):
     assert mcpd("call", "p", "echo", "message=slow", "delay=2", "steps=20").stdout == "slow\n"
     assert "timeout of 1s" in mcpd("call", "p", "wait", status=124).stderr
     wait_for(lambda: mcpd.journal(method="notifications/cancelled"))
+
+
+def test_the_next_daemon_ends_an_env_command_that_hung(mcpd):
+    mcpd("new", "s", "--no-wait", "--set", "env_command.A=echo $$ >pid; sleep 600", "--", "true")
+    pid = int(wait_for(lambda: mcpd.shell("cat pid || true").stdout))
+    wait_for(lambda: list(mcpd.home.glob("run/processes/*.json")))
+    os.kill(mcpd.daemon_pid(), signal.SIGKILL)
+    mcpd.puppet("next")
+    assert not is_alive(pid)

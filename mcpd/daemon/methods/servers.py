@@ -223,7 +223,7 @@ async def kill(control: Control, params: Named) -> object:
 class Connect(Named, kw_only=True):
     capabilities: dict[str, Any] = {}
     detach: bool = False
-    restore: list[str] = []
+    restore: list[str] | None = None
 
 
 @method("servers/connect", Connect)
@@ -235,9 +235,9 @@ async def connect(control: Control, params: Connect) -> object:
 
     def take_over() -> None:
         SocketLink(instance, client, control.peer, params.detach)
-        if params.restore:
+        if params.restore is not None:
             lines = [jsontext.encode(jsontext.one_line(line)) for line in params.restore]
-            instance.enter().from_client(client, [*lines], restoring=True)
+            instance.enter().restore(client, lines)
 
     control.successor = take_over
     return {
