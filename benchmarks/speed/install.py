@@ -72,6 +72,7 @@ def _install_peer(scratch: Path, package: Package, node: Path | Failure) -> Peer
         else:
             peer = Peer(package, folder / "node_modules" / ".bin" / package.program, node)
             if not finished.exists():
+                shutil.rmtree(folder, ignore_errors=True)  # what an interrupted run left
                 options = ("--ignore-scripts", "--no-audit", "--no-fund", "--prefix", folder)
                 output_of("npm", "install", *options, package.requirement, programs=node)
     except Failure as error:

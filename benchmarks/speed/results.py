@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import median
 
+import psutil
+
 from .errors import Failure
 
 Trial = Callable[[], float]
@@ -35,7 +37,7 @@ class Table:
             self.optional.add(name)
         try:
             yield
-        except (Failure, OSError) as error:
+        except (Failure, OSError, psutil.Error) as error:
             if name not in self.optional:
                 kind = type(error) if isinstance(error, Failure) else Failure
                 raise kind(f"{name}: {error}") from error
