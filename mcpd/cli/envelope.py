@@ -7,10 +7,7 @@ from mcpd.core.protocol import ACKNOWLEDGED, SUBSCRIPTION_KEY
 
 def param(message: Message, *keys: str) -> str:
     """The JSON text at that place in the params, or an empty string."""
-    text: str = message.fields.get("params", "")
-    for key in keys:
-        text = jsontext.members(text).get(key, "") if text.startswith("{") else ""
-    return text
+    return jsontext.member(message.fields.get("params"), *keys)
 
 
 def answered_id(message: Message) -> str | None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from mcpd.core import jsontext
 from mcpd.core.errors import own_error
+from mcpd.core.jsontext import member
+from mcpd.core.protocol import LISTEN, SUBSCRIPTION_KEY
 
 _PREFIX = b'{"jsonrpc":"2.0","id":'  # the daemon begins every reply so
 _ID_SPAN = 200
-_LISTEN = "subscriptions/listen"
 _LASTING = ("initialize", "logging/setLevel", "resources/subscribe", "resources/unsubscribe")
 
 
@@ -40,10 +41,10 @@ class Ledger:
         fields = _fields(text := _text(line))
         method = jsontext.loads(fields["method"]) if "method" in fields else None
         if method is not None and fields.get("id", "n")[0] in '"-0123456789':
-            is_kept = method == _LISTEN or method in _LASTING
+            is_kept = method == LISTEN or method in _LASTING
             self._open.setdefault(fields["id"], []).append((str(method), text if is_kept else ""))
         elif method == "notifications/cancelled":
-            self._close(_fields(fields.get("params")).get("requestId", ""))
+            self._close(member(fields.get("params"), "requestId"))
 
     def from_daemon(self, line: bytes) -> None:
         if line.startswith(_PREFIX):
@@ -55,8 +56,7 @@ class Ledger:
         elif line.startswith(
             b'{"jsonrpc":"2.0","method":"notifications/subscriptions/acknowledged"'
         ):
-            meta = _fields(_fields(_fields(line.decode())["params"]).get("_meta"))
-            id = meta.get("io.modelcontextprotocol/subscriptionId", "")
+            id = member(line.decode(), "params", "_meta", SUBSCRIPTION_KEY)
             if request := self._close(id)[1]:
                 self._listens[id] = request
         elif self._listens and line.startswith(
@@ -75,7 +75,7 @@ class Ledger:
     def _remember(self, method: str, request: str) -> None:
         key = method
         if method.startswith("resources/"):
-            key = _fields(_fields(request).get("params")).get("uri", "")
+            key = member(request.strip(), "params", "uri")
         if method == "resources/unsubscribe":
             self._session.pop(key, None)
         else:

@@ -116,6 +116,8 @@ def _open(text: str) -> Message:
     if not text.startswith("{"):
         raise ValueError("a message is a JSON object")
     fields = jsontext.members(text)
+    if fields.get("direction") != '"server_to_client"' and ("NaN" in text or "Infinity" in text):
+        jsontext.check(text)  # a server may have sent those, but a client may not
     if "direction" in fields and "message" in fields:
         direction = jsontext.loads(fields["direction"])
         if direction not in ("client_to_server", "server_to_client") or not fields[

@@ -13,6 +13,7 @@ from mcpd.cli.options import Arguments, Command, Option
 from mcpd.connection import Connection
 from mcpd.core import jsontext
 from mcpd.core.errors import EXIT_ERROR, INTERNAL_ERROR, McpdError, from_reply, own_error
+from mcpd.core.jsontext import member
 
 _STDIN = 0
 _READ_SIZE = 1 << 18
@@ -104,7 +105,7 @@ class _Sender:
                 if message.method is not None:
                     self._open[message.id] = time.monotonic() + (self._timeout or 0)
             elif message.method == "notifications/cancelled":
-                self._open.pop(_member(message.fields.get("params"), "requestId"), None)
+                self._open.pop(member(message.fields.get("params"), "requestId"), None)
             self._send(unsent.pop().outgoing())
 
     def _answer(self, id: str) -> bool:
@@ -133,8 +134,9 @@ class _Sender:
         elif "id" in fields:
             self._questions.append(fields["id"])
         elif fields["method"] == '"notifications/subscriptions/acknowledged"':
-            meta = _member(fields["params"], "_meta")
-            self._open.pop(_member(meta, "io.modelcontextprotocol/subscriptionId"), None)
+            from mcpd.core.protocol import SUBSCRIPTION_KEY
+
+            self._open.pop(member(fields["params"], "_meta", SUBSCRIPTION_KEY), None)
         elif not self._prints_all:
             return
         output.line(line)
@@ -145,7 +147,7 @@ class _Sender:
             self.status = max(self.status, error.exit_code)
             if error.reason != "server_error":
                 output.complain(str(error))
-        elif '"isError"' in reply["result"] and _member(reply["result"], "isError") == "true":
+        elif '"isError"' in reply["result"] and member(reply["result"], "isError") == "true":
             self.status = max(self.status, EXIT_ERROR)
 
     def _expire(self) -> None:
@@ -168,10 +170,6 @@ class _Sender:
             raise error
         for id in list(self._open):
             self.fail(id, error)
-
-
-def _member(text: str | None, key: str) -> str:
-    return jsontext.members(text).get(key, "") if text and text.startswith("{") else ""
 
 
 def _send_and_leave(connection: Connection, source: _Input) -> None:

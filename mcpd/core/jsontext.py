@@ -84,12 +84,13 @@ def _expect_end(text: str, position: int) -> None:
 
 
 def value_end(text: str, start: int) -> int:
-    """Where the value that begins at `start` ends. NaN is refused."""
-    return _scan(_skip_strictly, text, start)[1]
+    """Where the value that begins at `start` ends."""
+    return _scan(_skip_leniently, text, start)[1]
 
 
 def check(text: str) -> None:
-    _expect_end(text, value_end(text, skip_space(text, 0)))
+    """Unlike the other readers here, it refuses NaN."""
+    _expect_end(text, _scan(_skip_strictly, text, skip_space(text, 0))[1])
 
 
 def loads(text: str) -> Any:
@@ -114,7 +115,7 @@ def _pieces(text: str, opener: str, closer: str) -> Iterator[tuple[str, Verbatim
             if not text.startswith(":", position):
                 raise BadJson("expecting ':'", position)
             position = skip_space(text, position + 1)
-        end = _scan(_skip_leniently, text, position)[1]
+        end = value_end(text, position)
         yield key, Verbatim(text[position:end])
         position = skip_space(text, end)
         if more := text.startswith(",", position):
@@ -127,6 +128,13 @@ def _pieces(text: str, opener: str, closer: str) -> Iterator[tuple[str, Verbatim
 def members(text: str) -> dict[str, Verbatim]:
     """An object's members, each still as the text it was written in."""
     return dict(_pieces(text, "{", "}"))
+
+
+def member(text: str | None, *keys: str) -> str:
+    """The JSON text at that place in nested objects, or an empty string."""
+    for key in keys:
+        text = members(text).get(key) if text and text.startswith("{") else None
+    return text or ""
 
 
 def elements(text: str) -> list[Verbatim]:

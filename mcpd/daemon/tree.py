@@ -130,11 +130,16 @@ class ProcessTable:
     def __init__(self) -> None:
         self.processes: list[psutil.Process] = []
         self._children: defaultdict[int, list[psutil.Process]] = defaultdict(list)
+        self._sessions: defaultdict[int, list[psutil.Process]] = defaultdict(list)
         for pid in psutil.pids():
-            with suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
+            with (
+                suppress(psutil.Error, ProcessLookupError, PermissionError),
+                (process := psutil.Process(pid)).oneshot(),
+            ):
                 if pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
                     self.processes.append(process)
                     self._children[process.ppid()].append(process)
+                    self._sessions[os.getsid(pid)].append(process)
 
     def with_descendants(self, roots: Iterable[psutil.Process]) -> set[psutil.Process]:
         found, unvisited = set(), list(roots)
@@ -145,9 +150,9 @@ class ProcessTable:
         return found
 
     def usage(self, leader: int) -> tuple[int, float]:
-        """The resident bytes and the CPU seconds of a process and all below it."""
+        """The resident bytes and the CPU seconds of a session and all below it."""
         memory, seconds = 0, 0.0
-        for process in self.with_descendants(p for p in self.processes if p.pid == leader):
+        for process in self.with_descendants(self._sessions[leader]):
             with suppress(psutil.Error):
                 memory += process.memory_info().rss
                 seconds += sum(process.cpu_times()[:4])

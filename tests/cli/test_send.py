@@ -109,6 +109,8 @@ def test_a_listen_is_awaited_only_until_it_is_acknowledged(puppet):
 
 
 def test_a_capture_can_be_sent_again(puppet):
+    reply = '{"jsonrpc":"2.0","id":$ID,"result":{"n":NaN}}'
+    puppet("call", "p", "raw", f"out={reply}\n", "reply:=false")
     puppet("call", "p", "echo", "message=again")
     replies = json_lines(puppet.shell("mcpd capture p > f; mcpd send p < f").stdout)
     assert text_of(replies[-1]) == "again"

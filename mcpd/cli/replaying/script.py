@@ -117,20 +117,14 @@ def _why_skipped(step: Step) -> str:
 
 
 def _messages(data: bytes, source: str) -> Iterator[Message]:
-    """A recording may hold what `send` must refuse: lines that a crash cut, and a server's NaN."""
-    reader = MessageReader(source)
-    unread: list[bytes] = []
-    for number, line in enumerate(data.splitlines(keepends=True), 1):
-        if _OWN_LINE.match(line) or (line.startswith(b"{") and not line.endswith(b"\n")):
-            if _is_cut(line):
-                output.complain(f"left out line {number} of {source}: it is cut short")
-                line = b"\n"
-            elif reply := _reply_with_nan(line):
-                yield from reader.feed(b"".join(unread))
-                yield reply
-                unread, line = [], b"\n"
-        unread.append(line)
-    yield from reader.feed(b"".join(unread), final=True)
+    """A recording may hold what `send` must refuse: lines that a crash cut."""
+    lines = data.splitlines(keepends=True)
+    for index, line in enumerate(lines):
+        is_suspect = _OWN_LINE.match(line) or (line.startswith(b"{") and not line.endswith(b"\n"))
+        if is_suspect and _is_cut(line):
+            output.complain(f"left out line {index + 1} of {source}: it is cut short")
+            lines[index] = b"\n"
+    return MessageReader(source).feed(b"".join(lines), final=True)
 
 
 def _is_cut(line: bytes) -> bool:
@@ -141,15 +135,3 @@ def _is_cut(line: bytes) -> bool:
     except jsontext.BadJson as bad:
         return str(bad) == "unterminated string" or not re.search(r"[,}\]]", text[bad.position :])
     return False
-
-
-def _reply_with_nan(line: bytes) -> Message | None:
-    if b"NaN" not in line and b"Infinity" not in line:
-        return None
-    try:
-        entry = jsontext.members(line.decode())
-        if entry["direction"] != '"server_to_client"':
-            return None
-        return Message(jsontext.members(entry["message"]), "server_to_client", entry["client"])
-    except (ValueError, KeyError):
-        return None  # the reader names the fault

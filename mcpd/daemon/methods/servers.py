@@ -40,7 +40,6 @@ async def socket(control: Control, params: Named) -> object:
 
 class New(Named, kw_only=True):
     command: list[str] = []
-    directory: str | None = None
     env: dict[str, str] = {}
     environment: dict[str, str] | None = None
     settings: dict[str, Any] = {}
@@ -58,8 +57,8 @@ class New(Named, kw_only=True):
                 "command": literal(self.command[0]),
                 "args": [literal(arg) for arg in self.command[1:]],
             }
-        if directory := self.directory or self.cwd:
-            table["cwd"] = literal(directory)
+        if self.cwd:
+            table["cwd"] = literal(self.cwd)
         if self.env:
             table["env"] = {name: literal(value) for name, value in self.env.items()}
         table |= self.settings
@@ -113,7 +112,7 @@ async def new(control: Control, params: New) -> object:
         server.request = msgspec.structs.asdict(params)
     if not params.start:
         return {"name": name, "state": "stopped", "pid": None, "protocol": None}
-    instance = _start(control, server, params.directory or params.cwd)
+    instance = _start(control, server, params.cwd)
     if params.wait:
         try:
             await server.started([instance])
@@ -147,7 +146,7 @@ async def add(control: Control, params: New) -> object:
     config.save(on_disk.folder, name, table)
     if not server or not server.file or server.settings != settings:
         server = registry.define(name, settings, path, None)
-    instance = _start(control, server, params.directory or params.cwd)
+    instance = _start(control, server, params.cwd)
     try:
         if params.wait:
             await server.started([instance])
