@@ -130,7 +130,7 @@ def test_the_id_is_salvaged_wherever_it_stands(id, body, key, order):
 @settings(max_examples=300)
 @given(st.booleans(), st.lists(st.tuples(st.booleans(), lines()), max_size=12))
 def test_no_line_from_either_side_breaks_the_router(modern, traffic):
-    rig, ledger = Rig(modern, deny_tools=("hidden",)), Ledger()
+    rig, ledger = Rig(modern, hides_tools=True, deny_tools=("hidden",)), Ledger()
     rig.start()
     client = rig.join()
     for from_client, line in traffic:

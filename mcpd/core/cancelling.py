@@ -29,12 +29,6 @@ class Canceller:
         self._check_at = inf
         self._told = 0  # batches of cancellations sent
         self._survived = 0  # and how many of them the server has outlived
-        self._hold_until = 0.0
-
-    @property
-    def is_holding(self) -> bool:
-        """New calls wait out the first cancellation, so that they cannot die with the server."""
-        return not self._survived and self._exchange.now < self._hold_until
 
     def cancel(self, call: Call, reason: str) -> None:
         exchange = self._exchange
@@ -66,7 +60,7 @@ class Canceller:
             self._check()
         if self._ripening:
             exchange.wake_at(self._ripening[0][0])
-        exchange.wake_at(self._hold_until if self.is_holding else inf)
+        exchange.wake_at(exchange.hold_until if exchange.hold_until > exchange.now else inf)
         exchange.wake_at(self._check_at)
 
     def _still_open(self, batch: _Batch) -> _Batch:
@@ -78,15 +72,17 @@ class Canceller:
             return
         for call, reason in batch:
             exchange.tell_server(jsonrpc.cancellation(call.number, reason))
+        if not self._told:  # new calls wait out the first one, so that they cannot die of it
+            exchange.hold_until = exchange.now + _LONGEST_HOLD
         self._told += 1
         self._check_at = min(self._check_at, exchange.now + _CHECK_DELAY)
-        self._hold_until = self._hold_until or exchange.now + _LONGEST_HOLD
 
     def _check(self) -> None:
         told, self._check_at = self._told, inf
 
         def on_answer(ok: bool, body: Json) -> None:
             self._survived = max(self._survived, told)
+            self._exchange.hold_until = 0
 
         self._exchange.ask_server("ping", b"", on_answer, captured=False)
 

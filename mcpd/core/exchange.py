@@ -6,28 +6,12 @@ Every reply to a client goes through `answer`, which is what makes it happen exa
 from collections.abc import Iterator
 from math import inf
 
-import msgspec
-
 from mcpd.core import jsonrpc
 from mcpd.core.capture import TO_CLIENT, TO_SERVER
 from mcpd.core.errors import own_error
 from mcpd.core.jsonrpc import Json
 from mcpd.core.jsontext import encode
 from mcpd.core.state import Call, Client, Event, History, OnReply, Policy
-
-
-class _ToolResult(msgspec.Struct):
-    isError: object = None
-
-
-_read_tool_result = msgspec.json.Decoder(_ToolResult).decode
-
-
-def _is_tool_error(result: Json) -> bool:
-    try:
-        return _read_tool_result(result).isError is True
-    except (msgspec.DecodeError, RecursionError):
-        return False  # only a statistic depends on it
 
 
 def ignore(ok: bool, body: Json) -> None:
@@ -41,6 +25,7 @@ class Exchange:
         self.capture = history.capture
         self.now = 0.0
         self.due = inf  # when the router next needs a tick
+        self.hold_until = 0.0  # no new call goes to the server before then
         self.last_used = 0.0
         self.last_heard = 0.0
         self.own = Client("mcpd")
@@ -76,7 +61,7 @@ class Exchange:
         for call in list(self.sent.values()):
             self.release(call)
         self.to_server.clear()
-        self._numbered = 0
+        self._numbered = self.hold_until = 0
 
     def next_number(self) -> bytes:
         self._numbered += 1
@@ -137,8 +122,7 @@ class Exchange:
         self.emit(call.client, jsonrpc.response(id, ok, body))
         if call.method != "ping":
             self.last_used = self.now
-            failed = not ok or (bool(call.tool) and _is_tool_error(body))
-            self.history.stats.add(call.tool, self.now, call.started, failed)
+            self.history.stats.uncounted.append((call.tool, self.now, call.started, ok, body))
 
     def reject(self, call: Call, code: int, message: str, data: object = None) -> None:
         self.answer(call, False, jsonrpc.error(code, message, data))

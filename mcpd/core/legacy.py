@@ -112,10 +112,6 @@ class LegacySession(Session):
         self._canceller.tick()
         self.questions.tick()
 
-    @property
-    def is_holding(self) -> bool:
-        return self._canceller.is_holding
-
     def on_crash(self) -> None:
         self._canceller.on_crash()
 

@@ -174,11 +174,12 @@ class Router:
         return call.method in _HARMLESS and not call.client.queued
 
     def _has_turn(self, call: Call) -> bool:
-        if self.blocked or not self.session or self.session.is_holding:
+        exchange = self.exchange
+        if self.blocked or exchange.now < exchange.hold_until:
             return False
-        if not self.exchange.policy.serialize or call.method in _HARMLESS or not call.id:
+        if not exchange.policy.serialize or call.method in _HARMLESS or not call.id:
             return True
-        return next(self.exchange.callers(), call.client) is call.client
+        return next(exchange.callers(), call.client) is call.client
 
     def _dispatch(self, session: Session, call: Call) -> None:
         if not call.id:

@@ -150,11 +150,6 @@ class Session(StandIn):
     def tick(self) -> None:
         """A time that was given to `wake_at` has come."""
 
-    @property
-    def is_holding(self) -> bool:
-        """Whether new calls had better wait a moment."""
-        return False
-
     def on_crash(self) -> None:
         """The process has ended, and nobody asked it to."""
 

@@ -29,15 +29,12 @@ class Policy(Struct, frozen=True, kw_only=True):
     forward_cancel: bool = True
     serialize: bool = False
     roots: bytes = b""  # the result of `roots/list`, if roots are set
+    hides_tools: bool = False
     allow_tools: tuple[str, ...] = ("*",)
     deny_tools: tuple[str, ...] = ()
     max_request: int = 10_000_000
     max_reply: int = 64 << 20
     keep_lists: bool = False  # it may sleep, so its lists are fetched ahead
-
-    @property
-    def hides_tools(self) -> bool:
-        return bool(self.deny_tools) or self.allow_tools != ("*",)
 
     def shows(self, tool: str) -> bool:
         allowed = any(fnmatchcase(tool, pattern) for pattern in self.allow_tools)

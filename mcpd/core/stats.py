@@ -2,11 +2,28 @@
 
 from collections import deque
 
+import msgspec
+
 from mcpd.core import jsonrpc
+from mcpd.core.jsonrpc import Json
 
 _SAMPLES = 1000
 _RATE_WINDOW = 10.0
 _MOST_TOOLS = 500  # a client can make up names without end
+
+
+class _ToolResult(msgspec.Struct):
+    isError: object = None
+
+
+_read_tool_result = msgspec.json.Decoder(_ToolResult).decode
+
+
+def _is_tool_error(result: Json) -> bool:
+    try:
+        return _read_tool_result(result).isError is True
+    except (ValueError, RecursionError):
+        return False
 
 
 class Tally:
@@ -39,15 +56,19 @@ class Stats:
     def __init__(self) -> None:
         self.total = Tally()
         self._tools: dict[bytes, Tally] = {}
+        # The tool, the end, the start and the reply of each call that `count` has yet to see.
+        self.uncounted: list[tuple[bytes, float, float, bool, Json]] = []
 
-    def add(self, tool: bytes, now: float, started: float, failed: bool) -> None:
-        sample = (now, now - started)
-        self.total.add(sample, failed)
-        if tally := self._tools.get(tool):
-            tally.add(sample, failed)
-        elif 0 < len(tool) <= 256 and len(self._tools) < _MOST_TOOLS:
-            self._tools[tool] = tally = Tally()
-            tally.add(sample, failed)
+    def count(self) -> None:
+        """Done once the replies are out, so that no client waits for it."""
+        for tool, now, started, ok, body in self.uncounted:
+            sample, failed = (now, now - started), not ok or (bool(tool) and _is_tool_error(body))
+            self.total.add(sample, failed)
+            if tool not in self._tools and 0 < len(tool) <= 256 and len(self._tools) < _MOST_TOOLS:
+                self._tools[tool] = Tally()
+            if tool in self._tools:
+                self._tools[tool].add(sample, failed)
+        self.uncounted.clear()
 
     def per_tool(self, now: float) -> dict[str, dict[str, object]]:
         named = ((jsonrpc.string(tool), tally) for tool, tally in self._tools.items())

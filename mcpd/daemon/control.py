@@ -43,7 +43,7 @@ class Control:
         self.daemon = daemon
         self.registry = daemon.registry
         self.peer = Peer(connection, _LONGEST_REQUEST)
-        self.peer.handler = self
+        self.peer.hand_to(self)
         self.woken = asyncio.Event()  # set when the socket has drained or closed
         self.successor: Callable[[], None] | None = (
             None  # takes the connection over after the reply

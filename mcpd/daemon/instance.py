@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mcpd.daemon.server import Server
 
 _UNATTENDED = 600.0  # how long a process for one directory outlasts its last call and client
+_CONGESTED = 256 << 10
 _MOST_UNREAD = 32 << 20  # requests wait for a server to read, but answers to it cannot
 _TICK_SLACK = 0.005  # deadlines that lie close together share a tick
 
@@ -74,19 +75,19 @@ class Instance:
             if self.run:
                 stdin = self.run.process.stdin
                 stdin.write(b"".join(exchange.to_server))
-                router.blocked = stdin.is_congested
-                if (
-                    router.blocked
-                    and len(stdin.unsent) > exchange.policy.max_request + _MOST_UNREAD
-                ):
-                    self._crash("keeps asking, and reads none of the answers")
+                if stdin.unsent:
+                    self._on_backlog(len(stdin.unsent))
             exchange.to_server.clear()
-        self.server.on_traffic()
+        if exchange.capture.unrecorded:
+            self.server.record()  # first: what a client has seen is on disk
         if exchange.to_clients:
-            outgoing, exchange.to_clients = exchange.to_clients, {}
-            for client, lines in outgoing.items():
-                if link := self.links.get(client):
-                    link.deliver(lines)
+            for client, lines in exchange.to_clients.items():
+                if client in self.links:
+                    self.links[client].deliver(lines)
+            exchange.to_clients.clear()
+            exchange.history.stats.count()
+        for follower in self.server.followers:
+            follower.set()
         if exchange.stray:
             self.server.log.write("stdout", [*exchange.stray])
             exchange.stray.clear()
@@ -310,6 +311,11 @@ class Instance:
     def _on_stdout(self, lines: Lines) -> None:
         self.enter().from_server(lines)
         self.flush()
+
+    def _on_backlog(self, size: int) -> None:
+        self.router.blocked = size > _CONGESTED
+        if size > self.server.settings.max_request + _MOST_UNREAD:
+            self._crash("keeps asking, and reads none of the answers")
 
     def _on_drained(self) -> None:
         self.enter().blocked = False

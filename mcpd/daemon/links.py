@@ -59,7 +59,7 @@ class SocketLink(Link):
         super().__init__(instance, client, peer.reader.framer)
         self._peer = peer
         self._detached = peer.is_read_to_the_end = detached
-        peer.handler = self
+        peer.hand_to(self)
 
     def on_lines(self, lines: Lines) -> None:
         instance = self.instance

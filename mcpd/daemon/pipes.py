@@ -15,7 +15,6 @@ Lines = list[bytes | Oversize]
 # Small reads keep a flood of short lines from holding up the loop; a long line gets large ones.
 _SMALL_READ = 16 << 10
 _LARGE_READ = 256 << 10
-_CONGESTED = 256 << 10
 _MOST_DRAINED = 1 << 20  # no pipe holds more; beyond it, somebody is still writing
 
 
@@ -27,7 +26,7 @@ class Reader:
         self.framer = Framer(limit)
         self.is_reading = False
         self._fd = fd
-        self._on_lines = on_lines
+        self.on_lines = on_lines
         self._on_end = on_end
         self._is_open = True
         self.resume()
@@ -52,7 +51,7 @@ class Reader:
         while self._is_open and total <= _MOST_DRAINED and (size := self._read()):
             total += size
         if lines := self.framer.finish():
-            self._on_lines(lines)
+            self.on_lines(lines)
 
     def _read(self) -> int:
         try:
@@ -65,7 +64,7 @@ class Reader:
             chunk = b""
         if chunk:
             if lines := self.framer.feed(chunk):
-                self._on_lines(lines)
+                self.on_lines(lines)
         else:
             self.close()
             self.drain()
@@ -85,10 +84,6 @@ class Writer:
         self._on_drained = on_drained
         self._on_broken = on_broken
         self._is_open = True
-
-    @property
-    def is_congested(self) -> bool:
-        return len(self.unsent) > _CONGESTED
 
     def write(self, data: bytes) -> None:
         if self.unsent:

@@ -27,6 +27,7 @@ def policy_for(
         forward_cancel=settings.forward_cancel,
         serialize=settings.serialize,
         roots=encode({"roots": [_root(root, directory) for root in roots]}) if roots else b"",
+        hides_tools=bool(settings.deny_tools) or settings.allow_tools != ("*",),
         allow_tools=settings.allow_tools,
         deny_tools=settings.deny_tools,
         max_request=settings.max_request,

@@ -57,7 +57,7 @@ class Run:
             directory,
             launch.env | {paths.MARKER_VARIABLE: marker},
             limit=limit,
-            on_stdout=lambda lines: None if self._is_ending else on_stdout(lines),
+            on_stdout=on_stdout,
             on_stderr=lambda lines: log.write("stderr", lines),
             on_drained=lambda: None if self._is_ending else on_drained(),
             on_death=lambda how: None if self._is_ending else on_death(how),
@@ -69,6 +69,7 @@ class Run:
     def end(self) -> "asyncio.Future[int | None]":
         """Resolves to the exit status, when the whole tree is gone."""
         self._is_ending = True
+        self.process.stdout.on_lines = lambda lines: None
         return asyncio.ensure_future(self._end())
 
     async def _end(self) -> int | None:

@@ -86,11 +86,9 @@ class Server:
 
     # What instances report
 
-    def on_traffic(self) -> None:
+    def record(self) -> None:
         if self._recorder:
             self._recorder.flush()
-        for follower in self.followers:
-            follower.set()
 
     def on_exit(self, status: int | None, reason: str) -> None:
         when = timestamp(time.time()).decode()
@@ -188,4 +186,5 @@ class Server:
         self.listener.close()
         self.stop(why, reason)
         self._drop_clients()
-        self.on_traffic()
+        for follower in self.followers:
+            follower.set()

@@ -31,7 +31,7 @@ class Handler(Protocol):
 
 
 class Peer:
-    """One connection. Its `handler` is set at once, and changes with `servers/connect`."""
+    """One connection. It is handed to a handler at once, and to another by `servers/connect`."""
 
     handler: Handler
 
@@ -41,9 +41,12 @@ class Peer:
         self._socket = connection
         self._poll: asyncio.TimerHandle | None = None
         fd = connection.fileno()
-        self.reader = Reader(fd, limit, lambda lines: self.handler.on_lines(lines), self._on_end)
+        self.reader = Reader(fd, limit, lambda lines: None, self._on_end)
         self.writer = Writer(fd, lambda: self.handler.on_drained(), self._on_broken)
         self.is_read_to_the_end = False  # even if it hangs up first
+
+    def hand_to(self, handler: Handler) -> None:
+        self.handler, self.reader.on_lines = handler, handler.on_lines
 
     def pause(self) -> None:
         self.reader.pause()
@@ -57,7 +60,6 @@ class Peer:
             self.writer.close()
             self._socket.close()
             self.handler.on_closed()
-            del self.handler  # or the cycle would keep both until a full collection
 
     def _on_broken(self) -> None:
         if self.has_ended or not self.is_read_to_the_end:
