@@ -11,6 +11,7 @@ from statistics import quantiles
 import psutil
 
 from .errors import Failure
+from .home import Word
 from .install import UV, output_of
 from .results import Goal, Table
 from .setting import Setting
@@ -81,7 +82,7 @@ def _processor() -> str:
 
 def _versions(setting: Setting) -> list[str]:
     programs = setting.installs["pip"]
-    commands = {
+    commands: dict[str, tuple[Word, str]] = {
         "mcpd": (programs / "mcpd", "--version"),
         "Python": (programs / "python", "--version"),
         "pip": (programs / "pip", "--version"),
