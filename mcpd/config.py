@@ -90,10 +90,10 @@ def _explain(cause: str, text: str) -> str:
     return cause.replace("at end of document", f"at the end, line {last_line}")
 
 
-def save(folder: Path, name: str, table: Table) -> Path:
+def save(folder: Path, name: str, table: Table, heading: str = "") -> Path:
     path = saved_file(folder, name)
     try:
-        files.write_private(path, tomli_w.dumps({"servers": {name: table}}).encode())
+        files.write_private(path, (heading + tomli_w.dumps({"servers": {name: table}})).encode())
     except OSError as error:
         raise McpdError(f"cannot write {path}: {error.strerror}") from None
     except (UnicodeEncodeError, TypeError):

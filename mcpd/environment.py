@@ -16,7 +16,7 @@ from mcpd.settings import Settings
 
 BASE_VARIABLES = (
     *("HOME", "LOGNAME", "USER", "SHELL", "PATH"),
-    *("LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "XDG_RUNTIME_DIR"),
+    *("LANG", "LC_ALL", "LC_CTYPE", "XDG_RUNTIME_DIR"),
 )
 # A default may hold variables of its own, one level deep.
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-((?:\$\{[^}]*\}|[^}])*+))?\}")

@@ -69,8 +69,8 @@ class Secrets:
         ]
         for argument in argv:
             found += _embedded(argument)
-            flag, _, value = argument.partition("=")
-            if _is_secret_flag(flag):
+            name, _, value = argument.partition("=")
+            if re.fullmatch(r"[\w-]+", name) and _NAME.search(name) and value[:1] not in "'\"":
                 found.append(value)
         self._add_written(found)
 

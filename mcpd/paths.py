@@ -73,7 +73,8 @@ def make_folder(folder: str) -> None:
         try:
             os.mkdir(folder, 0o700)
         except FileExistsError:
-            return
+            if not os.path.isdir(folder):  # or else somebody was quicker
+                raise
 
 
 def check_name(name: str) -> str:

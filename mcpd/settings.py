@@ -120,6 +120,8 @@ def _check(key: str, value: Any) -> object:
         if bad := [name for name in value if not name or "=" in name]:
             raise McpdError(f"'{bad[0].partition('=')[0]}=...' is no variable name")
     checked = msgspec.convert(value, _TYPES[key])
+    if key.endswith("_tools") and any("," in pattern for pattern in checked):
+        raise McpdError('several patterns make a list, like ["a", "b"]')
     if "\\u0000" in jsontext.dumps(checked).replace("\\\\", ""):
         raise McpdError("holds a NUL character")
     return checked
@@ -180,5 +182,10 @@ def _read_value(text: str) -> object:
         try:
             value = jsontext.loads(text)
         except ValueError:
+            if text.startswith(("[", "{")):
+                raise McpdError(
+                    "a list or table in --set is TOML or JSON, and needs the shell's quotes: "
+                    """--set 'KEY=["a","b"]'"""
+                ) from None
             return text
     return text if isinstance(value, float) and not math.isfinite(value) else value

@@ -51,7 +51,8 @@ def test_every_command_and_option_is_documented():
 
 def test_every_control_method_and_param_is_documented():
     page = (ROOT / "docs" / "control-api.md").read_text()
-    assert {name.partition("/")[0] for name in METHODS} >= set(methods.__all__)
+    modules = {function.__module__.rpartition(".")[2] for _, function in METHODS.values()}
+    assert modules == set(methods.__all__)
     for name, (params, _) in METHODS.items():
         assert [word for word in (name, *params.__struct_fields__) if f"`{word}`" not in page] == []
 

@@ -12,6 +12,7 @@ from mcpd.core.errors import EXIT_ERROR, EXIT_INTERRUPTED, EXIT_USAGE, McpdError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import NoReturn
 
 # Each module has a table `COMMANDS`, and is loaded only for those. The order is that of `--help`.
@@ -109,10 +110,14 @@ def _report(error: BaseException) -> int:
 
 def main() -> NoReturn:
     sys.set_int_max_str_digits(0)
+    words = [os.fsencode(word).decode("utf-8", "surrogateescape") for word in sys.argv[1:]]
+    conclude(lambda: _run(words))
+
+
+def conclude(work: Callable[[], int]) -> NoReturn:
+    """Does the last work of this process, and exits with its status or its error's."""
     try:
-        status = _run(
-            [os.fsencode(word).decode("utf-8", "surrogateescape") for word in sys.argv[1:]]
-        )
+        status = work()
         _signal.setitimer(_signal.ITIMER_REAL, 0)
         if sys.stdout:
             sys.stdout.flush()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from mcpd import paths
 from mcpd.cli import output, values
 from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
 from mcpd.cli.requests import CAPABILITIES, request
@@ -29,7 +30,7 @@ def answer_from(arguments: Arguments) -> str | None:
 def save_folder(arguments: Arguments) -> str | None:
     """Made before the call, whose result would be lost if that failed."""
     if folder := arguments.get("--save"):
-        os.makedirs(folder, exist_ok=True)
+        paths.make_folder(os.path.abspath(folder))
     return folder
 
 
@@ -65,12 +66,12 @@ def call(arguments: Arguments) -> int:
     target = output.STDERR if failed else output.STDOUT
     texts = [str(block.get("text", "")) for block in blocks if block.get("type") == "text"]
     if arguments.has("--json"):
-        output.line(text)
+        output.line_if_read(text)
     elif not texts and isinstance(result, dict) and "structuredContent" in result:
-        output.line(jsontext.members(text)["structuredContent"], target)
+        output.line_if_read(jsontext.members(text)["structuredContent"], target)
     else:
         for part in texts or ([f"{tool} failed, and gave no reason"] if failed else []):
-            output.line(part, target)
+            output.line_if_read(part, target)
     if others := [block for block in blocks if block.get("type") != "text"]:
         from mcpd.cli.content import handle_other
 

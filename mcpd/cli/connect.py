@@ -9,7 +9,7 @@ import time
 from mcpd import paths
 from mcpd.cli import output, set_alarm
 from mcpd.cli.ledger import Ledger
-from mcpd.cli.manage import DEFINING, definition_from
+from mcpd.cli.manage import DEFINING, definition_from, tell
 from mcpd.cli.options import TIMEOUT, Arguments, Command
 from mcpd.connection import Connection
 from mcpd.core.errors import McpdError
@@ -17,16 +17,17 @@ from mcpd.core.framing import Framer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _STDIN = 0
 _READ_SIZE = 1 << 16
 _LONGEST_LINE = 64 << 20  # below it the daemon judges, since a reload can raise max_request
 _TICK = 1.0
-_FIRST_TRIES = 4  # a host gives up on a server whose start meets the end of a daemon
+_TRIES = 5
+_RETRY_DELAY = 0.05
 _LAST_MOMENT = 1.5  # hosts send SIGTERM two seconds after they close stdin
 _LAST_MOMENT_WHILE_STARTING = 15.0
-_HANDOVER_PATIENCE = 3.0  # `daemon restart` brings unsaved servers back just after the socket
 
 
 class _Relay:
@@ -41,17 +42,23 @@ class _Relay:
         self._max_request = 0
         self._is_starting = False
 
-    def open(self) -> None:
-        for tries_left in reversed(range(_FIRST_TRIES)):
-            connection = Connection.open()
+    def open(self, prepare: Callable[[Connection], None], start_daemon: bool = True) -> None:
+        """Tries again if it meets the end of a daemon: a host gives up on a server that exits."""
+        for tries_left in reversed(range(_TRIES)):
+            if not (connection := Connection.open() if start_daemon else Connection.existing()):
+                return
             try:
-                if self._definition:
-                    connection.ask("servers/new", **self._definition)
+                prepare(connection)
                 return self._attach(connection)
             except McpdError as error:
+                connection.close()
                 if error.reason != "daemon_exited" or not tries_left:
                     raise
-                connection.close()
+                time.sleep(_RETRY_DELAY)
+
+    def define(self, connection: Connection) -> None:
+        if self._definition and not _status(connection, self._name).get("stopped_by_hand"):
+            tell(connection.ask("servers/new", **self._definition))
 
     def _attach(self, connection: Connection) -> None:
         pid = connection.ask("daemon/info")["pid"]
@@ -64,32 +71,19 @@ class _Relay:
 
     def _reconnect(self, *, start_daemon: bool, asked: bool) -> McpdError | None:
         """Unless the host has `asked`, a server that was killed by hand is not brought back."""
-        give_up_at = time.monotonic() + _HANDOVER_PATIENCE
-        while True:
-            connection = None
-            try:
-                if connection := Connection.open() if start_daemon else Connection.existing():
-                    is_new = connection.ask("daemon/info")["pid"] != self._daemon_pid
-                    give_up_at = give_up_at if is_new else 0
-                    if (
-                        self._definition
-                        and (asked or is_new)
-                        and not _knows(connection, self._name)
-                    ):
-                        connection.ask(
-                            "servers/new", **self._definition | {"wait": False, "replace": False}
-                        )
-                    self._attach(connection)
-                return None
-            except McpdError as error:
-                if connection:
-                    connection.close()
-                is_passing = error.reason == "daemon_exited" or (
-                    asked and error.reason == "unknown_server"
+
+        def bring_back(connection: Connection) -> None:
+            is_wanted = asked or connection.ask("daemon/info")["pid"] != self._daemon_pid
+            if self._definition and is_wanted and not _status(connection, self._name):
+                connection.ask(
+                    "servers/new", **self._definition | {"wait": False, "replace": False}
                 )
-                if not is_passing or time.monotonic() >= give_up_at:
-                    return error
-                time.sleep(0.05)
+
+        try:
+            self.open(bring_back, start_daemon)
+        except McpdError as error:
+            return error
+        return None
 
     def _on_daemon_lost(self) -> None:
         if self._connection:
@@ -172,14 +166,14 @@ class _Relay:
                 self._to_daemon(self._connection)
 
 
-def _knows(connection: Connection, name: str) -> bool:
+def _status(connection: Connection, name: str) -> dict[str, Any]:
+    """Empty if there is no such server."""
     try:
-        connection.ask("servers/socket", name=name)
+        return dict(connection.ask("servers/status", name=name))
     except McpdError as error:
         if error.reason != "unknown_server":
             raise
-        return False
-    return True
+        return {}
 
 
 def connect(arguments: Arguments) -> None:
@@ -189,7 +183,7 @@ def connect(arguments: Arguments) -> None:
     elif unused := [option.flags[-1] for option in DEFINING if arguments.has(option.flags[-1])]:
         raise McpdError(f"{unused[0]} needs a command: mcpd connect NAME {unused[0]} ... -- CMD")
     relay = _Relay(arguments.words[0], definition)
-    relay.open()
+    relay.open(relay.define)
     set_alarm(0)
     relay.run()
 

@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 import os
-import time
 
 from mcpd import __version__, paths
 from mcpd.cli import output
 from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
 from mcpd.connection import Connection
 from mcpd.core import jsontext
-from mcpd.core.errors import EXIT_UNAVAILABLE, McpdError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-_EXIT_PATIENCE = 0.5
+from mcpd.core.errors import McpdError
 
 
 def run(arguments: Arguments) -> int:
@@ -64,59 +57,17 @@ def start(arguments: Arguments) -> None:
 
 
 def stop(arguments: Arguments) -> None:
-    shut_down(handover=False)
+    from mcpd.cli.handover import shut_down
 
-
-def shut_down(*, handover: bool) -> dict[str, Any]:
-    """Returns when the daemon has exited; with `handover`, with what `resume` needs."""
-    connection = Connection.existing()
-    if not connection:
-        return {"unsaved": [], "stopped": []}
-    pid = connection.ask("daemon/info")["pid"]
-    carried: dict[str, Any] = connection.ask("daemon/stop", handover=handover)
-    connection.wait_for_close()
-    # A process closes its sockets just before it is gone.
-    deadline = time.monotonic() + _EXIT_PATIENCE
-    while _is_alive(pid) and time.monotonic() < deadline:
-        time.sleep(0.005)
-    return carried
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            return file.read().rpartition(b") ")[2][:1] != b"Z"
-    except OSError:
-        return False
-
-
-def resume(carried: dict[str, Any]) -> int:
-    """Gives a new daemon the last one's unsaved servers, and keeps stopped what was stopped."""
-    connection, stopped, status = Connection.open(), carried["stopped"], 0
-    unsaved = [
-        request | {"replace": False, "start": request["name"] not in stopped}
-        for request in carried["unsaved"]
-    ]
-    steps = [("servers/new", request | {"wait": False}) for request in unsaved]
-    steps += [("servers/stop", {"name": name}) for name in stopped]
-    steps += [("servers/new", request | {"wait": True}) for request in unsaved]
-    for method, params in steps:
-        try:
-            connection.ask_text(method, params)
-        except McpdError as error:
-            if error.reason in ("timeout", "daemon_exited"):
-                raise
-            if error.reason != "unknown_server":
-                output.complain(str(error))
-                status = EXIT_UNAVAILABLE
-    return status
+    shut_down()
 
 
 def restart(arguments: Arguments) -> int:
     from mcpd import config, folders
+    from mcpd.cli.handover import hand_over
 
     config.load(folders.config_folder())  # a bad file must not cost the daemon that runs
-    return resume(shut_down(handover=True))
+    return hand_over()
 
 
 def status(arguments: Arguments) -> None:

@@ -10,9 +10,9 @@ def doctor(arguments: Arguments) -> int:
 
     faults = 0
     for subject, text, cure in examine():
-        output.line(output.visible(f"{'FAULT' if cure else 'ok':5}  {subject}: {text}"))
+        output.line_if_read(output.visible(f"{'FAULT' if cure else 'ok':5}  {subject}: {text}"))
         if cure:
-            output.line(output.visible(f"       fix: {cure}"))
+            output.line_if_read(output.visible(f"       fix: {cure}"))
             faults += 1
     output.note(f"{faults or 'no'} fault{'s' * (faults != 1)} found")
     return EXIT_ERROR if faults else 0

@@ -95,7 +95,10 @@ def capture(arguments: Arguments) -> None:
             output.line(params)
         elif method == "capture/missed":
             missed = jsontext.loads(params)
-            _print_recorded(recording, missed["first"], missed["last"])
+            if missed.get("recorded"):
+                _print_recorded(recording, missed["first"], missed["last"])
+            else:
+                _say_missing(missed["first"], missed["last"])
 
     if connection := Connection.existing():
         try:

@@ -54,7 +54,11 @@ def definition_from(arguments: Arguments) -> dict[str, Any]:
     }
 
 
-def _tell(outcome: dict[str, Any]) -> None:
+def tell(outcome: dict[str, Any]) -> None:
+    if ignored := ", ".join(outcome.get("ignored", ())):
+        output.complain(
+            f"{outcome['name']} exists and keeps its own {ignored}; --replace changes that"
+        )
     if os.isatty(output.STDERR):
         facts = (
             f" (pid {outcome['pid']}, protocol {outcome['protocol']})"
@@ -74,19 +78,13 @@ def _with_this_shells_folders() -> Connection:
 
 def new(arguments: Arguments) -> None:
     params = definition_from(arguments)
-    _tell(Connection.open().ask("servers/new", **params))
+    tell(Connection.open().ask("servers/new", **params))
 
 
 def add(arguments: Arguments) -> None:
     params = definition_from(arguments)
     params["env"].setdefault("PATH", params.pop("environment").get("PATH", os.defpath))
-    _tell(_with_this_shells_folders().ask("servers/add", **params))
-
-
-def remove(arguments: Arguments) -> None:
-    connection = Connection.open()
-    for name in arguments.words:
-        connection.ask("servers/remove", name=name)
+    tell(_with_this_shells_folders().ask("servers/add", **params))
 
 
 def _for_each(connection: Connection | None, method: str, names: list[str]) -> int:
@@ -98,8 +96,9 @@ def _for_each(connection: Connection | None, method: str, names: list[str]) -> i
                 from mcpd.cli.offline import saved_server
 
                 saved_server(name)
+                output.note(f"{name} is not running, and nor is the daemon")
             elif outcome := connection.ask(method, name=name, cwd=current_directory()):
-                _tell(outcome)
+                tell(outcome)
         except McpdError as error:
             if error.reason in ("timeout", "daemon_exited"):
                 raise
@@ -149,7 +148,11 @@ COMMANDS = {
         (*DEFINING, _NO_WAIT, TIMEOUT),
     ),
     "rm": Command(
-        remove, "NAME...", "stop a server and delete its saved file", "mcpd rm time", (TIMEOUT,)
+        lambda arguments: _for_each(Connection.open(), "servers/remove", arguments.words),
+        "NAME...",
+        "stop a server and delete its saved file",
+        "mcpd rm time",
+        (TIMEOUT,),
     ),
     "start": Command(
         lambda arguments: _for_each(Connection.open(), "servers/start", arguments.words),

@@ -83,9 +83,16 @@ class MessageReader:
                 break
             try:
                 value = jsontext.one_line(text[position:end])
-                yield from map(_open, jsontext.elements(value) if value[0] == "[" else [value])
+                messages = [*map(_open, jsontext.elements(value) if value[0] == "[" else [value])]
+                # A server may have sent these, but a client may not.
+                if ("NaN" in value or "Infinity" in value) and any(
+                    m.direction == "client_to_server" for m in messages
+                ):
+                    jsontext.check(text[position:end])
             except ValueError as error:
-                raise self._error(str(error), position, text) from None
+                offset = error.position if isinstance(error, BadJson) else 0
+                raise self._error(str(error), position + offset, text) from None
+            yield from messages
             position = end
         line_start = text.rfind("\n", 0, position) + 1
         self._line += text.count("\n", 0, line_start)
@@ -116,8 +123,6 @@ def _open(text: str) -> Message:
     if not text.startswith("{"):
         raise ValueError("a message is a JSON object")
     fields = jsontext.members(text)
-    if fields.get("direction") != '"server_to_client"' and ("NaN" in text or "Infinity" in text):
-        jsontext.check(text)  # a server may have sent those, but a client may not
     if "direction" in fields and "message" in fields:
         direction = jsontext.loads(fields["direction"])
         if direction not in ("client_to_server", "server_to_client") or not fields[

@@ -38,6 +38,14 @@ def line(text: str, fd: int = STDOUT) -> None:
     write(text if text.endswith("\n") else f"{text}\n", fd)
 
 
+def line_if_read(text: str, fd: int = STDOUT) -> None:
+    """For a command that has an exit status to give, even if its reader has left."""
+    try:
+        line(text, fd)
+    except BrokenPipeError:
+        return
+
+
 def note(text: str) -> None:
     try:
         line(text, STDERR)

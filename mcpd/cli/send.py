@@ -63,6 +63,7 @@ class _Sender:
         self._timeout = arguments.duration("--timeout")
         self._prints_all = arguments.has("--all")
         self._open: dict[str, float] = {}  # each request's id and deadline, earliest first
+        self._senders: dict[str, str] = {}  # and its client, if it comes from a capture
         self._questions: list[str] = []
         self.status = 0
 
@@ -103,10 +104,19 @@ class _Sender:
                 if len(self._open) > most_open or message.id in self._open:
                     return
                 if message.method is not None:
+                    self._senders[message.id] = message.client
                     self._open[message.id] = time.monotonic() + (self._timeout or 0)
             elif message.method == "notifications/cancelled":
-                self._open.pop(member(message.fields.get("params"), "requestId"), None)
+                id = member(message.fields.get("params"), "requestId")
+                if self._senders.get(id, message.client) != message.client:
+                    unsent.pop()  # in a capture, that id was another client's
+                    continue
+                self._close(id)
             self._send(unsent.pop().outgoing())
+
+    def _close(self, id: str) -> bool:
+        self._senders.pop(id, None)
+        return self._open.pop(id, None) is not None
 
     def _answer(self, id: str) -> bool:
         unsent = self._input.unsent
@@ -128,7 +138,7 @@ class _Sender:
     def _on_message(self, line: str) -> None:
         fields = jsontext.members(line)
         if "method" not in fields:
-            if self._open.pop(fields["id"], None) is None and fields["id"] != "null":
+            if not self._close(fields["id"]) and fields["id"] != "null":
                 return  # it crossed its cancellation
             self._judge(fields)
         elif "id" in fields:
@@ -136,7 +146,7 @@ class _Sender:
         elif fields["method"] == '"notifications/subscriptions/acknowledged"':
             from mcpd.core.protocol import SUBSCRIPTION_KEY
 
-            self._open.pop(member(fields["params"], "_meta", SUBSCRIPTION_KEY), None)
+            self._close(member(fields["params"], "_meta", SUBSCRIPTION_KEY))
         elif not self._prints_all:
             return
         output.line(line)
@@ -200,6 +210,8 @@ def send(arguments: Arguments) -> int:
             sender.run()
         except McpdError as error:
             sender.fail_all(error)
+        except BrokenPipeError:
+            return sender.status
     if source.fault:
         raise source.fault
     return sender.status

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from mcpd.cli import output
-from mcpd.cli.daemon import resume, shut_down
 from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
 from mcpd.connection import Connection
-from mcpd.core.errors import McpdError
+from mcpd.core.errors import EXIT_NO_DAEMON, McpdError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
 
 def install(arguments: Arguments) -> int:
     from mcpd import config, files, folders
+    from mcpd.cli.handover import hand_over
     from mcpd.hosts import service
     from mcpd.hosts.manager import ManagerError
 
@@ -34,33 +34,33 @@ def install(arguments: Arguments) -> int:
     is_current = is_current and manager.file.read_bytes() == content
     files.write_private(manager.file, content)
     manager.enable()
-    status = 0 if is_current else _take_over(manager)
+    status = 0 if is_current else hand_over(lambda: _start(manager))
+    if status == EXIT_NO_DAEMON:
+        return status
     output.note(f"mcpd runs now and at every login, from {manager.file}")
     if tip := manager.advice():
         output.note(tip)
     return status
 
 
-def _take_over(manager: Manager) -> int:
+def _start(manager: Manager) -> None:
     from mcpd import launch
     from mcpd.hosts.manager import ManagerError
 
-    carried = shut_down(handover=True)
     try:
         manager.restart()
         if not (connection := launch.await_service(Connection.existing)):
             raise ManagerError("its daemon does not listen")
     except ManagerError as error:
-        resume(carried)  # in a daemon started on demand, so that no server is lost
         raise McpdError(
             f"the service did not start: {error}\nsee: {manager.logs}", "daemon_exited"
         ) from None
     connection.close()
-    return resume(carried)
 
 
 def uninstall(arguments: Arguments) -> int:
     from mcpd import config, folders
+    from mcpd.cli.handover import hand_over
     from mcpd.hosts import service
     from mcpd.hosts.manager import ManagerError
 
@@ -72,16 +72,17 @@ def uninstall(arguments: Arguments) -> int:
         is_running = bool(manager.pid())
     except ManagerError:
         is_running = False
-    has_unsaved = is_running and _has_unsaved_servers()
-    if has_unsaved:
-        config.load(folders.config_folder())  # the daemon that takes them must be able to start
-    carried = shut_down(handover=True) if has_unsaved else None
-    manager.remove()
-    output.note(f"removed {manager.file}")
-    if not carried:
+
+    def remove() -> None:
+        manager.remove()
+        output.note(f"removed {manager.file}")
+
+    if not (is_running and _has_unsaved_servers()):
+        remove()
         return 0
+    config.load(folders.config_folder())  # the daemon that takes them must be able to start
     output.note("a daemon started on demand takes over the unsaved servers")
-    return resume(carried)
+    return hand_over(remove)
 
 
 def _has_unsaved_servers() -> bool:

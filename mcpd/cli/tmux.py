@@ -8,18 +8,8 @@ from mcpd.connection import Connection
 from mcpd.core import jsontext
 from mcpd.core.errors import EXIT_ERROR, McpdError
 
-_KEYS = {
-    "C-m": "\n",
-    "C-j": "\n",
-    "^M": "\n",
-    "Enter": "\n",
-    "ENTER": "\n",
-    "enter": "\n",
-    "KPEnter": "\n",
-    "Space": " ",
-    "Tab": "\t",
-}
-_CLEARING_KEYS = ("C-u", "C-c")
+_KEYS = dict.fromkeys(("c-m", "c-j", "^m", "enter", "kpenter"), "\n") | {"space": " ", "tab": "\t"}
+_CLEARING_KEYS = ("c-u", "c-c")
 _DEFAULT_WAIT = 30.0
 
 _TARGET = Option("-t NAME", "the server")
@@ -46,11 +36,12 @@ def send_keys(arguments: Arguments) -> None:
     for word in arguments.words:
         if arguments.has("-l"):
             text += word
-        elif word in _CLEARING_KEYS:
+        elif word.lower() in _CLEARING_KEYS:
             text = text[: text.rfind("\n") + 1]
             clear = clear or not text
         else:
-            text += _KEYS.get(word, word)
+            is_control_key = len(word) == 3 and word.startswith("C-")
+            text += _KEYS.get(word.lower(), "" if is_control_key else word)
     Connection.open().ask("panes/type", name=name, text=text, clear=clear)
 
 

@@ -54,7 +54,10 @@ def from_reply(error: object) -> McpdError:
     code, message, data = error.get("code"), str(error.get("message")), error.get("data")
     if isinstance(code, int) and code in _EXIT_BY_OWN_CODE and isinstance(data, dict):
         return McpdError(message, str(data.get("reason")))
-    return McpdError(f"{message} (error {code})", "server_error")
+    from mcpd.core.jsontext import dumps
+
+    detail = "" if data is None else f", data {dumps(data)[:1000]}"
+    return McpdError(f"{message} (error {code}{detail})", "server_error")
 
 
 def suggest(word: str, known: list[str]) -> str:

@@ -84,7 +84,7 @@ def shake_hands(exchange: Exchange, done: Callable[[Handshake], None]) -> None:
 
     def complain(method: str, body: Json, last: bool) -> None:
         said = string(members(body).get("message")) or str(body, "utf-8")
-        complaints.append(f"{method}: {said[:300]}")
+        complaints.append(f"{method}: {said}")
         if last:
             reason = f"refused the handshake ({'; '.join(complaints)})"
             exchange.events.append((Event.BROKEN, reason))

@@ -30,8 +30,19 @@ class BadJson(ValueError):
         return f"line {line}, column {column}"
 
 
+class _NotJson(Exception):
+    pass
+
+
 def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not JSON")
+    raise _NotJson(name)
+
+
+def _find_constant(text: str, start: int) -> int:
+    import re
+
+    tokens = re.compile(r'"(?:[^"\\]|\\.)*+"|(NaN|-?Infinity)').finditer(text, start)
+    return next(token.start() for token in tokens if token[1])
 
 
 def _scanner(
@@ -59,11 +70,11 @@ def _scan(scanner: make_scanner, text: str, start: int) -> tuple[Any, int]:
         raise BadJson("expecting a value", stop.value) from None
     except RecursionError:
         raise BadJson("nested too deeply", start) from None
+    except _NotJson as constant:
+        raise BadJson(f"{constant} is not JSON", _find_constant(text, start)) from None
     except ValueError as error:
-        cause = getattr(error, "msg", str(error))
-        cause = cause.removesuffix(" at").removesuffix(" starting")
-        cause = cause[0].lower() + cause[1:] if hasattr(error, "msg") else cause
-        raise BadJson(cause, getattr(error, "pos", start)) from None
+        cause = getattr(error, "msg", str(error)).removesuffix(" at").removesuffix(" starting")
+        raise BadJson(cause[0].lower() + cause[1:], getattr(error, "pos", start)) from None
     except SystemError:
         # Python 3.11's scanner can only raise its error once that class is imported.
         if "json.decoder" in sys.modules:

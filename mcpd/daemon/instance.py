@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mcpd.daemon.server import Server
 
 _UNATTENDED = 600.0  # how long a process for one directory outlasts its last call and client
+_LONGEST_REASON = 4000
 _CONGESTED = 256 << 10
 _MOST_UNREAD = 32 << 20  # requests wait for a server to read, but answers to it cannot
 _TICK_SLACK = 0.005  # deadlines that lie close together share a tick
@@ -243,7 +244,7 @@ class Instance:
             if cause and not (self.run and self.run.process.status is not None):
                 self.server.log.note(cause)  # an exit is logged when the tree is gone
             message = f"{self.server.name} {cause or 'was stopped'}"
-            self.router.process_gone(reason, self.server.secrets.mask(message), crashed=bool(cause))
+            self.router.process_gone(reason, message, crashed=bool(cause))
             if self._starting:
                 self._starting.cancel()
             background.spawn(self._finish(self.run.end() if self.run else None))
@@ -301,7 +302,7 @@ class Instance:
         return server.secrets.mask("\n".join(lines))
 
     def _crash(self, reason: str, hopeless: bool = False) -> None:
-        router = self.router
+        router, reason = self.router, self.server.secrets.mask(reason)[:_LONGEST_REASON]
         self._act(
             self.lifecycle.crashed(
                 router.exchange.now, reason, served=router.has_served, hopeless=hopeless

@@ -5,8 +5,35 @@ import os
 import socket
 import struct
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from mcpd import paths
+
+DAEMON = "daemon.lock"
+HANDOVER = "handover.lock"  # held while unsaved servers are on their way to a new daemon
+
+
+def _open(name: str) -> int:
+    paths.make_folder(paths.run_folder())
+    paths.check_private(paths.run_folder())
+    return os.open(os.path.join(paths.run_folder(), name), os.O_RDWR | os.O_CREAT, 0o600)
+
+
+@contextmanager
+def holding(name: str) -> Iterator[None]:
+    with open(_open(name), "rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def is_held(name: str) -> bool:
+    try:
+        with open(os.path.join(paths.run_folder(), name), "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def peer_uid(peer: socket.socket) -> int:
@@ -25,7 +52,7 @@ class Lock:
     """A locked file and, on Linux, an abstract socket name that deleting the folder cannot free."""
 
     def __init__(self) -> None:
-        self._path = os.path.join(paths.run_folder(), "daemon.lock")
+        self._path = os.path.join(paths.run_folder(), DAEMON)
         self._descriptor = -1
         self.beacon: socket.socket | None = None  # readable when a rival has come by
 
@@ -36,13 +63,10 @@ class Lock:
 
     def keep(self) -> bool:
         """Takes the file's lock, again if the file was deleted. False if another daemon has it."""
-        try:
+        with suppress(OSError):
             if os.path.samestat(os.stat(self._path), os.fstat(self._descriptor)):
                 return True
-        except OSError:
-            paths.make_folder(paths.run_folder())
-        paths.check_private(paths.run_folder())
-        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        descriptor = _open(DAEMON)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -117,6 +117,7 @@ def _shed_inheritance() -> None:
         os.environ["MCPD_HOME"] = home
     os.environ.pop(paths.MARKER_VARIABLE, None)
     os.chdir("/")
+    os.umask(os.umask(0o022) | 0o022)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for number in signal.valid_signals() - {
         signal.SIGPIPE,

@@ -137,9 +137,7 @@ async def output_of(command: str, cwd: str, env: Mapping[str, str]) -> str:
         tree.forget()
     if status:
         said = "".join(
-            f": {line[:200].decode('utf-8', 'replace')}"
-            for line in errors
-            if isinstance(line, bytes)
+            f": {line.decode('utf-8', 'replace')}" for line in errors if isinstance(line, bytes)
         )
         raise McpdError(f"{describe_exit(status)}{said}")
     return os.fsdecode(b"\n".join(line for line in output if isinstance(line, bytes))).rstrip(

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from mcpd import config, folders, paths
 from mcpd.core.errors import McpdError, suggest
-from mcpd.daemon import background, tree
+from mcpd.daemon import background, lock, tree
 from mcpd.daemon.server import Server
-from mcpd.settings import Settings
+from mcpd.settings import Settings, settle
+
+_HANDOVER_POLL = 0.02
 
 
 class Registry:
@@ -25,6 +27,12 @@ class Registry:
                 f"no server is named '{name}'{suggest(name, list(self.servers))}", "unknown_server"
             )
         return self.servers[name]
+
+    async def arrived(self, name: str) -> Server:
+        """As `get`, but waits for a server that `daemon restart` may be about to bring."""
+        while name not in self.servers and lock.is_held(lock.HANDOVER):
+            await asyncio.sleep(_HANDOVER_POLL)
+        return self.get(name)
 
     def define(
         self, name: str, settings: Settings, file: Path | None, inherited: dict[str, str] | None
@@ -62,6 +70,8 @@ class Registry:
         return self._apply(config.load(folders.config_folder()))
 
     def _apply(self, new: config.Config) -> dict[str, list[str]]:
+        unsaved = [s for s in self.servers.values() if not s.file and s.name not in new.servers]
+        resettled = {server: settle(server.table, new.defaults) for server in unsaved}
         self.config = new
         changes: dict[str, list[str]] = {"added": [], "changed": [], "removed": []}
         for name, server in list(self.servers.items()):
@@ -75,6 +85,10 @@ class Registry:
                 continue
             changes["changed" if known else "added"].append(name)
             self.define(name, saved.settings, saved.file, None).autostart()
+        for server, settings in resettled.items():
+            if server.settings != settings:
+                changes["changed"].append(server.name)
+                server.reconfigure(settings)
         return changes
 
     async def all_ended(self) -> None:

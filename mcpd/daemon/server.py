@@ -17,7 +17,7 @@ from mcpd.daemon.links import Pane, SocketLink, new_client
 from mcpd.daemon.logs import Log, Recorder
 from mcpd.daemon.sockets import Listener, Peer
 from mcpd.masking import Secrets
-from mcpd.settings import Settings
+from mcpd.settings import Settings, Table
 
 _LIST_PATIENCE = 3.0
 
@@ -32,6 +32,7 @@ class Server:
         self.file: Path | None = None  # where it is saved
         self.inherited: dict[str, str] | None = None  # an unsaved server's environment
         self.request: dict[str, object] = {}  # the `servers/new` that made an unsaved server
+        self.table: Table = {}  # its own keys, to which the defaults are added
         self.secrets = Secrets()
         self.log = Log(folders.log_file(state, name), self.secrets)
         self.history = History(Capture(settings.capture_size))

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import zlib
 from collections.abc import Iterable, Iterator
 from itertools import count, islice
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Literal
 from msgspec import Struct
 
 from mcpd import config, files
+from mcpd.core import jsontext
 from mcpd.core.errors import McpdError
 from mcpd.hosts import tomltext, variables
 from mcpd.hosts.entries import Translation, connected_to
@@ -48,14 +50,20 @@ class Importer:
             settings = settle(table, self._config.defaults)
         except McpdError as error:
             return Outcome(entry, "skipped", detail=str(error))
+        heading = _heading(settle(translation.table, {}))
         # Past the first free name too: `mcpd rm` may have left a gap.
         for name in islice(_names_for(entry), len(self._taken) + 8):
             saved = self._servers.get(name)
-            if saved and _is_same_server(saved.settings, settings, translation):
+            if saved and (
+                heading in files.read_text(saved.file)
+                or _is_same_server(saved.settings, settings, translation)
+            ):
                 needs = [] if saved.settings.env_file else translation.needs
                 return self._keep(Outcome(entry, "unchanged", name, needs=needs))
         name = next(name for name in _names_for(entry) if name.lower() not in self._taken)
-        self._servers[name] = config.Saved(settings, config.save(self._config.folder, name, table))
+        self._servers[name] = config.Saved(
+            settings, config.save(self._config.folder, name, table, heading)
+        )
         self._taken.add(name.lower())
         first_choice = next(_names_for(entry))
         detail = "" if name == first_choice else f"{first_choice} is another server"
@@ -95,6 +103,28 @@ def _names_for(entry: Entry) -> Iterator[str]:
     for number in count(1):
         suffix = f"-{place}" if number == 1 else f"-{place}-{number}"
         yield name[: _LONGEST_NAME - len(suffix)] + suffix
+
+
+def _heading(entry: Settings) -> str:
+    """Lets the next import know a saved server again, however it has been edited."""
+    env = {
+        name: value.replace(literal(variables.callers_path()), "")
+        for name, value in entry.env.items()
+    }
+    checksum = zlib.crc32(
+        jsontext.encode(
+            [
+                entry.argv,
+                entry.cwd,
+                env,
+                entry.env_file,
+                entry.env_command,
+                entry.allow_tools,
+                entry.deny_tools,
+            ]
+        )
+    )
+    return f"# Imported from a host's entry with the checksum {checksum:08x}.\n"
 
 
 def _is_same_server(saved: Settings, new: Settings, translation: Translation) -> bool:

@@ -118,3 +118,9 @@ def test_a_session_is_restored_while_its_server_is_stopped(mcpd):
     mcpd("start", "p")
     host.call("touch", uri="u")
     assert host.heard_of("notifications/resources/updated")
+
+
+def test_a_new_window_does_not_undo_a_stop(mcpd):
+    mcpd("new", "p", "--", *PUPPET)
+    mcpd("stop", "p")
+    assert reason_of(mcpd.connect("p", "--", *PUPPET).ask("ping")) == "server_unavailable"

@@ -142,3 +142,57 @@ def test_every_command_has_help_with_an_example(mcpd):
     assert "did you mean 'status'" in mcpd("stauts", status=2).stderr
     assert "daemon restart" in mcpd("daemon", status=2).stderr
     assert mcpd("--version").stdout == mcpd.shell(f"{sys.executable} -m mcpd --version").stdout
+
+
+@pytest.mark.parametrize("command", ["new", "add"])
+def test_the_same_command_again_changes_nothing_and_says_what_it_ignored(mcpd, command):
+    mcpd(command, "p", "--env", "WHO=first", "--set", "deny_tools=crash", "--", *PUPPET)
+    assert mcpd(command, "p", "--", *PUPPET).stderr == ""
+    said = mcpd(command, "p", "--env", "WHO=second", "--set", "timeout=5", "--", *PUPPET).stderr
+    assert "keeps its own timeout, env.WHO" in said
+    assert mcpd("reload").stderr == "nothing changed\n"
+    assert mcpd.json("call", "p", "about")["env"]["WHO"] == "first"
+    mcpd("call", "p", "crash", status=2)
+
+
+@pytest.mark.parametrize("value", ["a,b", "[a,b]"])
+def test_a_list_that_lost_its_quotes_is_refused(mcpd, value):
+    assert '["a",' in mcpd("new", "s", "--set", f"deny_tools={value}", "--", *DEMO, status=2).stderr
+
+
+def test_defaults_reach_an_unsaved_server_at_a_reload(mcpd):
+    mcpd.puppet()
+    (mcpd.home / "config.toml").write_text('[defaults]\ndeny_tools = ["echo"]')
+    assert mcpd("reload").stderr == "changed: p\n"
+    mcpd("call", "p", "echo", status=2)
+
+
+def test_rm_goes_past_an_unknown_name_and_beats_an_add_that_waits(mcpd):
+    mcpd("add", "s", "--", *DEMO)
+    adding = mcpd.spawn("add", "s", "--replace", "--", "sh", "-c", "cat >/dev/null")
+    mcpd.wait_for_state("s", "starting")
+    mcpd("rm", "unknown", "s", status=2)
+    assert adding.wait() == 3
+    assert list((mcpd.home / "servers.d").iterdir()) == []
+
+
+def test_secrets_are_masked_whole(mcpd):
+    secret = "correct 'horse' battery"
+    mcpd("new", "p", "--", *PUPPET, "-e", f"DB_PASSWORD={secret}")
+    assert mcpd.status()["command"][-1] == "DB_PASSWORD=***"
+    refusal = json.dumps({"jsonrpc": "2.0", "id": 1, "error": {"message": "x" * 3950 + secret}})
+    options = ["--set", "protocol=2025-11-25", "--env", f"KEY={secret}", "--env", f"SAY={refusal}"]
+    said = mcpd(
+        "new", "q", *options, "--", "sh", "-c", 'echo "$SAY"; cat >/dev/null', status=3
+    ).stderr
+    assert "x***" in said
+
+
+def test_an_earlier_servers_recording_fills_no_gap(mcpd):
+    mcpd.puppet(record=True)
+    mcpd("call", "p", "echo", "message=earlier")
+    mcpd("kill", "p")
+    mcpd.puppet(capture_size=1)
+    mcpd("call", "p", "echo")
+    done = mcpd("capture", "p")
+    assert done.stdout == "" and "seq 1 to" in done.stderr

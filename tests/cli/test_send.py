@@ -4,6 +4,7 @@ import pytest
 from support import (
     MODERN_META,
     Wire,
+    cancellation,
     json_lines,
     reason_of,
     request,
@@ -46,7 +47,10 @@ def test_bad_json_gets_its_place_and_nothing_is_sent(puppet):
     (puppet.folder / "bad").write_text(LINES + '{"id": 3,\n  "method" 1}\n')
     assert "line 4, column 12" in puppet.shell("mcpd send p < bad", status=2).stderr
     assert "argument 2: line 1, column 2" in puppet("send", "p", LINES, "{", status=2).stderr
-    assert "NaN" in puppet("send", "p", '{"id":1,"method":"x","params":{"a":NaN}}', status=2).stderr
+    assert (
+        "column 36: NaN"
+        in puppet("send", "p", '{"id":1,"method":"x","params":{"a":NaN}}', status=2).stderr
+    )
     assert not puppet.journal(method="tools/call")
 
 
@@ -114,3 +118,17 @@ def test_a_capture_can_be_sent_again(puppet):
     puppet("call", "p", "echo", "message=again")
     replies = json_lines(puppet.shell("mcpd capture p > f; mcpd send p < f").stdout)
     assert text_of(replies[-1]) == "again"
+
+
+def test_a_captured_cancellation_touches_only_its_own_clients_request(puppet):
+    captured = [("c1", tool_call(4, "echo", message="kept", delay=0.2)), ("mcpd", cancellation(4))]
+    lines = [
+        json.dumps({"client": who, "direction": "client_to_server", "message": m})
+        for who, m in captured
+    ]
+    assert text_of(puppet.json("send", "p", *lines)) == "kept"
+
+
+def test_a_closed_pipe_hides_no_failure(puppet):
+    for command in ("call p fail --json", f"send p '{json.dumps(tool_call(1, 'fail'))}'"):
+        assert puppet.shell(f"set -o pipefail; mcpd {command} | true", status=1).stderr == ""

@@ -31,7 +31,7 @@ def test_a_line_goes_out_only_at_enter(mcpd):
     mcpd("send-keys", "-t", "t:0", "-l", '"arguments":{"message":"', "Enter", '"}}}')
     assert mcpd("capture-pane", "-t", "t", "-p").stdout == ""
     mcpd("send-keys", "-t", "t", "Enter")
-    mcpd("send-keys", "-t", "t", "{oops", "Enter")
+    mcpd("send-keys", "-t", "t", "{oops", "C-d", "C-M")
     received = {
         reply["id"]: reply for reply in json_lines(mcpd("capture-pane", "-p", "-t", "t").stdout)
     }

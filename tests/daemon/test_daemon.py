@@ -131,3 +131,27 @@ def test_a_server_inherits_no_blocked_or_ignored_signal(mcpd):
         "new", "s", "--", "sed", "-n", "/^Sig[BI]/w /dev/stderr", "/proc/self/status", status=3
     ).stderr
     assert [int(line.split()[1], 16) & 0x7FFFFFFF for line in said.splitlines()[1:]] == [0, 0]
+
+
+def test_an_interrupted_restart_loses_nothing_and_callers_wait_for_it(mcpd):
+    mcpd.puppet("p", "--stubborn")
+    pid, restart = mcpd.daemon_pid(), mcpd.spawn("daemon", "restart")
+    wait_for(lambda: not (mcpd.home / "run" / "control.sock").exists())
+    restart.send_signal(signal.SIGINT)
+    assert restart.wait() == 130
+    assert mcpd("call", "p", "echo", "message=carried").stdout == "carried\n"
+    assert mcpd.daemon_pid() != pid
+
+
+def test_a_second_stop_waits_for_the_first(mcpd):
+    mcpd.puppet("p", "--stubborn")
+    pid = mcpd.status()["pid"]
+    mcpd.spawn("daemon", "stop")
+    wait_for(lambda: not (mcpd.home / "run" / "control.sock").exists())
+    mcpd("daemon", "stop")
+    assert not is_alive(pid)
+
+
+def test_a_lax_umask_of_the_starter_reaches_no_server(mcpd):
+    mcpd.shell("umask 0; mcpd daemon start")
+    assert "0022" in mcpd("new", "s", "--", "sh", "-c", "umask >&2", status=3).stderr

@@ -247,7 +247,9 @@ def test_importing_twice_changes_nothing(mcpd, home):
         "x" * 64: "six",
     }
     file = mcpd.home / "servers.d/a-cursor.toml"
-    file.write_text(file.read_text().replace("args =", 'env_file = "~/k.env"\nargs ='))
+    file.write_text(
+        file.read_text().replace("args =", 'env_file = "~/k.env"\ndeny_tools = ["x"]\nargs =')
+    )
     before = snapshot(mcpd.folder)
     done = mcpd("import", "cursor", env={"PATH": "/another/shell"})
     assert snapshot(mcpd.folder) == before and done.stdout.count("unchanged") == 6

@@ -133,7 +133,7 @@ class Player:
             self._status = max(self._status, failure.exit_code if failure else EXIT_ERROR)
             if len(found) > _MOST_SHOWN:
                 found[_MOST_SHOWN:] = [f"and {len(found) - _MOST_SHOWN:,} more"]
-            output.line("\n  ".join([_title(request.message), *found]))
+            output.line_if_read("\n  ".join([_title(request.message), *found]))
 
     def _differences(self, recorded: Message, now: Message) -> list[str]:
         texts = _outcome(recorded), _outcome(now)

@@ -1,5 +1,5 @@
-"""The control methods, one module for each noun. Importing a module registers its methods."""
+"""The control methods. Importing a module registers those in it."""
 
-from mcpd.daemon.methods import capture, daemon, panes, servers, tools
+from mcpd.daemon.methods import capture, daemon, defining, panes, servers, tools
 
-__all__ = ["capture", "daemon", "panes", "servers", "tools"]
+__all__ = ["capture", "daemon", "defining", "panes", "servers", "tools"]

@@ -4,10 +4,11 @@ from typing import Annotated
 from msgspec import Meta
 
 from mcpd.core import jsonrpc
-from mcpd.core.capture import Entry, render
+from mcpd.core.capture import render
 from mcpd.core.jsontext import encode
 from mcpd.daemon.control import Control, method
 from mcpd.daemon.methods.params import Named
+from mcpd.daemon.server import Server
 
 _BATCH = 32 << 10  # bytes, between which the calls get their turn
 _FOLLOW_PAUSE = 0.02
@@ -19,16 +20,17 @@ class Read(Named, kw_only=True):
     follow: bool = False
 
 
-def _missed(first: int, last: int) -> bytes:
-    return jsonrpc.notification("capture/missed", encode({"first": first, "last": last}))
+async def _send(control: Control, server: Server, seen: int) -> None:
+    def missed(last: int) -> bytes:
+        params = {"first": seen + 1, "last": last, "recorded": server.settings.record}
+        return jsonrpc.notification("capture/missed", encode(params))
 
-
-async def _send(control: Control, entries: list[Entry], seen: int, newest: int) -> None:
+    entries, newest = server.history.capture.after(seen), server.history.capture.seq
     lines: list[bytes] = []
     size = 0
     for entry in entries:
         if entry[0] > seen + 1:
-            lines.append(_missed(seen + 1, entry[0] - 1))
+            lines.append(missed(entry[0] - 1))
         seen = entry[0]
         lines.append(jsonrpc.notification("capture/entry", render(entry)))
         if (size := size + len(lines[-1])) > _BATCH:
@@ -37,7 +39,7 @@ async def _send(control: Control, entries: list[Entry], seen: int, newest: int) 
             if control.peer.is_closed:
                 return
             lines, size = [], 0
-    await control.notify(lines + ([_missed(seen + 1, newest)] if newest > seen else []))
+    await control.notify(lines + ([missed(newest)] if newest > seen else []))
 
 
 @method("capture/read", Read)
@@ -50,7 +52,7 @@ async def read(control: Control, params: Read) -> object:
     try:
         while True:
             newest = capture.seq
-            await _send(control, capture.after(seen), seen, newest)
+            await _send(control, server, seen)
             seen = max(seen, newest)
             while (
                 params.follow

@@ -14,7 +14,7 @@ class Type(Named, kw_only=True):
 
 @method("panes/type", Type)
 async def type_text(control: Control, params: Type) -> object:
-    server = control.registry.get(params.name)
+    server = await control.registry.arrived(params.name)
     if server.closed:
         raise McpdError(server.closed, "server_unavailable")
     if params.clear:

@@ -42,7 +42,7 @@ class Arguments(Named, kw_only=True):
 
 @method("tools/arguments", Arguments)
 async def type_arguments(control: Control, params: Arguments) -> object:
-    instance = control.instance(control.registry.get(params.name), params.cwd)
+    instance = control.instance(await control.registry.arrived(params.name), params.cwd)
     ok, body = instance.router.catalog.fresh(_LIST) or (False, b"")
     tools = _by_name(body)
     if params.tool not in tools:  # not every server announces a new tool
