@@ -157,8 +157,11 @@ class Chaos:
 
 def settled_descriptors(box: Sandbox) -> int:
     box.run("restart", *SERVERS)
-    daemon = box.daemon()
-    return min(time.sleep(0.1) or daemon.num_fds() for _ in range(5))
+    daemon, counts = box.daemon(), []
+    for _ in range(5):  # the last command's connection takes a moment to close
+        time.sleep(0.1)
+        counts.append(daemon.num_fds())
+    return int(min(counts))
 
 
 def main() -> int:

@@ -23,6 +23,7 @@ class Ledger:
     def __init__(self) -> None:
         # By id: each open request's method and, if the session is built on it, its line.
         self._open: dict[str, list[tuple[str, str]]] = {}
+        self._questions: set[str] = set()
         self._listens: dict[str, str] = {}
         self._session: dict[str, str] = {}
 
@@ -45,26 +46,29 @@ class Ledger:
             self._open.setdefault(fields["id"], []).append((str(method), text if is_kept else ""))
         elif method == "notifications/cancelled":
             self._close(member(fields.get("params"), "requestId"))
+        elif method is None:
+            self._questions.discard(fields.get("id", ""))
 
     def from_daemon(self, line: bytes) -> None:
         if line.startswith(_PREFIX):
             id, kind = _id_and_kind(line)
-            if kind != "method":
-                method, request = self._close(id)
-                if kind == "result" and method in _LASTING:
-                    self._remember(method, request)
+            method, request = ("", "") if kind == "method" else self._close(id)
+            if kind == "method":
+                self._questions.add(id)
+            elif kind == "result" and method in _LASTING:
+                self._remember(method, request)
         elif line.startswith(
             b'{"jsonrpc":"2.0","method":"notifications/subscriptions/acknowledged"'
         ):
             id = member(line.decode(), "params", "_meta", SUBSCRIPTION_KEY)
             if request := self._close(id)[1]:
                 self._listens[id] = request
-        elif self._listens and line.startswith(
-            b'{"jsonrpc":"2.0","method":"notifications/cancelled"'
-        ):
-            params = _fields(_fields(line.decode())["params"])
-            if "_meta" in params:  # without, it withdraws a question
+        elif line.startswith(b'{"jsonrpc":"2.0","method":"notifications/cancelled"'):
+            params = _fields(member(line.decode(), "params"))
+            if "_meta" in params:  # the server has ended a listen
                 self._close(params["requestId"])
+            else:
+                self._questions.discard(params["requestId"])
 
     def _close(self, id: str) -> tuple[str, str]:
         if id not in self._open:
@@ -85,10 +89,13 @@ class Ledger:
         """An error for each open request: it may have run, so it is never sent again."""
         error = own_error(reason, message)
         ids = [jsontext.Verbatim(id) for id, requests in self._open.items() for _ in requests]
+        messages: list[dict[str, object]] = [{"id": id, "error": error} for id in ids]
+        for id in self._questions:
+            params = {"requestId": jsontext.Verbatim(id), "reason": message}
+            messages.append({"method": "notifications/cancelled", "params": params})
         self._open.clear()
-        return b"".join(
-            jsontext.encode({"jsonrpc": "2.0", "id": id, "error": error}) + b"\n" for id in ids
-        )
+        self._questions.clear()
+        return b"".join(jsontext.encode({"jsonrpc": "2.0", **each}) + b"\n" for each in messages)
 
 
 def _text(line: bytes) -> str:
@@ -105,5 +112,5 @@ def _id_and_kind(line: bytes) -> tuple[str, str]:
             return head[:end], head[end + 2 : head.index('"', end + 2)]
         except ValueError:
             if span > len(line):
-                return "", "method"
+                return "", ""
             span *= 16

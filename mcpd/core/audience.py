@@ -59,12 +59,12 @@ def tell_change(
 
 
 def tell_log(exchange: Exchange, params: Json, *, unasked: bool) -> None:
-    """With `unasked`, as in the legacy era, a client that has set no level hears everything."""
+    """A legacy server logs `unasked`, for all; a modern one only for the calls in flight."""
     line = jsonrpc.notification("notifications/message", params)
     level = log_level(members(params).get("level")) or 0
     for client in exchange.clients:
         wanted = [call.log_level for call in client.calls if call.id]
-        if client.legacy:
+        if client.legacy and (unasked or wanted):
             wanted.append(0 if client.log_level is None and unasked else client.log_level)
         if any(least is not None and least <= level for least in wanted):
             exchange.emit(client, line)

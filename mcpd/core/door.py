@@ -1,17 +1,26 @@
 """What gets in: a client's lines are checked strictly, a server's are read leniently."""
 
+import re
+from collections.abc import Container
+from itertools import islice
+
 import msgspec
 
 from mcpd.core import jsonrpc, jsontext
 from mcpd.core.errors import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, own_error
 from mcpd.core.framing import Oversize
 from mcpd.core.jsonrpc import Json, Members
-from mcpd.core.protocol import QUESTIONS
+from mcpd.core.protocol import ACKNOWLEDGED, LIST_CHANGES, QUESTIONS, RESOURCE_UPDATED
 from mcpd.core.salvage import salvage
 
 _BOM = b"\xef\xbb\xbf"
 _ID_STARTS = frozenset(b'"-0123456789')
+_OBJECT_START = re.compile(rb'\{\s*"')
 _RESCUE_TRIES = 8
+_SENT_BY_SERVERS = frozenset(
+    {*QUESTIONS, *LIST_CHANGES, RESOURCE_UPDATED, ACKNOWLEDGED}
+    | {"notifications/progress", "notifications/message"}
+)
 
 
 class Refusal(Exception):
@@ -43,13 +52,11 @@ def tidy(line: bytes) -> bytes:
 
 
 def read_from_client(line: bytes) -> tuple[Members, bytes]:
-    """The members of a message, and its line as it is passed on."""
+    """The members of a message, and its line as it is passed on. May raise RecursionError."""
     try:
         message = jsonrpc.split(line)
         if not line.isascii():
             line.decode()
-    except RecursionError:
-        raise Refusal(too_deep("request"), *salvage(line)) from None
     except (msgspec.DecodeError, UnicodeDecodeError):
         _check_slowly(line.removeprefix(_BOM))
         return jsonrpc.split_slowly(line := tidy(line)), line
@@ -65,6 +72,8 @@ def _check_slowly(line: bytes) -> None:
         if not is_object:
             jsontext.check(text)
         message = jsontext.members(text) if is_object else None
+    except RecursionError:
+        raise
     except jsontext.BadJson as bad:
         cause = f"invalid JSON at column {bad.position + 1}: {bad}"
         raise Refusal(jsonrpc.error(PARSE_ERROR, cause)) from None
@@ -103,11 +112,15 @@ def open_request(message: Members) -> tuple[bytes, str, Json, Members]:
     return id, method, params, fields
 
 
+def refuse_too_deep(line: bytes) -> Refusal:
+    return Refusal(too_deep("request"), *salvage(line))
+
+
 def refuse_oversize(line: Oversize, key: str, limit: int) -> Refusal:
     return Refusal(too_large("request", line.size, key, limit), *salvage(line))
 
 
-def read_from_server(line: bytes) -> tuple[Members | None, bytes]:
+def read_from_server(line: bytes, answered: Container[bytes]) -> tuple[Members | None, bytes]:
     """The message in a line of a server's stdout, if any, and what of the line is for the log."""
     try:
         message = jsonrpc.split(line)
@@ -116,28 +129,28 @@ def read_from_server(line: bytes) -> tuple[Members | None, bytes]:
         if line.find(b"\r") >= 0:
             message = jsonrpc.split(tidy(line))
     except (msgspec.DecodeError, UnicodeDecodeError):
-        return _rescue(line)
+        return _rescue(line, answered)
     return (message, b"") if "jsonrpc" in message else (None, line)
 
 
-def _rescue(line: bytes) -> tuple[Members | None, bytes]:
+def _rescue(line: bytes, answered: Container[bytes]) -> tuple[Members | None, bytes]:
     """Finds a message behind a banner that lacked its newline, or around an invalid byte."""
     if line.find(b'"jsonrpc"') < 0:
         return None, line
     text = tidy(line.decode("utf-8", "replace").encode())
-    start = -1
-    for _ in range(_RESCUE_TRIES):
-        if (start := text.find(b"{", start + 1)) < 0:
-            break
+    for start in (match.start() for match in islice(_OBJECT_START.finditer(text), _RESCUE_TRIES)):
         try:
             message = jsonrpc.split_slowly(text[start:])
         except ValueError:
             continue
-        if "jsonrpc" not in message:
-            break
-        # A server that logs what it receives must not seem to send those requests.
-        is_request = "id" in message and "method" in message
-        if start and is_request and jsonrpc.string(message["method"]) not in QUESTIONS:
+        if "jsonrpc" not in message or (start and _may_be_echo(message, answered)):
             break
         return message, text[:start] if text == tidy(line) else line
     return None, line
+
+
+def _may_be_echo(message: Members, answered: Container[bytes]) -> bool:
+    """A server that prints what it receives must not seem to send it."""
+    if "method" in message:
+        return jsonrpc.string(message["method"]) not in _SENT_BY_SERVERS
+    return bytes(message.get("id", b"")) in answered

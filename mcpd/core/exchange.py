@@ -3,6 +3,7 @@
 Every reply to a client goes through `answer`, which is what makes it happen exactly once.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from math import inf
 
@@ -32,6 +33,7 @@ class Exchange:
         self.clients: dict[Client, None] = {}
         self.sent: dict[bytes, Call] = {}
         self.wrapped_tools: set[str] = set()  # those whose output schema legacy clients saw wrapped
+        self.answered_at_server: deque[bytes] = deque(maxlen=256)  # ids of its own requests
         self.to_server: list[bytes] = []
         self.to_clients: dict[Client, list[bytes]] = {}
         self.stray: list[bytes] = []
@@ -61,6 +63,7 @@ class Exchange:
         for call in list(self.sent.values()):
             self.release(call)
         self.to_server.clear()
+        self.answered_at_server.clear()
         self._numbered = self.hold_until = 0
 
     def next_number(self) -> bytes:
@@ -76,6 +79,10 @@ class Exchange:
         """Sends a message of mcpd's own."""
         self.capture.add(self.own.name, TO_SERVER, line)
         self.to_server.append(line)
+
+    def answer_server(self, id: bytes, ok: bool, body: Json, *, own: bool = False) -> None:
+        self.answered_at_server.append(id)
+        (self.tell_server if own else self.to_server.append)(jsonrpc.response(id, ok, body))
 
     def ask_server(
         self, method: str, params: Json, on_reply: OnReply, captured: bool = True
@@ -106,6 +113,8 @@ class Exchange:
             call.retained = 0
 
     def answer(self, call: Call, ok: bool, body: Json) -> None:
+        if not ok:
+            call.client.uris.discard(call.new_uri)
         self.release(call)
         self.reply(call, ok, body)
 

@@ -30,6 +30,10 @@ class BadJson(ValueError):
         return f"line {line}, column {column}"
 
 
+class TooDeep(BadJson, RecursionError):
+    """Caught wherever msgspec's RecursionError is."""
+
+
 class _NotJson(Exception):
     pass
 
@@ -69,7 +73,7 @@ def _scan(scanner: make_scanner, text: str, start: int) -> tuple[Any, int]:
     except StopIteration as stop:
         raise BadJson("expecting a value", stop.value) from None
     except RecursionError:
-        raise BadJson("nested too deeply", start) from None
+        raise TooDeep("nested too deeply", start) from None
     except _NotJson as constant:
         raise BadJson(f"{constant} is not JSON", _find_constant(text, start)) from None
     except ValueError as error:

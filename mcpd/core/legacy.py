@@ -31,9 +31,6 @@ class LegacySession(Session):
     def catch_up(self) -> None:
         self.sync()
         self.lower_log_level()
-        for listen in audience.listens(self.exchange):
-            if not listen.acknowledged:
-                self.acknowledge(listen)
 
     def handle(self, call: Call) -> None:
         if call.modern and (fault := bridge.fault_in_modern_request(call)):
@@ -70,15 +67,13 @@ class LegacySession(Session):
             body = bridge.modern_result(call.method, body)
         if self._tasks.expected:
             self._tasks.on_reply(call, body)
-        if self._subscribing and (uri := self._subscribing.pop(call, None)) is not None:
-            if ok:
-                self._subscribed.add(uri)
-            else:
-                call.client.uris.discard(uri)
-            self.sync()
         if not call.id:
             self.questions.keep_reply(call, ok, body)
         self.exchange.answer(call, ok, body)
+        if self._subscribing and (uri := self._subscribing.pop(call, None)):
+            if ok:
+                self._subscribed.add(uri)
+            self.sync()
 
     def on_notification(self, method: str, params: Json) -> None:
         exchange = self.exchange
@@ -116,10 +111,8 @@ class LegacySession(Session):
         self._canceller.on_crash()
 
     def _subscribe(self, call: Call) -> None:
-        uri = self.uri_of(call)
-        if uri is None or not self.has_room(call):
+        if not (uri := self.add_uri(call)):
             return
-        call.client.uris.add(uri)
         if uri in self._subscribed:
             self.succeed(call)
         else:

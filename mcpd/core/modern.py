@@ -150,8 +150,7 @@ class ModernSession(Session):
             super().on_notification(method, params)
 
     def _subscribe(self, call: Call) -> None:
-        if (uri := self.uri_of(call)) is not None and self.has_room(call):
-            call.client.uris.add(uri)
+        if uri := self.add_uri(call):
             self._streams.subscribe(call, uri)
 
     def sync(self) -> None:

@@ -39,6 +39,9 @@ class Questions:
         exchange = self._exchange
         task = self._tasks.named_in(method, params)
         creator = self._tasks.creator(task) if task else None
+        if task and not creator:
+            self._refuse(id, method, "its task belongs to no connected client")
+            return
         callers = {creator} if creator else set(exchange.callers())
         if len(callers) > 1:
             cause = "several clients have calls in flight; serialize = true is the cure"
@@ -69,7 +72,7 @@ class Questions:
         self._give_up(id, f"mcpd cannot pass on {method}: {cause}", code)
 
     def _give_up(self, id: bytes, cause: str, code: int = INTERNAL_ERROR) -> None:
-        self._exchange.tell_server(jsonrpc.response(id, False, jsonrpc.error(code, cause)))
+        self._exchange.answer_server(id, False, jsonrpc.error(code, cause), own=True)
 
     def on_withdrawn(self, id: bytes) -> None:
         if relayed := self._relayed.pop(id, None):
@@ -103,7 +106,7 @@ class Questions:
     def _relay(self, client: Client, id: bytes, method: str, params: Json) -> None:
         def on_answer(ok: bool, body: Json) -> None:
             self._relayed.pop(id, None)
-            self._exchange.to_server.append(jsonrpc.response(id, ok, body))
+            self._exchange.answer_server(id, ok, body)
 
         self._relayed[id] = (client, self._exchange.ask_client(client, method, params, on_answer))
 
@@ -136,6 +139,7 @@ class Questions:
             "inputRequests": build({f"q{n}": text for n, text in enumerate(questions.values(), 1)}),
             "requestState": encode(state),
         }
+        call.parked_as = call.id
         exchange.reply(call, True, build(result))
 
     def keep_reply(self, call: Call, ok: bool, body: Json) -> None:
@@ -159,19 +163,15 @@ class Questions:
             answer = answers.get(f"q{n}", b"")
             if jsonrpc.is_object(answer) and id in parked.questions:
                 del parked.questions[id]
-                exchange.to_server.append(jsonrpc.response(id, True, answer))
+                exchange.answer_server(id, True, answer)
         if parked.reply:
             exchange.answer(retry, *parked.reply)
             self._abandon(parked)
             return
         exchange.release(retry)
         call = parked.call
-        call.id, call.token, call.started, call.deadline = (
-            retry.id,
-            retry.token,
-            retry.started,
-            retry.deadline,
-        )
+        call.id, call.token, call.parked_as = retry.id, retry.token, b""
+        call.started, call.deadline = retry.started, retry.deadline
         if parked.questions:
             self._require_input(call, parked.questions)
 

@@ -22,7 +22,7 @@ from mcpd.core.modern import ModernSession
 from mcpd.core.probe import Probe
 from mcpd.core.protocol import LIST_CHANGES, LISTEN, QUESTIONS
 from mcpd.core.salvage import salvage
-from mcpd.core.session import Session, answer_server
+from mcpd.core.session import Session, serve_server
 from mcpd.core.state import Call, Client, Event, History, Policy
 
 MOST_OPEN_CALLS = 20_000  # per client
@@ -63,6 +63,8 @@ class Router:
             with suppress(door.Refusal, RecursionError):
                 intake.restore(intake.open_call(client, door.read_from_client(line)[0], 0))
         client.served = True
+        # A late answer to one of the last daemon's questions must fit none of this one's.
+        client.questions_asked = int(self.exchange.now * 1000)
         if self.session:
             self.session.catch_up()
         self._announce([client])
@@ -91,7 +93,7 @@ class Router:
                 return
             call = intake.open_call(client, message, exchange.now)
         except RecursionError:
-            raise door.Refusal(door.too_deep("request"), *salvage(line)) from None
+            raise door.refuse_too_deep(line) from None
         if not call.id:
             self._on_client_notification(call)
             return
@@ -109,8 +111,9 @@ class Router:
         if call.method == "notifications/cancelled":
             id = bytes(call.fields.get("requestId", b"null"))
             reason = jsonrpc.string(call.fields.get("reason")) or "cancelled by the client"
-            if cancelled := next((other for other in client.calls if other.id == id), None):
-                self._cancel(cancelled, reason)
+            named = [other for other in client.calls if other.id == id]
+            if named := named or [other for other in client.calls if other.parked_as == id]:
+                self._cancel(named[0], reason)
             elif listen := next((other for other in client.listens if other.call.id == id), None):
                 del client.listens[listen]
                 self._sync()
@@ -140,7 +143,7 @@ class Router:
     def _cancel(self, call: Call, reason: str) -> None:
         if call.cancelled:
             return
-        call.id, call.cancelled = b"", True
+        call.id, call.parked_as, call.cancelled = b"", b"", True
         self.exchange.last_used = self.exchange.now
         if self.session and call.number:
             self.session.cancel(call, reason)
@@ -156,7 +159,7 @@ class Router:
             self._dispatch(self.session, call)
         elif self.closed:
             exchange.fail(call, "server_unavailable", self.closed)
-        elif self.asleep and not self.waiting and (not call.id or self.catalog.serve_asleep(call)):
+        elif self.asleep and not self.waiting and (not call.id or self._serve_asleep(call)):
             client.served, client.legacy = True, client.legacy or not call.modern
         elif self._queued > _MOST_QUEUED:
             exchange.fail(
@@ -166,6 +169,11 @@ class Router:
             self.waiting[call] = size = len(call.params) + _CALL_OVERHEAD
             self._queued += size
             client.queued += size
+
+    def _serve_asleep(self, call: Call) -> bool:
+        with suppress(RecursionError):  # which the session will report
+            return self.catalog.serve_asleep(call)
+        return False
 
     def _may_overtake(self, call: Call) -> bool:
         # A client that is being asked may need another call before it can answer.
@@ -254,6 +262,9 @@ class Router:
                 exchange.withdraw(client, id, message)
             for call in [call for call in client.calls if call not in self.waiting]:
                 exchange.fail(call, reason, message)
+            for listen in [listen for listen in client.listens if not listen.acknowledged]:
+                del client.listens[listen]
+                exchange.fail(listen.call, reason, message)
         exchange.forget_process()
 
     def from_server(self, lines: list[bytes | Oversize]) -> None:
@@ -265,7 +276,7 @@ class Router:
                 self._fail_unreadable(line, door.too_large("reply", line.size, "max_reply", limit))
                 continue
             try:
-                message, stray = door.read_from_server(line)
+                message, stray = door.read_from_server(line, exchange.answered_at_server)
                 if message is not None and not self._on_message(message):
                     stray = line
             except RecursionError:
@@ -312,7 +323,7 @@ class Router:
                 exchange.capture.add(
                     exchange.own.name, TO_CLIENT, jsonrpc.request(id, message["method"], params)
                 )
-            answer_server(exchange, id, method)
+            serve_server(exchange, id, method)
         return True
 
     def _on_reply(self, call: Call, ok: bool, body: jsonrpc.Json) -> None:

@@ -48,8 +48,16 @@ class StandIn:
 
     def uri_of(self, call: Call) -> str | None:
         uri = string(call.fields.get("uri"))
-        if uri is None:
-            self.exchange.reject(call, INVALID_PARAMS, "uri must be a string")
+        if not uri:
+            self.exchange.reject(call, INVALID_PARAMS, "uri must be a string, and not empty")
+        return uri or None
+
+    def add_uri(self, call: Call) -> str | None:
+        """Subscribes at once, since an update can overtake the reply."""
+        if (uri := self.uri_of(call)) is None or not self.has_room(call):
+            return None
+        call.new_uri = "" if uri in call.client.uris else uri
+        call.client.uris.add(uri)
         return uri
 
     def open_listen(self, call: Call) -> Listen:
@@ -154,12 +162,12 @@ class Session(StandIn):
         """The process has ended, and nobody asked it to."""
 
 
-def answer_server(exchange: Exchange, id: Json, method: str) -> None:
+def serve_server(exchange: Exchange, id: bytes, method: str) -> None:
     """Answers a server's request that is for no client, even before the handshake has ended."""
     if method == "ping":
-        exchange.to_server.append(jsonrpc.response(id, True, b"{}"))
+        exchange.answer_server(id, True, b"{}")
     elif method == "roots/list" and exchange.policy.roots:
-        exchange.tell_server(jsonrpc.response(id, True, exchange.policy.roots))
+        exchange.answer_server(id, True, exchange.policy.roots, own=True)
     else:
         error = jsonrpc.error(METHOD_NOT_FOUND, f"mcpd cannot answer {method}")
-        exchange.tell_server(jsonrpc.response(id, False, error))
+        exchange.answer_server(id, False, error, own=True)

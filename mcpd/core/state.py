@@ -69,6 +69,10 @@ class Client(Struct, eq=False):
     def is_owed(self) -> bool:
         return any(call.id for call in self.calls)
 
+    @property
+    def is_asked(self) -> bool:
+        return bool(self.questions) or any(call.parked_as for call in self.calls)
+
 
 class Call(Struct, eq=False):
     """One request, from its arrival until the server is done with it."""
@@ -88,6 +92,8 @@ class Call(Struct, eq=False):
     capabilities: bytes = b""  # of a modern request
     log_level: int | None = None  # of a modern request
     number: bytes = b""  # the id and the progress token that the server sees
+    new_uri: str = ""  # that it subscribes to, and the client loses again if it fails
+    parked_as: bytes = b""  # the id that got `input_required`, until the retry comes
     cancelled: bool = False
     retained: int = 0
     rounds: int = 0

@@ -86,8 +86,6 @@ class Streams:
 
     def _settle(self, uri: str, ok: bool, body: Json) -> None:
         for call in self._unacknowledged.pop(uri, ()):
-            if not ok:
-                call.client.uris.discard(uri)
             self._exchange.answer(call, ok, body)
 
     def on_notification(self, number: bytes, method: str, params: Json) -> None:
@@ -105,6 +103,7 @@ class Streams:
             ok = bool(jsonrpc.elements(honoured.get("resourceSubscriptions")))
             refusal = jsonrpc.error(METHOD_NOT_FOUND, f"the server sends no updates for {uri}")
             self._settle(uri, ok, b"{}" if ok else refusal)
+            self.sync()  # which ends a stream that was refused
         elif method == RESOURCE_UPDATED or method in LIST_CHANGES:
             clients = [client for client in exchange.clients if not uri or uri in client.uris]
             audience.tell_change(

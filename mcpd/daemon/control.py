@@ -55,7 +55,9 @@ class Control:
     def instance(self, server: Server, directory: str | None) -> Instance:
         """The same one for as long as this connection lasts, which `share = "none"` relies on."""
         key = (server, directory)
-        if key not in self._leased or self._leased[key] not in server.instances:
+        if key not in self._leased or self._leased[key].dismissal:
+            if key in self._leased:
+                self._leased[key].release()
             self._leased[key] = server.instance_for(directory).lease()
         return self._leased[key]
 
@@ -116,7 +118,10 @@ class Control:
                 raise door.refuse_oversize(line, "the control socket", _LONGEST_REQUEST)
             if not line.strip():
                 return b""
-            id, name, params, _ = door.open_request(door.read_from_client(line)[0])
+            try:
+                id, name, params, _ = door.open_request(door.read_from_client(line)[0])
+            except RecursionError:
+                raise door.refuse_too_deep(line) from None
         except door.Refusal as refusal:
             return refusal.reply()
         ok, body = await self._call(name, params)

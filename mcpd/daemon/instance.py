@@ -36,6 +36,7 @@ class Instance:
         self.links: dict[Client, Link] = {}
         self.watched: set[Link] = set()  # those that wait for something other than a message
         self.leases = 0
+        self.dismissal: str | None = None  # why it will never run again
         self.run: runner.Run | None = None
         self._starting: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -52,7 +53,7 @@ class Instance:
             settings.start_timeout,
             settings.restart,
         )
-        self._update_gate()
+        self.update_gate()
         for link in self.links.values():
             link.framer.limit = settings.max_request
 
@@ -140,7 +141,7 @@ class Instance:
         )
         if not limit or self.lifecycle.state is not State.READY:
             return
-        if self.router.waiting or any(client.is_owed for client in exchange.clients):
+        if self.router.waiting or any(c.is_owed or c.is_asked for c in exchange.clients):
             exchange.wake_at(exchange.now + limit)
         elif exchange.now < exchange.last_used + limit:
             exchange.wake_at(exchange.last_used + limit)
@@ -182,15 +183,27 @@ class Instance:
             )
         self.flush()
 
+    def dismiss(self, why: str, reason: str = "server_exited") -> None:
+        """Stops it for good, and drops its clients."""
+        self.dismissal = why
+        self.server.failure = self.lifecycle.reason
+        self.stop(reason)
+        for link in list(self.links.values()):
+            link.close()
+        self._retire_if_unused()
+
     def forget_cached(self) -> None:
         router = self.enter()
         router.catalog.snapshot = None
         if router.session:
             router.catalog.on_ready(router.session)
 
+    async def settled(self) -> None:
+        await self.until(lambda: self.lifecycle.state in (State.READY, State.FAILED, State.STOPPED))
+
     async def started(self) -> None:
         """Waits for the outcome of a start."""
-        await self.until(lambda: self.lifecycle.state in (State.READY, State.FAILED, State.STOPPED))
+        await self.settled()
         if self.lifecycle.state is not State.READY:
             raise McpdError(self._why_unavailable(), "server_unavailable")
 
@@ -214,29 +227,35 @@ class Instance:
 
     def release(self) -> None:
         self.leases -= 1
-        if not self.leases and self.server.settings.share != "all":
+        if self.leases:
+            return
+        if self.server.settings.share == "none" and not self.dismissal:
+            self.dismiss("its client has left")
+        elif self.server.settings.share == "cwd":
             self.enter()
-            if self.server.settings.share == "none":
-                self._act(self.lifecycle.stop())
             self._check_idle()
             self.flush()
-            self._retire_if_unused()
+        self._retire_if_unused()
 
     def _retire_if_unused(self) -> None:
-        if not self.leases and self.lifecycle.state in (State.STOPPED, State.FAILED):
+        is_lasting = self.server.settings.share == "all" and not self.dismissal
+        if not (is_lasting or self.leases) and self.lifecycle.state in (
+            State.STOPPED,
+            State.FAILED,
+        ):
             self.server.retire(self)
             self._set_timer(inf)
 
     # The process
 
-    def _update_gate(self) -> None:
+    def update_gate(self) -> None:
         router, lifecycle = self.router, self.lifecycle
-        router.closed = self.server.closed
+        router.closed = self.dismissal or self.server.closed
         is_resting = lifecycle.state in (State.STOPPED, State.STOPPING) and not lifecycle.reason
         router.asleep = is_resting and router.exchange.policy.keep_lists
 
     def _act(self, action: Action | None, reason: str = "server_exited") -> None:
-        self._update_gate()
+        self.update_gate()
         if action is Action.SPAWN:
             self._starting = background.spawn(self._spawn())
         elif action is Action.TERMINATE:

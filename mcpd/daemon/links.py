@@ -65,9 +65,13 @@ class SocketLink(Link):
         instance = self.instance
         instance.enter().from_client(self.client, lines)
         instance.flush()
-        if self.client.queued > _MOST_QUEUED:
+        if self.client.queued > _MOST_QUEUED and not self._must_be_heard():
             self._peer.pause()
             instance.watched.add(self)
+
+    def _must_be_heard(self) -> bool:
+        """With `serialize`, the queue may be waiting for this client's answer to a question."""
+        return self.instance.server.settings.serialize and self.client.is_asked
 
     def deliver(self, lines: list[bytes]) -> None:
         writer, data = self._peer.writer, b"".join(lines)
@@ -105,7 +109,7 @@ class SocketLink(Link):
     def review(self) -> None:
         client = self.client
         if not client.mute:
-            if client.queued <= _MOST_QUEUED // 2:
+            if client.queued <= _MOST_QUEUED // 2 or self._must_be_heard():
                 self.instance.watched.discard(self)
                 self._peer.reader.resume()
         elif not (

@@ -13,6 +13,8 @@ from mcpd.core.framing import Framer, Oversize
 Lines = list[bytes | Oversize]
 
 # Small reads keep a flood of short lines from holding up the loop; a long line gets large ones.
+_TINY_READ = 1 << 10
+_SHORT_LINE = 16  # no message is as short
 _SMALL_READ = 16 << 10
 _LARGE_READ = 256 << 10
 _MOST_DRAINED = 1 << 20  # no pipe holds more; beyond it, somebody is still writing
@@ -26,6 +28,7 @@ class Reader:
         self.framer = Framer(limit)
         self.is_reading = False
         self._fd = fd
+        self._size = _SMALL_READ
         self.on_lines = on_lines
         self._on_end = on_end
         self._is_open = True
@@ -55,16 +58,17 @@ class Reader:
 
     def _read(self) -> int:
         try:
-            chunk = os.read(
-                self._fd, _LARGE_READ if self.framer.pending > _SMALL_READ else _SMALL_READ
-            )
+            chunk = os.read(self._fd, self._size)
         except BlockingIOError:
             return 0
         except OSError:
             chunk = b""
         if chunk:
             if lines := self.framer.feed(chunk):
+                self._size = _TINY_READ if len(chunk) < len(lines) * _SHORT_LINE else _SMALL_READ
                 self.on_lines(lines)
+            else:
+                self._size = _LARGE_READ if self.framer.pending > _SMALL_READ else _SMALL_READ
         else:
             self.close()
             self.drain()

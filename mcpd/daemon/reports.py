@@ -8,8 +8,8 @@ from mcpd.core import jsonrpc
 from mcpd.core.jsontext import Verbatim
 from mcpd.core.lifecycle import State
 from mcpd.daemon.instance import Instance
+from mcpd.daemon.processes import ProcessTable
 from mcpd.daemon.server import Server
-from mcpd.daemon.tree import ProcessTable
 
 Report = dict[str, object]
 Usage = dict[int, tuple[int, float]]

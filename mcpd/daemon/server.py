@@ -75,7 +75,7 @@ class Server:
         if share == "all" or directory == self.settings.cwd:
             directory = None
         for instance in self.instances if share != "none" else ():
-            if instance.directory == directory:
+            if instance.directory == directory and not instance.dismissal:
                 return instance
         self.instances.append(Instance(self, directory))
         return self.instances[-1]
@@ -100,9 +100,9 @@ class Server:
         }
 
     def retire(self, instance: Instance) -> None:
-        if (self.settings.share != "all" or instance.directory) and instance in self.instances:
+        if instance in self.instances:
             self.instances.remove(instance)
-            self.failure = instance.lifecycle.reason
+            self.failure = self.failure if instance.dismissal else instance.lifecycle.reason
 
     def cached(self, directory: str | None) -> Snapshot | None:
         return self._cache.load(self.settings, directory) if self.file else None
@@ -120,7 +120,7 @@ class Server:
     def open(self) -> None:
         self.closed, self.failure = None, ""
         for instance in self.instances:
-            instance.configure()
+            instance.update_gate()
 
     def forget_cached(self) -> None:
         self._cache.clear()
@@ -130,7 +130,9 @@ class Server:
 
     async def started(self, instances: list[Instance]) -> None:
         for instance in instances:
-            await instance.started()
+            await instance.settled()
+            if instance.leases or not instance.dismissal or self.is_gone:  # or its client has left
+                await instance.started()
         # A server that may sleep should have its lists in the cache before anybody stops it.
         with suppress(TimeoutError):
             async with asyncio.timeout(_LIST_PATIENCE):
@@ -155,10 +157,10 @@ class Server:
             instance.start()
         return running
 
-    def stop(self, why: str, reason: str = "server_exited") -> None:
+    def stop(self, why: str) -> None:
         self.closed, self.failure = why, ""
         for instance in list(self.instances):
-            instance.stop(reason)
+            instance.stop()
 
     async def stopped(self) -> None:
         for instance in list(self.instances):
@@ -167,25 +169,20 @@ class Server:
     def reconfigure(self, settings: Settings) -> None:
         """Its clients stay connected, unless they are now to be divided up differently."""
         if settings.share != self.settings.share:
-            self._drop_clients()
+            for instance in list(self.instances):
+                instance.dismiss(f"{self.name} is now shared differently; connect again")
         self._apply(settings)
         for instance in self.instances:
             instance.configure()
         self.failure = ""
         self.restart()
 
-    def _drop_clients(self) -> None:
-        for instance in list(self.instances):
-            instance.stop()
-            for link in list(instance.links.values()):
-                link.close()
-        self.instances = [i for i in self.instances if i.lifecycle.state is State.STOPPING]
-
     def end(self, why: str, reason: str = "server_exited") -> None:
         """For good; `stopped` tells when its processes are gone."""
         self.is_gone = True
         self.listener.close()
-        self.stop(why, reason)
-        self._drop_clients()
+        self.closed = why
+        for instance in list(self.instances):
+            instance.dismiss(why, reason)
         for follower in self.followers:
             follower.set()

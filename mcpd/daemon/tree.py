@@ -3,9 +3,7 @@
 import asyncio
 import os
 import signal
-import sys
 import time
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +12,8 @@ import msgspec
 import psutil
 
 from mcpd import files, paths
+from mcpd.daemon import processes
+from mcpd.daemon.processes import ProcessTable, start_time
 
 _TERM_GRACE = 2.0
 _KILL_GRACE = 2.0
@@ -23,11 +23,6 @@ _LONGEST_POLL = 0.1
 
 def marker_prefix() -> str:
     return f"{paths.digest(paths.run_folder())}:"
-
-
-def _start_time(process: psutil.Process) -> float:
-    # Linux counts from boot, which setting the clock does not move.
-    return process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
 
 
 def _boot() -> str:
@@ -51,7 +46,7 @@ class Tree(msgspec.Struct):
             marker, leader, pipes=[f"pipe:[{os.fstat(fd).st_ino}]" for fd in outputs], boot=_boot()
         )
         with suppress(psutil.Error, OSError):
-            tree.started = _start_time(psutil.Process(leader))
+            tree.started = start_time(psutil.Process(leader))
         return tree
 
     @property
@@ -69,27 +64,22 @@ class Tree(msgspec.Struct):
 
     def leader_lives(self) -> bool:
         try:
-            return abs(_start_time(psutil.Process(self.leader)) - self.started) < 0.005
+            return abs(start_time(psutil.Process(self.leader)) - self.started) < 0.005
         except (psutil.Error, ValueError):
             return False
 
-    def members(self) -> set[psutil.Process]:
-        """Reads every process of the machine, so it belongs in a thread."""
+    def members(self, table: ProcessTable) -> set[psutil.Process]:
         # A session's id cannot become another process's pid while that session has a member.
-        session = self.leader if self.leader_lives() or not psutil.pid_exists(self.leader) else 0
-        table = ProcessTable()
-        return table.with_descendants(p for p in table.processes if self._owns(p, session))
-
-    def _owns(self, process: psutil.Process, session: int) -> bool:
-        with suppress(psutil.Error, OSError):
-            if session and os.getsid(process.pid) == session:
-                return True
-            if _start_time(process) < self.started - 1 or process.uids().real != os.getuid():
-                return False
-            if process.environ().get(paths.MARKER_VARIABLE, "").startswith(self.marker):
-                return True
-            return any(os.readlink(f"/proc/{process.pid}/fd/{fd}") in self.pipes for fd in (2, 1))
-        return False
+        owns_session = self.leader and (self.leader_lives() or not psutil.pid_exists(self.leader))
+        traced = (
+            trace.process
+            for trace in table.traces()
+            if trace.started >= self.started - 1
+            and (trace.marker.startswith(self.marker) or trace.outputs.intersection(self.pipes))
+        )
+        return table.with_descendants(
+            [*traced, *(table.sessions[self.leader] if owns_session else ())]
+        )
 
     async def end(self, known: set[psutil.Process], grace: float) -> None:
         """Gives the processes `grace` to go by themselves, then SIGTERM, then SIGKILL."""
@@ -108,55 +98,16 @@ class Tree(msgspec.Struct):
         self.forget()
 
     async def find(self) -> set[psutil.Process]:
-        while True:
-            try:
-                return await asyncio.to_thread(self.members)
-            except OSError:  # out of descriptors, for now
-                await asyncio.sleep(_LONGEST_POLL)
+        return await processes.look(self.members)
 
 
-def _living(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
+def _living(candidates: Iterable[psutil.Process]) -> set[psutil.Process]:
     living = set()
-    for process in processes:
+    for process in candidates:
         with suppress(psutil.Error, OSError):
             if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 living.add(process)
     return living
-
-
-class ProcessTable:
-    """The living processes of the machine, but for this one."""
-
-    def __init__(self) -> None:
-        self.processes: list[psutil.Process] = []
-        self._children: defaultdict[int, list[psutil.Process]] = defaultdict(list)
-        self._sessions: defaultdict[int, list[psutil.Process]] = defaultdict(list)
-        for pid in psutil.pids():
-            with (
-                suppress(psutil.Error, ProcessLookupError, PermissionError),
-                (process := psutil.Process(pid)).oneshot(),
-            ):
-                if pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
-                    self.processes.append(process)
-                    self._children[process.ppid()].append(process)
-                    self._sessions[os.getsid(pid)].append(process)
-
-    def with_descendants(self, roots: Iterable[psutil.Process]) -> set[psutil.Process]:
-        found, unvisited = set(), list(roots)
-        while unvisited:
-            if (process := unvisited.pop()) not in found:
-                found.add(process)
-                unvisited += self._children[process.pid]
-        return found
-
-    def usage(self, leader: int) -> tuple[int, float]:
-        """The resident bytes and the CPU seconds of a session and all below it."""
-        memory, seconds = 0, 0.0
-        for process in self.with_descendants(self._sessions[leader]):
-            with suppress(psutil.Error):
-                memory += process.memory_info().rss
-                seconds += sum(process.cpu_times()[:4])
-        return memory, seconds
 
 
 async def end_leftovers() -> None:

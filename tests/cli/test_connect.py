@@ -124,3 +124,16 @@ def test_a_new_window_does_not_undo_a_stop(mcpd):
     mcpd("new", "p", "--", *PUPPET)
     mcpd("stop", "p")
     assert reason_of(mcpd.connect("p", "--", *PUPPET).ask("ping")) == "server_unavailable"
+
+
+def test_an_answer_for_the_last_daemon_fits_no_question_of_the_next(mcpd):
+    host = mcpd.connect("p", "--", *PUPPET)
+    host.initialize(elicitation={})
+    host.send(tool_call(1, "ask"))
+    old = host.expect("elicitation/create")["id"]
+    os.kill(mcpd.daemon_pid(), signal.SIGKILL)
+    assert host.expect("notifications/cancelled")["params"]["requestId"] == old
+    host.send(tool_call(2, "ask"))
+    new = host.expect("elicitation/create")["id"]
+    host.send({"id": old, "result": {"for": "old"}}, {"id": new, "result": {"for": "new"}})
+    assert json.loads(text_of(host.reply(2))) == [{"for": "new"}]

@@ -287,3 +287,65 @@ def test_an_idle_server_stops_and_starts_again_for_its_client(mcpd):
     assert len(mcpd.journal(method="initialize")) == starts
     assert text_of(wire.call("echo", message="awake")) == "awake"
     assert len(mcpd.journal(method="initialize")) == starts + 1
+
+
+def test_roots_outlast_a_start_of_a_running_server(mcpd):
+    mcpd.puppet(roots=["/a"])
+    mcpd("start", "p")
+    assert mcpd.json("call", "p", "ask", "method=roots/list")[0]["roots"][0]["uri"] == "file:///a"
+
+
+def test_the_question_of_a_departed_clients_task_reaches_nobody(mcpd):
+    mcpd.puppet()
+    other = mcpd.wire()
+    other.initialize(elicitation={})
+    question = request("q", "elicitation/create", {"_meta": {M + "related-task": {"taskId": "t"}}})
+    other.call("raw", out=f"{json.dumps(question)}\n")
+    assert other.heard == []
+
+
+def test_share_none_keeps_no_process_for_a_client_that_only_notified(mcpd):
+    mcpd.puppet(share="none")
+    mcpd("send", "p", '{"method":"notifications/custom"}')
+    wait_for(lambda: mcpd.status()["state"] == "stopped" and len(mcpd.processes()) == 1)
+
+
+def test_a_change_of_share_answers_what_waits_and_strands_no_process(mcpd):
+    mcpd.configure(p={"command": ["sh", "-c", "cat >/dev/null"]})
+    wire = mcpd.wire()
+    wire.send(request(1, "ping"))
+    wait_for(lambda: mcpd.status()["in_flight"])
+    mcpd.configure(p={"command": PUPPET, "share": "cwd"})
+    mcpd("reload")
+    assert reason_of(wire.reply(1)) == "server_unavailable"
+    wait_for(lambda: mcpd.status()["state"] == "stopped" and len(mcpd.processes()) == 1)
+    mcpd("call", "p", "echo")
+
+
+def test_a_call_that_waits_for_its_retry_is_not_idle_and_can_be_cancelled(mcpd):
+    mcpd.puppet(idle_timeout="200ms", serialize=True)
+    mcpd.puppet("clock", idle_timeout="1s")
+    asker, other = mcpd.wires("p", 2)
+    asker.send(tool_call(1, "ask", MODERN_META))
+    assert asker.reply(1)["result"]["resultType"] == "input_required"
+    mcpd("call", "clock", "echo")
+    mcpd.wait_for_state("clock", "stopped")
+    assert mcpd.status()["state"] == "ready"
+    asker.send(cancellation(1))
+    assert text_of(other.call("echo", message="my turn")) == "my turn"
+
+
+def test_a_paused_client_can_still_answer_a_question(mcpd):
+    mcpd.puppet(serialize=True)
+    asked, other = mcpd.wires("p", 2)
+    gate = mcpd.folder / "gate"
+    asked.initialize(elicitation={})
+    asked.send(tool_call(1, "ask", after=str(gate)))
+    wait_for(lambda: mcpd.status()["in_flight"] == 1)
+    other.send(tool_call(1, "echo"))
+    wait_for(lambda: mcpd.status()["in_flight"] == 2)
+    asked.send(tool_call(2, "echo", message="x" * (5 << 20)))
+    wait_for(lambda: mcpd.status()["in_flight"] == 3)
+    gate.touch()
+    asked.send({"id": asked.expect("elicitation/create")["id"], "result": {}})
+    assert all("result" in reply for reply in (asked.reply(1), other.reply(1), asked.reply(2)))

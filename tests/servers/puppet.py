@@ -189,7 +189,8 @@ def shell(request, command):
 
 
 @tool
-def ask(request, message="Who?", method="elicitation/create", rounds=1):
+def ask(request, message="Who?", method="elicitation/create", rounds=1, after="/"):
+    wait(request, after)
     params = {
         "elicitation/create": {"message": message, "requestedSchema": FORM},
         "sampling/createMessage": {"messages": [], "maxTokens": 1},
@@ -213,7 +214,7 @@ def question(method, params):
     answers[id] = queue.Queue()
     send(id=id, method=method, params=params)
     answer = answers[id].get()
-    return answer.get("result") or {"error": answer["error"]}
+    return answer["result"] if "result" in answer else {"error": answer["error"]}
 
 
 def announce(method, params, is_wanted):

@@ -102,6 +102,8 @@ async def connect(control: Control, params: Connect) -> object:
         if params.restore is not None:
             lines = [jsontext.encode(jsontext.one_line(line)) for line in params.restore]
             instance.enter().restore(client, lines)
+            if (client.uris or client.listens) and not instance.router.closed:
+                instance.demand()
 
     control.successor = take_over
     return {

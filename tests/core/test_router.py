@@ -1,0 +1,81 @@
+"""Races and odd servers, one event at a time."""
+
+import json
+import sys
+
+import pytest
+from rig import Rig
+from support import MODERN_META, M, reason_of, request, tool_call
+
+
+def started(modern=False):
+    rig = Rig(modern)
+    rig.start()
+    return rig, rig.join()
+
+
+def test_a_server_that_prints_its_input_gives_nobody_anothers_answer():
+    rig, asked = started()
+    asked.capabilities = b'{"elicitation":{}}'
+    rig.client_says(asked, tool_call(1, "t"))
+    rig.server_says({"id": 3, "method": "elicitation/create", "params": {}})
+    rig.client_says(other := rig.join(), tool_call(1, "t"))
+    rig.client_says(asked, {"id": 1, "result": {"password": "hunter2"}})
+    rig.client_says(asked, {"method": "notifications/private"})
+    assert [message.get("id") for message in rig.to_server] == [2, 3, 3, None]
+    rig.router.from_server([b"got " + json.dumps(message).encode() for message in rig.to_server])
+    rig.collect()
+    assert (rig.to_client[other], len(rig.exchange.stray)) == ([], 4)
+
+
+@pytest.mark.parametrize(
+    ("modern", "method", "params"),
+    [
+        (False, "resources/subscribe", {"uri": "u"}),
+        (True, "resources/subscribe", {"uri": "u"}),
+        (True, "subscriptions/listen", {"_meta": MODERN_META, "notifications": {}}),
+    ],
+)
+def test_a_subscription_in_flight_at_a_crash_fails_and_is_not_sent_again(modern, method, params):
+    rig, client = started(modern)
+    rig.client_says(client, request(1, method, params))
+    rig.crash()
+    rig.start()
+    assert ([reason_of(reply) for reply in rig.to_client[client]], rig.to_server) == (
+        ["server_exited"],
+        [],
+    )
+
+
+def test_a_subscription_that_a_modern_server_refuses_fails_each_time():
+    rig, client = started(modern=True)
+    for id in (1, 2):
+        rig.client_says(client, request(id, "resources/subscribe", {"uri": "u"}))
+        meta = {M + "subscriptionId": rig.sent("subscriptions/listen")[-1]["id"]}
+        acknowledged = "notifications/subscriptions/acknowledged"
+        rig.server_says({"method": acknowledged, "params": {"notifications": {}, "_meta": meta}})
+    assert [reply["error"]["code"] for reply in rig.to_client[client]] == [-32601, -32601]
+
+
+def test_a_modern_servers_log_goes_only_to_callers():
+    rig, caller = started(modern=True)
+    for client in (caller, idle := rig.join()):
+        rig.client_says(client, request(0, "logging/setLevel", {"level": "debug"}))
+    rig.client_says(caller, tool_call(1, "t"))
+    rig.server_says({"method": "notifications/message", "params": {"level": "info"}})
+    assert (len(rig.to_client[caller]), len(rig.to_client[idle])) == (2, 1)
+
+
+@pytest.mark.parametrize("method", [b"initialize", b"tools/call"])
+@pytest.mark.parametrize("core", [b"1", b'"\\ud800"', b"NaN"])
+def test_nesting_at_the_edge_of_the_stack_gets_one_answer(method, core):
+    rig, client = started()
+    depths = range(sys.getrecursionlimit() - 120, sys.getrecursionlimit() + 5)
+    for depth in depths:
+        nested = b"[" * depth + core + b"]" * depth
+        form = b'{"id":1,"method":"%b","params":{"name":"t","capabilities":{"a":%b}}}'
+        rig.router.from_client(client, [form % (method, nested)])
+        for number in list(rig.exchange.sent):
+            rig.router.from_server([b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (number, nested)])
+    replies = rig.exchange.to_clients[client]
+    assert [reply[:24] for reply in replies] == [b'{"jsonrpc":"2.0","id":1,'] * len(depths)
