@@ -9,11 +9,14 @@ import msgspec
 from mcpd.core import jsonrpc, jsontext
 from mcpd.core.errors import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, own_error
 from mcpd.core.framing import Oversize
-from mcpd.core.jsonrpc import Json, Members
+from mcpd.core.jsonrpc import Envelope, Json, Members
 from mcpd.core.protocol import ACKNOWLEDGED, LIST_CHANGES, QUESTIONS, RESOURCE_UPDATED
 from mcpd.core.salvage import salvage
 
+LONGEST_METHOD = 1000
+
 _BOM = b"\xef\xbb\xbf"
+_CR = ord("\r")  # as a number, which is much quicker to look for
 _ID_STARTS = frozenset(b'"-0123456789')
 _OBJECT_START = re.compile(rb'\{\s*"')
 _RESCUE_TRIES = 8
@@ -51,17 +54,17 @@ def tidy(line: bytes) -> bytes:
     return line.removeprefix(_BOM).replace(b"\r", b"").strip()
 
 
-def read_from_client(line: bytes) -> tuple[Members, bytes]:
-    """The members of a message, and its line as it is passed on. May raise RecursionError."""
+def read_from_client(line: bytes) -> tuple[Envelope, bytes]:
+    """A message, and its line as it is passed on. May raise RecursionError."""
     try:
-        message = jsonrpc.split(line)
+        message = jsonrpc.open_envelope(line)
         if not line.isascii():
             line.decode()
     except (msgspec.DecodeError, UnicodeDecodeError):
         _check_slowly(line.removeprefix(_BOM))
-        return jsonrpc.split_slowly(line := tidy(line)), line
-    if line.find(b"\r") >= 0:
-        return jsonrpc.split(line := tidy(line)), line
+        return jsonrpc.open_envelope_slowly(line := tidy(line)), line
+    if _CR in line:
+        return jsonrpc.open_envelope(line := tidy(line)), line
     return message, line
 
 
@@ -91,18 +94,17 @@ def _check_slowly(line: bytes) -> None:
         raise Refusal(error, id if readable else b"", "method" not in message) from None
 
 
-def open_request(message: Members) -> tuple[bytes, str, Json, Members]:
+def open_request(message: Envelope) -> tuple[bytes, str, Json, Members]:
     """The id (empty for a notification), the method, and the params whole and by member."""
-    id = bytes(message.get("id", b""))
+    id = bytes(message.id)
     if id and id[0] not in _ID_STARTS:
         raise Refusal(jsonrpc.error(INVALID_REQUEST, "an id is a string or a number"))
-    method = jsonrpc.string(message.get("method"))
-    if method is None:
-        raise Refusal(jsonrpc.error(INVALID_REQUEST, "a request needs a method, as a string"), id)
-    version = message.get("jsonrpc")
-    if version and bytes(version) != b'"2.0"':
+    method = message.method
+    if not isinstance(method, str) or len(method) > LONGEST_METHOD:
+        raise Refusal(jsonrpc.error(INVALID_REQUEST, "a request needs a method's name"), id)
+    if message.jsonrpc not in ("2.0", None):
         raise Refusal(jsonrpc.error(INVALID_REQUEST, 'jsonrpc must be "2.0"'), id)
-    params = message.get("params", b"")
+    params: Json = message.params
     fields = jsonrpc.members(params)
     if not fields and params:
         if jsonrpc.is_null(params):
@@ -120,37 +122,37 @@ def refuse_oversize(line: Oversize, key: str, limit: int) -> Refusal:
     return Refusal(too_large("request", line.size, key, limit), *salvage(line))
 
 
-def read_from_server(line: bytes, answered: Container[bytes]) -> tuple[Members | None, bytes]:
+def read_from_server(line: bytes, answered: Container[bytes]) -> tuple[Envelope | None, bytes]:
     """The message in a line of a server's stdout, if any, and what of the line is for the log."""
     try:
-        message = jsonrpc.split(line)
+        message = jsonrpc.open_envelope(line)
         if not line.isascii():
             line.decode()
-        if line.find(b"\r") >= 0:
-            message = jsonrpc.split(tidy(line))
+        if _CR in line:
+            message = jsonrpc.open_envelope(tidy(line))
     except (msgspec.DecodeError, UnicodeDecodeError):
         return _rescue(line, answered)
-    return (message, b"") if "jsonrpc" in message else (None, line)
+    return (message, b"") if message.jsonrpc else (None, line)
 
 
-def _rescue(line: bytes, answered: Container[bytes]) -> tuple[Members | None, bytes]:
+def _rescue(line: bytes, answered: Container[bytes]) -> tuple[Envelope | None, bytes]:
     """Finds a message behind a banner that lacked its newline, or around an invalid byte."""
     if line.find(b'"jsonrpc"') < 0:
         return None, line
     text = tidy(line.decode("utf-8", "replace").encode())
     for start in (match.start() for match in islice(_OBJECT_START.finditer(text), _RESCUE_TRIES)):
         try:
-            message = jsonrpc.split_slowly(text[start:])
+            message = jsonrpc.open_envelope_slowly(text[start:])
         except ValueError:
             continue
-        if "jsonrpc" not in message or (start and _may_be_echo(message, answered)):
+        if not message.jsonrpc or (start and _may_be_echo(message, answered)):
             break
         return message, text[:start] if text == tidy(line) else line
     return None, line
 
 
-def _may_be_echo(message: Members, answered: Container[bytes]) -> bool:
+def _may_be_echo(message: Envelope, answered: Container[bytes]) -> bool:
     """A server that prints what it receives must not seem to send it."""
-    if "method" in message:
-        return jsonrpc.string(message["method"]) not in _SENT_BY_SERVERS
-    return bytes(message.get("id", b"")) in answered
+    if message.method is not None:
+        return str(message.method) not in _SENT_BY_SERVERS
+    return bytes(message.id) in answered

@@ -73,7 +73,7 @@ class Exchange:
     def submit(self, call: Call, number: bytes, params: Json) -> None:
         call.number = number
         self.sent[number] = call
-        self.to_server.append(jsonrpc.request(number, call.quoted_method, params))
+        self.to_server.append(jsonrpc.request(number, call.method, params))
 
     def tell_server(self, line: bytes) -> None:
         """Sends a message of mcpd's own."""
@@ -88,7 +88,7 @@ class Exchange:
         self, method: str, params: Json, on_reply: OnReply, captured: bool = True
     ) -> Call:
         number = self.next_number()
-        call = Call(self.own, number, method, encode(method), b"", {}, {}, self.now)
+        call = Call(self.own, number, method, b"", {}, {}, self.now)
         call.on_reply, call.captured = on_reply, captured
         self.submit(call, number, params)
         if captured:
@@ -143,7 +143,7 @@ class Exchange:
         client.questions_asked += 1
         id = b"%d" % client.questions_asked
         client.questions[id] = on_reply
-        self.emit(client, jsonrpc.request(id, encode(method), params))
+        self.emit(client, jsonrpc.request(id, method, params))
         return id
 
     def withdraw(self, client: Client, id: bytes, reason: str) -> OnReply | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 END_SIZE = 4096
 
+_LF = ord("\n")
+
 
 class Oversize:
     """The two ends of a line that was past the limit: enough to tell whose it was."""
@@ -22,19 +24,16 @@ class Framer:
         self._oversize: Oversize | None = None
 
     def feed(self, chunk: bytes) -> list[bytes | Oversize]:
-        if chunk.find(b"\n") < 0:
+        if _LF not in chunk:
             self._keep(chunk)
             return []
-        pieces = chunk.split(b"\n")
-        rest = pieces.pop()
-        lines: list[bytes | Oversize] = []
+        *pieces, rest = chunk.split(b"\n")
+        lines: list[bytes | Oversize] = [*pieces]
+        if len(chunk) > self.limit:
+            lines = [p if len(p) <= self.limit else Oversize(p, p, len(p)) for p in pieces]
         if self.pending:
-            self._keep(pieces.pop(0))
-            lines += self.finish()
-        if len(chunk) <= self.limit:
-            lines += pieces
-        else:
-            lines += (p if len(p) <= self.limit else Oversize(p, p, len(p)) for p in pieces)
+            self._keep(pieces[0])
+            lines[:1] = self.finish()
         if rest:
             self._keep(rest)
         return lines

@@ -2,14 +2,14 @@
 
 from mcpd.core import audience, door, jsonrpc
 from mcpd.core.errors import INVALID_PARAMS
-from mcpd.core.jsonrpc import Members, build, is_null, members, string
+from mcpd.core.jsonrpc import Envelope, build, is_null, members, string
 from mcpd.core.protocol import CAPABILITIES_KEY, LIST_CHANGES, LISTEN, LOG_LEVEL_KEY, VERSION_KEY
 from mcpd.core.state import Call, Client, Listen, Policy
 
 
-def open_call(client: Client, message: Members, now: float) -> Call:
+def open_call(client: Client, message: Envelope, now: float) -> Call:
     id, method, params, fields = door.open_request(message)
-    call = Call(client, id, method, bytes(message["method"]), params, fields, {}, now)
+    call = Call(client, id, method, params, fields, {}, now)
     if method == "tools/call":
         call.tool = bytes(fields.get("name", b""))
     if "_meta" in fields:

@@ -1,6 +1,7 @@
 """JSON-RPC messages as maps of undecoded values, which keeps them exact and cheap to pass on."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -11,14 +12,42 @@ from mcpd.core.jsontext import encode
 Json = bytes | msgspec.Raw
 Members = dict[str, Json]
 
-split: Callable[[Json], Members] = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode  # type: ignore[assignment]
+_OPENING = b'{"jsonrpc":"2.0","id":'
+
+
+class Envelope(msgspec.Struct, gc=False):
+    """A message's top level. What it lacks is empty or None."""
+
+    jsonrpc: object = None
+    method: object = None
+    id: msgspec.Raw = msgspec.Raw()
+    params: msgspec.Raw = msgspec.Raw()
+    result: msgspec.Raw = msgspec.Raw()
+    error: msgspec.Raw = msgspec.Raw()
+
+    def outcome(self) -> tuple[bool, Json]:
+        """Whether a response is a success, and its result or error. Some senders write both."""
+        if self.error and not is_null(self.error):
+            return False, self.error
+        return True, self.result or b"{}"
+
+
+open_envelope = msgspec.json.Decoder(Envelope).decode
+_quote_method = lru_cache(encode)
+_split: Callable[[Json], Members] = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode  # type: ignore[assignment]
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_string = msgspec.json.Decoder(str).decode
 
 
-def split_slowly(value: Json) -> Members:
+def _split_slowly(value: Json) -> Members:
     """For what msgspec refuses and is passed on all the same: NaN and lone surrogates."""
     return {key: text.encode() for key, text in jsontext.members(str(value, "utf-8")).items()}
+
+
+def open_envelope_slowly(line: bytes) -> Envelope:
+    found = _split_slowly(line)
+    raw = (msgspec.Raw(found.get(key, b"")) for key in ("id", "params", "result", "error"))
+    return Envelope(decode(found.get("jsonrpc")), decode(found.get("method")), *raw)
 
 
 def members(value: Json | None) -> Members:
@@ -26,11 +55,11 @@ def members(value: Json | None) -> Members:
     if not value:
         return {}
     try:
-        return split(value)
+        return _split(value)
     except msgspec.ValidationError:
         return {}
     except msgspec.DecodeError:
-        return split_slowly(value) if is_object(value) else {}
+        return _split_slowly(value) if is_object(value) else {}
 
 
 def elements(value: Json | None) -> list[Json]:
@@ -92,10 +121,9 @@ def with_meta(fields: Members, meta: Members) -> bytes:
     return build({key: value for key, value in fields.items() if key != "_meta"})
 
 
-def request(id: Json, method: Json, params: Json) -> bytes:
-    if params:
-        return b'{"jsonrpc":"2.0","id":%b,"method":%b,"params":%b}\n' % (id, method, params)
-    return b'{"jsonrpc":"2.0","id":%b,"method":%b}\n' % (id, method)
+def request(id: Json, method: str, params: Json) -> bytes:
+    key = b',"params":' if params else b""
+    return b"".join((_OPENING, id, b',"method":', _quote_method(method), key, params, b"}\n"))
 
 
 def notification(method: str, params: Json = b"") -> bytes:
@@ -105,16 +133,7 @@ def notification(method: str, params: Json = b"") -> bytes:
 
 
 def response(id: Json, ok: bool, body: Json) -> bytes:
-    if ok:
-        return b'{"jsonrpc":"2.0","id":%b,"result":%b}\n' % (id, body)
-    return b'{"jsonrpc":"2.0","id":%b,"error":%b}\n' % (id, body)
-
-
-def outcome(message: Members) -> tuple[bool, Json]:
-    """Whether a response is a success, and its result or error. Some senders write both keys."""
-    if "error" in message and not is_null(message["error"]):
-        return False, message["error"]
-    return True, message.get("result") or b"{}"
+    return b"".join((_OPENING, id, b',"result":' if ok else b',"error":', body, b"}\n"))
 
 
 def error(code: int, message: str, data: object = None) -> bytes:

@@ -15,7 +15,7 @@ from mcpd.core.errors import INTERNAL_ERROR, own_error
 from mcpd.core.exchange import Exchange
 from mcpd.core.framing import Oversize
 from mcpd.core.handshake import Handshake, shake_hands
-from mcpd.core.jsonrpc import Members
+from mcpd.core.jsonrpc import Envelope
 from mcpd.core.jsontext import encode
 from mcpd.core.legacy import LegacySession
 from mcpd.core.modern import ModernSession
@@ -87,9 +87,9 @@ class Router:
         try:
             message, line = door.read_from_client(line)
             exchange.capture.add(client.name, TO_SERVER, line)
-            if "method" not in message and ("result" in message or "error" in message):
-                if on_answer := client.questions.pop(bytes(message.get("id", b"")), None):
-                    on_answer(*jsonrpc.outcome(message))
+            if message.method is None and (message.result or message.error):
+                if on_answer := client.questions.pop(bytes(message.id), None):
+                    on_answer(*message.outcome())
                 return
             call = intake.open_call(client, message, exchange.now)
         except RecursionError:
@@ -294,23 +294,21 @@ class Router:
         if is_response and (call := self.exchange.sent.get(id)):
             self._on_reply(call, False, error)
 
-    def _on_message(self, message: Members) -> bool:
+    def _on_message(self, message: Envelope) -> bool:
         """False if it is no JSON-RPC after all."""
-        exchange, session = self.exchange, self.session
+        exchange, session, method = self.exchange, self.session, message.method
         exchange.last_heard = exchange.now
-        id = bytes(message.get("id", b"null"))
-        if "method" not in message:
-            if id == b"null" or ("result" not in message and "error" not in message):
-                return False
+        id = bytes(message.id) or b"null"
+        if method is None and id != b"null" and (message.result or message.error):
+            ok, body = message.outcome()
             if call := exchange.sent.get(id) or exchange.sent.get(id.strip(b'"')):
-                self._on_reply(call, *jsonrpc.outcome(message))
+                self._on_reply(call, ok, body)
             elif session:
-                session.on_other_reply(id, *jsonrpc.outcome(message))
+                session.on_other_reply(id, ok, body)
             return True
-        method, params = jsonrpc.string(message["method"]), message.get("params", b"")
-        if method is None:
+        if not isinstance(method, str) or len(method) > door.LONGEST_METHOD:
             return False
-        params = params if jsonrpc.is_object(params) else b""
+        params = message.params if jsonrpc.is_object(message.params) else b""
         if id == b"null":
             if method in LIST_CHANGES:
                 self.catalog.on_change(LIST_CHANGES[method])
@@ -321,7 +319,7 @@ class Router:
         else:
             if method != "ping":
                 exchange.capture.add(
-                    exchange.own.name, TO_CLIENT, jsonrpc.request(id, message["method"], params)
+                    exchange.own.name, TO_CLIENT, jsonrpc.request(id, method, params)
                 )
             serve_server(exchange, id, method)
         return True

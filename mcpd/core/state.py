@@ -80,7 +80,6 @@ class Call(Struct, eq=False):
     client: Client
     id: bytes  # the client's own; empty while no request of the client waits for this call
     method: str
-    quoted_method: Json
     params: Json
     fields: Members
     meta: Members

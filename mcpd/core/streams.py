@@ -40,7 +40,7 @@ class Streams:
         number = exchange.next_number()
         self._relayed[number] = listen
         exchange.to_server.append(
-            jsonrpc.request(number, encode(LISTEN), jsonrpc.with_meta(call.fields, meta))
+            jsonrpc.request(number, LISTEN, jsonrpc.with_meta(call.fields, meta))
         )
 
     def subscribe(self, call: Call, uri: str) -> None:
@@ -58,7 +58,7 @@ class Streams:
         number = exchange.next_number()
         self._own[number] = uri
         self._unacknowledged[uri] = []
-        exchange.tell_server(jsonrpc.request(number, encode(LISTEN), params))
+        exchange.tell_server(jsonrpc.request(number, LISTEN, params))
 
     def sync(self) -> None:
         exchange = self._exchange
