@@ -1,7 +1,5 @@
 """A blocking connection to the control socket, which `attach` turns into a plain-MCP one."""
 
-from __future__ import annotations
-
 import _socket
 import os
 
@@ -36,7 +34,7 @@ class Connection:
         self._unread: list[bytes] = []  # last line first
 
     @classmethod
-    def existing(cls) -> Connection | None:
+    def existing(cls) -> "Connection | None":
         """None if no daemon runs."""
         address = paths.control_socket()
         socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
@@ -54,7 +52,7 @@ class Connection:
         return cls(socket)
 
     @classmethod
-    def open(cls) -> Connection:
+    def open(cls) -> "Connection":
         """Starts the daemon if there is none."""
         if connection := cls.existing():
             return connection
@@ -65,7 +63,7 @@ class Connection:
     def close(self) -> None:
         self.socket.close()
 
-    def __enter__(self) -> Connection:
+    def __enter__(self) -> "Connection":
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -115,8 +113,8 @@ class Connection:
     def ask_text(
         self,
         method: str,
-        params: dict[str, Any],
-        on_notification: Callable[[str, str], None] | None = None,
+        params: "dict[str, Any]",
+        on_notification: "Callable[[str, str], None] | None" = None,
     ) -> str:
         """Calls a control method, and returns its result as JSON text."""
         self.send({"jsonrpc": "2.0", "id": 0, "method": method, "params": params})
@@ -131,9 +129,9 @@ class Connection:
             raise McpdError(advice, "daemon_exited")
         raise McpdError(error["message"], error.get("data", {}).get("reason", "bad_input"))
 
-    def ask(self, method: str, **params: object) -> Any:
+    def ask(self, method: str, **params: object) -> "Any":
         return jsontext.loads(self.ask_text(method, params))
 
-    def attach(self, name: str, **options: object) -> Any:
+    def attach(self, name: str, **options: object) -> "Any":
         """From here on the connection speaks plain MCP with that server."""
         return self.ask("servers/connect", name=name, cwd=current_directory(), **options)

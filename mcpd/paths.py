@@ -1,7 +1,5 @@
 """Where the sockets are. That depends on HOME and MCPD_HOME alone, so all callers agree."""
 
-from __future__ import annotations
-
 import os
 import stat
 

@@ -64,7 +64,6 @@ def test_the_hot_commands_load_only_c_modules_of_the_standard_library(mcpd, word
     extra = loaded_by(mcpd, MCPD, *words) - loaded_by(mcpd, "-c", "pass")
     assert "mcpd.connection" in extra
     assert {name for name in extra if not name.startswith("mcpd")} <= {
-        "__future__",
         "_json",
         "_socket",
         "select",

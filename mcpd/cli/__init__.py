@@ -1,7 +1,5 @@
 """Private. The command line. Every shell call pays for these imports, so they are few."""
 
-from __future__ import annotations
-
 import _signal  # type: ignore[import-not-found]
 import os
 import sys
@@ -108,13 +106,13 @@ def _report(error: BaseException) -> int:
     return EXIT_ERROR
 
 
-def main() -> NoReturn:
+def main() -> "NoReturn":
     sys.set_int_max_str_digits(0)
     words = [os.fsencode(word).decode("utf-8", "surrogateescape") for word in sys.argv[1:]]
     conclude(lambda: _run(words))
 
 
-def conclude(work: Callable[[], int]) -> NoReturn:
+def conclude(work: "Callable[[], int]") -> "NoReturn":
     """Does the last work of this process, and exits with its status or its error's."""
     try:
         status = work()

@@ -1,7 +1,5 @@
 """`call`."""
 
-from __future__ import annotations
-
 import os
 
 from mcpd import paths
@@ -34,7 +32,7 @@ def save_folder(arguments: Arguments) -> str | None:
     return folder
 
 
-def objects_in(result: Any, key: str) -> list[dict[str, Any]]:
+def objects_in(result: "Any", key: str) -> "list[dict[str, Any]]":
     items = result.get(key) if isinstance(result, dict) else None
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 

@@ -1,7 +1,5 @@
 """`connect`: stands in for a server on stdin and stdout, and outlives the daemon."""
 
-from __future__ import annotations
-
 import os
 import select
 import time
@@ -31,7 +29,7 @@ _LAST_MOMENT_WHILE_STARTING = 15.0
 
 
 class _Relay:
-    def __init__(self, name: str, definition: dict[str, Any] | None) -> None:
+    def __init__(self, name: str, definition: "dict[str, Any] | None") -> None:
         self._name = name
         self._definition = definition
         self._ledger = Ledger()
@@ -42,7 +40,7 @@ class _Relay:
         self._max_request = 0
         self._is_starting = False
 
-    def open(self, prepare: Callable[[Connection], None], start_daemon: bool = True) -> None:
+    def open(self, prepare: "Callable[[Connection], None]", start_daemon: bool = True) -> None:
         """Tries again if it meets the end of a daemon: a host gives up on a server that exits."""
         for tries_left in reversed(range(_TRIES)):
             if not (connection := Connection.open() if start_daemon else Connection.existing()):
@@ -166,7 +164,7 @@ class _Relay:
                 self._to_daemon(self._connection)
 
 
-def _status(connection: Connection, name: str) -> dict[str, Any]:
+def _status(connection: Connection, name: str) -> "dict[str, Any]":
     """Empty if there is no such server."""
     try:
         return dict(connection.ask("servers/status", name=name))

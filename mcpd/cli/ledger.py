@@ -1,7 +1,5 @@
 """What `connect` must know to outlive the daemon: its open requests and its session."""
 
-from __future__ import annotations
-
 from mcpd.core import jsontext
 from mcpd.core.errors import own_error
 from mcpd.core.jsontext import member

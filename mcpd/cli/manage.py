@@ -1,7 +1,5 @@
 """Commands that make, start, stop and remove servers."""
 
-from __future__ import annotations
-
 import os
 
 from mcpd import paths
@@ -32,7 +30,7 @@ def variables(assignments: list[str]) -> dict[str, str]:
 
 def definition(
     name: str, command: list[str], env: list[str], directory: str | None
-) -> dict[str, Any]:
+) -> "dict[str, Any]":
     """The params of `servers/new` for a server that runs as its caller would run it."""
     return {
         "name": paths.check_name(name),
@@ -43,7 +41,7 @@ def definition(
     }
 
 
-def definition_from(arguments: Arguments) -> dict[str, Any]:
+def definition_from(arguments: Arguments) -> "dict[str, Any]":
     params = definition(
         arguments.words[0], arguments.command, arguments.all("--env"), arguments.get("--cwd")
     )
@@ -54,7 +52,7 @@ def definition_from(arguments: Arguments) -> dict[str, Any]:
     }
 
 
-def tell(outcome: dict[str, Any]) -> None:
+def tell(outcome: "dict[str, Any]") -> None:
     if ignored := ", ".join(outcome.get("ignored", ())):
         output.complain(
             f"{outcome['name']} exists and keeps its own {ignored}; --replace changes that"

@@ -1,7 +1,5 @@
 """Reads JSON-RPC messages as people have them: in lines, pretty-printed, in an array, captured."""
 
-from __future__ import annotations
-
 import codecs
 
 from mcpd.cli.values import encoding_of
@@ -43,7 +41,7 @@ class MessageReader:
         self._line = 1
         self._failed_at_size = 0
 
-    def feed(self, chunk: bytes, final: bool = False) -> Iterator[Message]:
+    def feed(self, chunk: bytes, final: bool = False) -> "Iterator[Message]":
         """Yields the messages that are complete, and raises on reaching one that is bad."""
         text, fault = self._decode(chunk, final)
         self._parts.append(text)
@@ -69,7 +67,7 @@ class MessageReader:
         except UnicodeDecodeError as error:
             return error.object[: error.start].decode(error.encoding), error.encoding.upper()
 
-    def _parse(self, final: bool) -> Iterator[Message]:
+    def _parse(self, final: bool) -> "Iterator[Message]":
         text, position = "".join(self._parts), self._position
         while (position := _skip_filler(text, position, final)) < len(text):
             try:

@@ -1,7 +1,5 @@
 """A command's table, and the one parser that reads it. `--help` and completion read it too."""
 
-from __future__ import annotations
-
 from mcpd.core.errors import McpdError, suggest
 
 TYPE_CHECKING = False
@@ -26,7 +24,7 @@ JSON = Option("--json", "print JSON")
 class Command:
     def __init__(
         self,
-        run: Callable[[Arguments], int | None],
+        run: "Callable[[Arguments], int | None]",
         usage: str,
         summary: str,
         example: str,

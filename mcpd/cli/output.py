@@ -1,7 +1,5 @@
 """Data to stdout, all else to stderr, always as UTF-8. No text can drive a terminal."""
 
-from __future__ import annotations
-
 import os
 
 STDOUT, STDERR = 1, 2

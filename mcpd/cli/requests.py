@@ -1,7 +1,5 @@
 """One request and its reply, with the progress and the questions that come in between."""
 
-from __future__ import annotations
-
 import os
 
 from mcpd.cli import output

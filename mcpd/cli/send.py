@@ -1,7 +1,5 @@
 """`send`."""
 
-from __future__ import annotations
-
 import os
 import select
 import stat

@@ -1,7 +1,5 @@
 """The arguments of `call` and `prompt`: `key=text`, `key:=JSON`, `key@FILE` and `--args`."""
 
-from __future__ import annotations
-
 import os
 
 from mcpd.core import jsontext
@@ -62,7 +60,7 @@ def require_utf8(text: str, what: str) -> None:
         raise McpdError(f"{what} is not valid UTF-8") from None
 
 
-def gather(words: Sequence[str], whole: str | None) -> dict[str, str]:
+def gather(words: "Sequence[str]", whole: str | None) -> dict[str, str]:
     """Each value is `Text`, `Verbatim` JSON, or a plain string that stays one."""
     values: dict[str, str] = (
         {**jsontext.members(exact_object(whole, "--args"))} if whole is not None else {}

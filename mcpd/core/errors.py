@@ -1,7 +1,5 @@
 """Error codes, their reasons, and the exit status that each one means."""
 
-from __future__ import annotations
-
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601

@@ -1,7 +1,5 @@
 """Bytes in, lines out, in bounded memory. Only a line feed ends a line."""
 
-from __future__ import annotations
-
 END_SIZE = 4096
 
 _LF = ord("\n")

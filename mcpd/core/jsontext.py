@@ -4,8 +4,6 @@ The `json` package imports `re`, which nearly doubles the time of a shell call. 
 takes what msgspec refuses and real servers send: NaN and lone surrogate escapes.
 """
 
-from __future__ import annotations
-
 import sys
 from _json import encode_basestring, make_scanner
 
@@ -50,9 +48,9 @@ def _find_constant(text: str, start: int) -> int:
 
 
 def _scanner(
-    floats: Callable[[str], object],
-    integers: Callable[[str], object],
-    constants: Callable[[str], object],
+    floats: "Callable[[str], object]",
+    integers: "Callable[[str], object]",
+    constants: "Callable[[str], object]",
 ) -> make_scanner:
     class Options:
         strict = True
@@ -67,7 +65,7 @@ _skip_leniently = _scanner(len, len, len)
 _skip_strictly = _scanner(len, len, _refuse_constant)
 
 
-def _scan(scanner: make_scanner, text: str, start: int) -> tuple[Any, int]:
+def _scan(scanner: make_scanner, text: str, start: int) -> "tuple[Any, int]":
     try:
         return scanner(text, start)
     except StopIteration as stop:
@@ -108,13 +106,13 @@ def check(text: str) -> None:
     _expect_end(text, _scan(_skip_strictly, text, skip_space(text, 0))[1])
 
 
-def loads(text: str) -> Any:
+def loads(text: str) -> "Any":
     value, end = _scan(_decode, text, skip_space(text, 0))
     _expect_end(text, end)
     return value
 
 
-def _pieces(text: str, opener: str, closer: str) -> Iterator[tuple[str, Verbatim]]:
+def _pieces(text: str, opener: str, closer: str) -> "Iterator[tuple[str, Verbatim]]":
     position = skip_space(text, 0)
     if not text.startswith(opener, position):
         raise BadJson(f"expecting '{opener}'", position)

@@ -1,7 +1,5 @@
 """Durations and sizes as people write them."""
 
-from __future__ import annotations
-
 from mcpd.core.errors import McpdError
 
 _SECONDS = {"": 1.0, "ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
