@@ -155,3 +155,19 @@ def test_a_second_stop_waits_for_the_first(mcpd):
 def test_a_lax_umask_of_the_starter_reaches_no_server(mcpd):
     mcpd.shell("umask 0; mcpd daemon start")
     assert "0022" in mcpd("new", "s", "--", "sh", "-c", "umask >&2", status=3).stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root to be another user")
+def test_a_peer_with_another_uid_is_dropped_even_if_the_modes_let_it_in(mcpd):
+    path, run = mcpd("socket").stdout.strip(), mcpd.home / "run"
+    for opened in (mcpd.folder, mcpd.home, run, path):
+        os.chmod(opened, 0o777)
+    with socket.socket(socket.AF_UNIX) as stranger:
+        os.seteuid(65534)
+        try:
+            stranger.connect(path)
+        finally:
+            os.seteuid(0)
+            run.chmod(0o700)
+        stranger.settimeout(60)
+        assert stranger.recv(1) == b""
