@@ -6,7 +6,7 @@ from mcpd import paths
 from mcpd.cli import output
 from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
 from mcpd.connection import Connection, current_directory
-from mcpd.core.errors import EXIT_UNAVAILABLE, McpdError
+from mcpd.core.errors import McpdError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ def kill(names: list[str]) -> int:
     return _for_each(Connection.existing(), "servers/kill", names)
 
 
-def reload(arguments: Arguments) -> int:
+def reload(arguments: Arguments) -> None:
     changes = _with_this_shells_folders().ask("config/reload")
     told = [
         f"{kind}: {', '.join(changes[kind])}"
@@ -119,7 +119,6 @@ def reload(arguments: Arguments) -> int:
     output.note("\n".join(told) or "nothing changed")
     for name, reason in changes["failed"].items():
         output.complain(f"{name} {reason}")
-    return EXIT_UNAVAILABLE if changes["failed"] else 0
 
 
 def socket(arguments: Arguments) -> None:

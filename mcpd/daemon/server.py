@@ -139,14 +139,6 @@ class Server:
                 for instance in instances:
                     await instance.lists_fetched()
 
-    async def failure_of_start(self) -> str | None:
-        """Waits for the first try of the processes that are starting. None if they are ready."""
-        for instance in list(self.instances):
-            await instance.tried()
-            if instance.lifecycle.reason:
-                return self.secrets.mask(instance.lifecycle.reason)
-        return None
-
     def restart(self) -> list[Instance]:
         """Replaces the processes that run, and returns their instances."""
         running = [instance for instance in self.instances if instance.lifecycle.is_running]

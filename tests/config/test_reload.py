@@ -77,7 +77,7 @@ def test_a_reload_reports_a_server_that_fails_and_keeps_a_stopped_one_stopped(mc
     mcpd("start", "p")
     mcpd("stop", "p")
     mcpd.configure(p=SERVER | {"timeout": 1}, bad={"command": "no-such-command"})
-    assert "bad cannot start: command not found" in mcpd("reload", status=3).stderr
+    assert "bad cannot start: command not found" in mcpd("reload").stderr
     assert mcpd.status()["state"] == "stopped"
 
 

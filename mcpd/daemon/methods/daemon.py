@@ -1,4 +1,6 @@
+import asyncio
 import os
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -7,6 +9,8 @@ from mcpd.daemon.control import Control, method
 from mcpd.daemon.methods.params import Nothing
 
 API_VERSION = 1
+
+_START_PATIENCE = 10.0  # one server that hangs must not hold up a reload
 
 
 @method("daemon/info", Nothing)
@@ -42,8 +46,13 @@ async def reload(control: Control, params: Nothing) -> object:
     registry = control.registry
     changes = registry.reload()
     await registry.all_ended()
-    failed = {}
-    for name in changes["added"] + changes["changed"]:
-        if (server := registry.servers.get(name)) and (failure := await server.failure_of_start()):
-            failed[name] = failure
+    names = changes["added"] + changes["changed"]
+    servers = [registry.servers[name] for name in names if name in registry.servers]
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_START_PATIENCE):
+            for instance in [instance for server in servers for instance in server.instances]:
+                await instance.tried()
+    failed = {
+        s.name: i.lifecycle.reason for s in servers for i in s.instances if i.lifecycle.reason
+    }
     return changes | {"failed": failed}
