@@ -27,6 +27,10 @@ class Table:
     def __getitem__(self, name: str) -> float:
         return median(self.samples[name])
 
+    def ratio(self, name: str, baseline: str) -> float:
+        """Round by round, since a shared machine changes speed between rounds."""
+        return median(map(operator.truediv, self.samples[name], self.samples[baseline]))
+
     def medians(self, names: Iterable[str]) -> list[float]:
         return [self[name] for name in names if name in self.samples]
 

@@ -39,7 +39,7 @@ def scale(setting: Setting) -> Outcome:
         table.measure(trials, sizes.rounds // 2, lambda seconds: seconds * 1e6)
 
     def ratio(many: str, how: str) -> float:
-        return table[f"mcpd ({how}), {many} in turn"] / table[f"mcpd ({how}), 1 client, 1 server"]
+        return table.ratio(f"mcpd ({how}), {many} in turn", f"mcpd ({how}), 1 client, 1 server")
 
     goals = [
         setting.goal(f"Cost of a call with {many} ÷ with 1", "at most", 1.5, partial(ratio, many))

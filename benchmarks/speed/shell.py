@@ -31,7 +31,7 @@ def shell(setting: Setting) -> Outcome:
                 home = stack.enter_context(Home(peer.node_folder))
                 trials[peer.name] = PeerCli(home, peer, setting.server, server_names(1)).call
         fewer = {peer.name: setting.sizes.peer_rounds for peer in peers}
-        table.measure(trials, setting.sizes.rounds, lambda seconds: seconds * 1e3, fewer)
+        table.measure(trials, setting.sizes.rounds * 3, lambda seconds: seconds * 1e3, fewer)
     fastest = min(table.medians(peer.name for peer in peers), default=None)
     call, send = (_goals(setting, table, command, fastest) for command in ("call", "send"))
     return Outcome([table], call + send)
@@ -47,7 +47,7 @@ def _goals(setting: Setting, table: Table, command: str, fastest: float | None) 
             f"`mcpd {command}` ÷ `python -c pass`",
             "at most",
             1.3,
-            lambda how: table[f"mcpd {command} ({how})"] / table[f"python -c pass ({how})"],
+            lambda how: table.ratio(f"mcpd {command} ({how})", f"python -c pass ({how})"),
         ),
         setting.peer_goal(
             f"Fastest MCP CLI ÷ `mcpd {command}`",

@@ -31,7 +31,7 @@ def roundtrip(setting: Setting) -> Outcome:
         "Round trip ÷ the byte relay's",
         "at most",
         1.5,
-        lambda how: table[f"mcpd ({how})"] / table[RELAY],
+        lambda how: table.ratio(f"mcpd ({how})", RELAY),
     )
     return Outcome([table], [goal])
 
@@ -52,7 +52,7 @@ def throughput(setting: Setting) -> Outcome:
             f"Rate with {sizes.window} in flight ÷ the direct pipe's",
             "at least",
             0.5,
-            lambda how: table[f"mcpd ({how})"] / table[DIRECT],
+            lambda how: table.ratio(f"mcpd ({how})", DIRECT),
         ),
         setting.peer_goal(
             f"Rate with {sizes.window} in flight ÷ the fastest proxy's",
@@ -80,7 +80,7 @@ def large(setting: Setting) -> Outcome:
         f"{table.title} ÷ the direct pipe's",
         "at most",
         2,
-        lambda how: table[f"mcpd ({how})"] / table[DIRECT],
+        lambda how: table.ratio(f"mcpd ({how})", DIRECT),
     )
     return Outcome([table], [goal])
 
