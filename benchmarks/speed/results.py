@@ -29,7 +29,8 @@ class Table:
 
     def ratio(self, name: str, baseline: str) -> float:
         """Round by round, since a shared machine changes speed between rounds."""
-        return median(map(operator.truediv, self.samples[name], self.samples[baseline]))
+        pairs = zip(self.samples[name], self.samples[baseline], strict=True)
+        return median(sample / base for sample, base in pairs)
 
     def medians(self, names: Iterable[str]) -> list[float]:
         return [self[name] for name in names if name in self.samples]
