@@ -54,15 +54,19 @@ def _carry(meanwhile: Callable[[], None]) -> int:
             request | {"replace": False, "start": request["name"] not in stopped}
             for request in carried["unsaved"]
         ]
+        failure = None
         try:
             meanwhile()
-        finally:
-            connection = Connection.open()
-            _ask_each(connection, "servers/new", [each | {"wait": False} for each in unsaved])
-            _ask_each(connection, "servers/stop", [{"name": name} for name in stopped])
+        except Exception as error:  # raised once the servers are back
+            failure = error
+        connection = Connection.open()
+        _ask_each(connection, "servers/new", [each | {"wait": False} for each in unsaved])
+        _ask_each(connection, "servers/stop", [{"name": name} for name in stopped])
     faults = _ask_each(connection, "servers/new", [each | {"wait": True} for each in unsaved])
     for fault in faults:
         output.complain(fault)
+    if failure:
+        raise failure
     return EXIT_UNAVAILABLE if faults else 0
 
 

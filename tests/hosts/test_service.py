@@ -107,7 +107,7 @@ def test_a_bad_config_or_no_manager_changes_nothing(mcpd, manager):
 
 
 def test_a_service_that_does_not_start_loses_no_server(mcpd, manager):
-    mcpd.puppet()
+    mcpd("new", "p", "--", "sh", "-c", f"sleep 1; exec {shlex.join(PUPPET)}")  # slow to start
     manager.refuse("restart", "start")
     assert "journalctl --user -u mcpd.service" in mcpd("service", "install", status=4).stderr
     assert mcpd.status()["state"] == "ready"
