@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
+from mcpd.settings import Settings
+
 _SHORTEST = 8
 _WORD = "(?:KEY|TOKEN|SECRET|PASSWORD)"
 _NAME = re.compile(_WORD, re.IGNORECASE)
@@ -74,6 +76,10 @@ class Secrets:
                 found.append(value)
         self._add_written(found)
 
+    def add_settings(self, settings: Settings) -> None:
+        self.add_named(settings.env)
+        self.add_arguments(settings.argv)
+
     def _add_written(self, values: Iterable[str]) -> None:
         """The values may be a config's own: `${TOKEN}` is no secret, though its default is."""
         found = []
@@ -93,3 +99,6 @@ class Secrets:
 
     def mask(self, text: str) -> str:
         return self.mask_bytes(_encode(text)).decode("utf-8", "replace")
+
+    def mask_command(self, settings: Settings) -> list[str]:
+        return [self.mask(part.replace("$${", "${")) for part in settings.argv]

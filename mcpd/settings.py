@@ -52,6 +52,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def argv(self) -> tuple[str, ...]:
         return self.command + self.args
 
+    @property
+    def may_sleep(self) -> bool:
+        return bool(self.idle_timeout) or not self.autostart
+
 
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 _DURATIONS = ("idle_timeout", "start_timeout", "timeout", "probe_interval")

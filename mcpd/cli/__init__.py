@@ -42,6 +42,11 @@ def load(module: str) -> dict[str, Command]:
     return commands
 
 
+def commands_with(word: str) -> dict[str, Command]:
+    """The table of the module whose commands include that first word; empty if there is none."""
+    return next((load(module) for module, names in MODULES.items() if word in names), {})
+
+
 def all_commands() -> dict[str, Command]:
     """By their whole names, such as `daemon run`."""
     return {name: command for module in MODULES for name, command in load(module).items()}
@@ -69,11 +74,9 @@ def _run(words: list[str]) -> int:
         from mcpd.cli.help import overview
 
         return overview(asked=bool(words))
-    module = next((module for module, names in MODULES.items() if words[0] in names), None)
-    if not module:
+    if not (commands := commands_with(words[0])):
         known = [name for names in MODULES.values() for name in names]
         raise McpdError(f"no command is named '{words[0]}'{suggest(words[0], known)}")
-    commands = load(module)
     name = words[0] if words[0] in commands else " ".join(words[:2])
     if name not in commands:
         from mcpd.cli.help import family

@@ -134,8 +134,7 @@ def _permissions(
 
 def _holds_a_secret(server: config.Saved) -> bool:
     secrets = Secrets()
-    secrets.add_named(server.settings.env)
-    secrets.add_arguments(server.settings.argv)
+    secrets.add_settings(server.settings)
     with suppress(McpdError):
         return secrets.are_in(files.read_text(server.file))
     return False

@@ -1,6 +1,6 @@
 """`completion`. Each shell's script only hands the line back here, so it never goes out of date."""
 
-from mcpd.cli import MODULES, all_commands, candidates, load, output, tables
+from mcpd.cli import all_commands, candidates, commands_with, output, tables
 from mcpd.cli.candidates import Candidates, Typed
 from mcpd.cli.options import Arguments, Command, Option
 from mcpd.core.errors import McpdError, suggest
@@ -76,7 +76,7 @@ def _values(name: str, placeholder: str, positionals: list[str], word: str) -> C
 
 
 def _within(name: str, command: Command, earlier: list[str], word: str) -> Candidates:
-    options = {flag: option for option in command.options for flag in option.flags}
+    options = command.by_flag
     positionals: list[str] = []
     unread, takes_options = earlier[::-1], True
     while unread:
@@ -113,8 +113,7 @@ def _complete(earlier: list[str], word: str) -> Candidates:
         return {"--help": "list the commands", "--version": "print the version"}
     if not earlier or earlier[0] == "help":
         return _commands(earlier[1:])
-    module = next((module for module, names in MODULES.items() if earlier[0] in names), None)
-    commands = load(module) if module else {}
+    commands = commands_with(earlier[0])
     for length in (1, 2):
         if (name := " ".join(earlier[:length])) in commands:
             return _within(name, commands[name], earlier[length:], word)

@@ -1,6 +1,6 @@
 """`--help`, from the commands' tables."""
 
-from mcpd.cli import MODULES, load, output
+from mcpd.cli import all_commands, output
 from mcpd.cli.options import Command
 from mcpd.core.errors import EXIT_USAGE, McpdError, suggest
 
@@ -16,7 +16,7 @@ def _show(text: str, asked: bool) -> int:
 
 
 def overview(asked: bool) -> int:
-    rows = [(name, command.summary) for module in MODULES for name, command in load(module).items()]
+    rows = [(name, command.summary) for name, command in all_commands().items()]
     text = f"""mcpd: tmux for MCP servers
 
 usage: mcpd COMMAND [ARG...]

@@ -3,15 +3,14 @@
 from typing import Any
 
 from mcpd import config, folders
-from mcpd.core.errors import McpdError, suggest
+from mcpd.core.errors import unknown_server
 from mcpd.core.stats import Tally
 from mcpd.masking import Secrets
 
 
 def _summary(name: str, saved: config.Saved) -> dict[str, Any]:
     secrets = Secrets()
-    secrets.add_named(saved.settings.env)
-    secrets.add_arguments(saved.settings.argv)
+    secrets.add_settings(saved.settings)
     return {
         "name": name,
         "state": "stopped",
@@ -20,7 +19,7 @@ def _summary(name: str, saved: config.Saved) -> dict[str, Any]:
         **dict.fromkeys(("uptime_seconds", "rss_bytes", "cpu_percent"), 0),
         **Tally().figures(0),
         "saved": True,
-        "command": [secrets.mask(part.replace("$${", "${")) for part in saved.settings.argv],
+        "command": secrets.mask_command(saved.settings),
     }
 
 
@@ -35,9 +34,7 @@ def saved_server(name: str) -> dict[str, Any]:
     """As `servers/status` has it."""
     servers = config.load(folders.config_folder()).servers
     if name not in servers:
-        raise McpdError(
-            f"no server is named '{name}'{suggest(name, list(servers))}", "unknown_server"
-        )
+        raise unknown_server(name, list(servers))
     return _summary(name, servers[name]) | {
         "file": str(servers[name].file),
         "share": servers[name].settings.share,

@@ -38,6 +38,7 @@ class Command:
         self.summary = summary
         self.example = example
         self.options = options
+        self.by_flag = {flag: option for option in options for flag in option.flags}
         self.details = details
         self.options_first = options_first
         self.takes_command = "-- " in usage
@@ -77,7 +78,7 @@ class Arguments:
 
 def parse(name: str, command: Command, words: list[str]) -> Arguments | None:
     """None if help was asked for."""
-    options = {flag: option for option in command.options for flag in option.flags}
+    options = command.by_flag
     arguments, unread = Arguments(), words[::-1]
     while unread:
         word = unread.pop()

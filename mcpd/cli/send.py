@@ -8,6 +8,7 @@ import time
 from mcpd.cli import output, set_alarm
 from mcpd.cli.messages import Message, MessageReader
 from mcpd.cli.options import Arguments, Command, Option
+from mcpd.cli.values import read_bytes
 from mcpd.connection import Connection
 from mcpd.core import jsontext
 from mcpd.core.errors import EXIT_ERROR, INTERNAL_ERROR, McpdError, from_reply, own_error
@@ -32,8 +33,7 @@ class _Input:
                     word.encode("utf-8", "surrogateescape"), True
                 )
         elif stat.S_ISREG(os.fstat(_STDIN).st_mode):
-            with open(_STDIN, "rb", closefd=False) as file:
-                messages += self._reader.feed(file.read(), final=True)
+            messages += self._reader.feed(read_bytes("-"), final=True)
             self.is_open = False
         self._add(messages)
 

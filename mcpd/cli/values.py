@@ -22,12 +22,15 @@ def encoding_of(start: bytes) -> str:
     return detect_encoding(start)
 
 
-def read_text(source: str) -> str:
+def read_bytes(source: str) -> bytes:
     """A file, or stdin for `-`."""
-    with open(
-        0 if source == "-" else os.path.expanduser(source), "rb", closefd=source != "-"
-    ) as file:
-        data = file.read()
+    is_stdin = source == "-"
+    with open(0 if is_stdin else os.path.expanduser(source), "rb", closefd=not is_stdin) as file:
+        return file.read()
+
+
+def read_text(source: str) -> str:
+    data = read_bytes(source)
     try:
         return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:

@@ -58,6 +58,10 @@ def from_reply(error: object) -> McpdError:
     return McpdError(f"{message} (error {code}{detail})", "server_error")
 
 
+def unknown_server(name: str, known: list[str]) -> McpdError:
+    return McpdError(f"no server is named '{name}'{suggest(name, known)}", "unknown_server")
+
+
 def suggest(word: str, known: list[str]) -> str:
     """The end of a message about an unknown name."""
     from difflib import get_close_matches

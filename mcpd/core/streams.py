@@ -103,7 +103,8 @@ class Streams:
             ok = bool(jsonrpc.elements(honoured.get("resourceSubscriptions")))
             refusal = jsonrpc.error(METHOD_NOT_FOUND, f"the server sends no updates for {uri}")
             self._settle(uri, ok, b"{}" if ok else refusal)
-            self.sync()  # which ends a stream that was refused
+            if not ok:
+                self.sync()  # which ends a stream that was refused
         elif method == RESOURCE_UPDATED or method in LIST_CHANGES:
             clients = [client for client in exchange.clients if not uri or uri in client.uris]
             audience.tell_change(

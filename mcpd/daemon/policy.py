@@ -32,7 +32,7 @@ def policy_for(
         deny_tools=settings.deny_tools,
         max_request=settings.max_request,
         max_reply=settings.max_reply,
-        keep_lists=bool(settings.idle_timeout) or not settings.autostart,
+        keep_lists=settings.may_sleep,
     )
 
 

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from mcpd import config, folders, paths
-from mcpd.core.errors import McpdError, suggest
+from mcpd.core.errors import McpdError, unknown_server
 from mcpd.daemon import background, lock, tree
 from mcpd.daemon.server import Server
 from mcpd.settings import Settings, settle
@@ -23,9 +23,7 @@ class Registry:
 
     def get(self, name: str) -> Server:
         if name not in self.servers:
-            raise McpdError(
-                f"no server is named '{name}'{suggest(name, list(self.servers))}", "unknown_server"
-            )
+            raise unknown_server(name, list(self.servers))
         return self.servers[name]
 
     async def arrived(self, name: str) -> Server:
@@ -59,12 +57,11 @@ class Registry:
         self, server: Server, why: str, reason: str = "server_exited"
     ) -> asyncio.Future[None]:
         """Frees the name at once. Resolves when the processes are gone."""
-        if self.servers.get(server.name) is server:
-            del self.servers[server.name]
-            server.end(why, reason)
-            self._ending[server] = task = background.spawn(server.stopped())
-            task.add_done_callback(lambda _: self._ending.pop(server))
-        return asyncio.shield(background.spawn(server.stopped()))
+        del self.servers[server.name]
+        server.end(why, reason)
+        self._ending[server] = task = background.spawn(server.stopped())
+        task.add_done_callback(lambda _: self._ending.pop(server))
+        return asyncio.shield(task)
 
     def reload(self) -> dict[str, list[str]]:
         return self._apply(config.load(folders.config_folder()))

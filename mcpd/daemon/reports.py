@@ -86,9 +86,7 @@ def summary(server: Server, usage: Usage) -> Report:
         else 0.0,
         **server.history.stats.total.figures(now),
         "saved": server.file is not None,
-        "command": [
-            server.secrets.mask(part.replace("$${", "${")) for part in server.settings.argv
-        ],
+        "command": server.secrets.mask_command(server.settings),
         "reason": server.secrets.mask(next(filter(None, reasons), "")) or None,
     }
 

@@ -53,8 +53,7 @@ class Server:
 
     def _apply(self, settings: Settings) -> None:
         self.settings, self.has_been_ready = settings, False
-        self.secrets.add_named(settings.env)
-        self.secrets.add_arguments(settings.argv)
+        self.secrets.add_settings(settings)
         capture = self.history.capture
         capture.size, capture.unrecorded = settings.capture_size, None
         recording = folders.recording_file(self._state, self.name)
@@ -108,7 +107,7 @@ class Server:
         return self._cache.load(self.settings, directory) if self.file else None
 
     def store_cache(self, directory: str | None, snapshot: Snapshot) -> None:
-        if self.file and (self.settings.idle_timeout or not self.settings.autostart):
+        if self.file and self.settings.may_sleep:
             self._cache.store(self.settings, directory, snapshot)
 
     # Commands

@@ -1,14 +1,13 @@
 """Reads a capture as a script: what to send, what to wait for, and which reply is whose."""
 
 import codecs
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from mcpd.cli import output
+from mcpd.cli import output, values
 from mcpd.cli.envelope import answered_id, param
 from mcpd.cli.messages import Message, MessageReader
 from mcpd.core import jsontext
@@ -90,10 +89,8 @@ class _Writer:
 
 
 def load(source: str) -> list[Step]:
-    is_stdin = source == "-"
-    with open(0 if is_stdin else os.path.expanduser(source), "rb", closefd=not is_stdin) as file:
-        data = file.read()
-    source = "stdin" if is_stdin else source
+    data = values.read_bytes(source)
+    source = "stdin" if source == "-" else source
     writer = _Writer()
     for message in _messages(data, source):
         if message.client != _DAEMON:  # each daemon does its own handshake and lists
