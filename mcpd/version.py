@@ -1,3 +1,3 @@
-"""Private. The release number, which `mcpd.__version__` makes public."""
+"""The release number, which `mcpd.__version__` makes public."""
 
 VERSION = "0.2.0"

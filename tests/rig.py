@@ -4,11 +4,11 @@ import json
 from collections import defaultdict
 from math import inf
 
-from mcpd.core import events
 from mcpd.core.capture import Capture
-from mcpd.core.router import Router
+from mcpd.core.router import events
+from mcpd.core.router.router import Router
 from mcpd.core.state import ClientState, History, Policy
-from mcpd.daemon.pump import Pump
+from mcpd.daemon.servers.pump import Pump
 
 
 class Rig:

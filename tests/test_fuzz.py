@@ -10,13 +10,13 @@ from rig import Rig
 from support import MODERN_META, M
 
 from mcpd import McpdError
-from mcpd.cli import values
+from mcpd.cli.calls import values
 from mcpd.cli.commands import all_commands
 from mcpd.cli.options import parse
 from mcpd.client.messages import MessageReader
 from mcpd.client.tracker import SessionTracker
-from mcpd.core import events
-from mcpd.core.schemas import arguments
+from mcpd.core.router import events
+from mcpd.schemas import arguments
 from mcpd.wire import jsontext, protocol
 from mcpd.wire.framing import Framer, Oversize
 from mcpd.wire.recovery import recover_id

@@ -1,4 +1,4 @@
-"""Private. The command line. Every shell call pays for these imports, so they are few."""
+"""The command line. Every shell call pays for these imports, so they are few."""
 
 import _signal  # type: ignore[import-not-found]
 import os

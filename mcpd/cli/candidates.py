@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from mcpd.cli.requests import objects_in
+from mcpd.cli.calls.requests import objects_in
 from mcpd.client.connection import Connection, caller
-from mcpd.core.schemas.reading import Schema
+from mcpd.schemas.schema import Schema
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
 
@@ -73,7 +73,7 @@ def _ask(method: str, key: str, /, **params: object) -> list[dict[str, Any]] | N
 
 def servers() -> Candidates:
     if (found := _ask("servers/list", "servers")) is None:
-        from mcpd.cli.offline import saved_servers
+        from mcpd.cli.servers.offline import saved_servers
 
         try:
             found = saved_servers()
@@ -85,10 +85,10 @@ def servers() -> Candidates:
 def groups() -> Candidates:
     if (found := _ask("groups/list", "groups")) is not None:
         return {group["name"]: ", ".join(group["servers"]) for group in found}
-    from mcpd.config import folders, loading
+    from mcpd.config import folders, loader
 
     try:
-        saved = loading.load(folders.config_folder()).groups
+        saved = loader.load(folders.config_folder()).groups
     except McpdError:
         return {}
     return {name: ", ".join(group.servers) for name, group in saved.items()}

@@ -10,8 +10,8 @@ from typing import Any, Self
 from mcpd.client.connection import Connection, caller, session_label
 from mcpd.client.conversation import Message
 from mcpd.client.requester import Requester, result_of, set_deadline
-from mcpd.core.following import Follower, Reply, Request, needs_modern_task
-from mcpd.wire import jsontext, paging
+from mcpd.core.task_follower import Follower, Reply, Request, needs_modern_task
+from mcpd.wire import jsontext, pager
 from mcpd.wire.errors import METHOD_NOT_FOUND, McpdError, from_reply
 
 Object = dict[str, Any]
@@ -57,7 +57,7 @@ class Client:
                 reply = requester.ask(method, params)
             return result_of(reply)
 
-        return [jsontext.loads(tool) for tool in paging.list_all("tools/list", ask)]
+        return [jsontext.loads(tool) for tool in pager.list_all("tools/list", ask)]
 
     def call(self, name: str, tool: str, arguments: Mapping[str, Any] | None = None) -> Object:
         """The tool's result. An error reply and a result with `isError` are raised.
@@ -236,7 +236,7 @@ def _requires_task(requester: Requester, tool: str) -> bool:
         reply = requester.ask(method, params)
         return reply.body if reply.ok else "{}"
 
-    for definition in paging.list_all("tools/list", ask):
+    for definition in pager.list_all("tools/list", ask):
         if jsontext.loads(definition).get("name") == tool:
             return jsontext.member(definition, "execution", "taskSupport") == '"required"'
     return False

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from mcpd.client.connection import Connection
 from mcpd.client.conversation import Conversation, Message
-from mcpd.core.following import Ask, Follower, Pause, Reply, Request
+from mcpd.core.task_follower import Ask, Follower, Pause, Reply, Request
 from mcpd.wire import jsontext
 from mcpd.wire.errors import INTERNAL_ERROR, McpdError, from_reply
 

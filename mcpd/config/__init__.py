@@ -1,1 +1,1 @@
-"""Private. A server's settings, and the files and variables that they come from."""
+"""A server's settings, and the files and variables that they come from."""

@@ -1,1 +1,1 @@
-"""Private. The rules of a shared session, with no I/O and no clock."""
+"""The rules of a shared session, with no I/O and no clock."""

@@ -5,11 +5,11 @@ A line for many clients is built once, and all of them get that one object.
 
 from collections.abc import Iterable
 
-from mcpd.core import jsonrpc
-from mcpd.core.exchange import Exchange
-from mcpd.core.jsonrpc import Json, members, string
+from mcpd.core.router.call_table import Exchange
 from mcpd.core.state import ClientState, Listen
 from mcpd.core.subscriptions import LoggedCalls, covering
+from mcpd.wire import jsonrpc
+from mcpd.wire.jsonrpc import Json, members, string
 from mcpd.wire.protocol import LIST_CHANGES, LOG_LEVELS, RESOURCE_UPDATED, SUBSCRIPTION_KEY
 
 LOG_MESSAGE = "notifications/message"

@@ -1,10 +1,11 @@
 """Turns a client's request into a call, and into what it says about the client."""
 
-from mcpd.core import fanout, jsonrpc, parse
-from mcpd.core.jsonrpc import Envelope, build, is_null, members, string
+from mcpd.core import fanout
 from mcpd.core.state import NOTIFICATION, Call, ClientState, Introduction, Listen, Policy
 from mcpd.core.subscriptions import Subscriptions
+from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import INVALID_PARAMS, INVALID_REQUEST
+from mcpd.wire.jsonrpc import Envelope, build, is_null, members, string
 from mcpd.wire.protocol import (
     CAPABILITIES_KEY,
     CLIENT_INFO_KEY,

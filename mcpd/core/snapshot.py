@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from mcpd.core import jsonrpc
-from mcpd.core.jsonrpc import Json, Members, build, members, string
+from mcpd.wire import jsonrpc
+from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LEGACY_REVISIONS, MODERN_REVISION, SERVER_INFO_KEY
 

@@ -10,8 +10,8 @@ from math import inf
 from msgspec import Struct, field
 
 from mcpd.core.capture import Capture
-from mcpd.core.jsonrpc import Json, Members, members
 from mcpd.core.stats import Stats
+from mcpd.wire.jsonrpc import Json, Members, members
 
 # Told whether a response was a success, and its result or error.
 OnReply = Callable[[bool, Json], None]

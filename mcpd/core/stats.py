@@ -4,8 +4,8 @@ from collections import deque
 
 import msgspec
 
-from mcpd.core import jsonrpc
-from mcpd.core.jsonrpc import Json
+from mcpd.wire import jsonrpc
+from mcpd.wire.jsonrpc import Json
 
 _MAX_SAMPLES = 1000
 _RATE_WINDOW = 10.0

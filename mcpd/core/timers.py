@@ -4,7 +4,7 @@ import heapq
 import itertools
 from collections.abc import Callable
 
-from mcpd.core.exchange import Exchange
+from mcpd.core.router.call_table import Exchange
 
 
 class Timers:

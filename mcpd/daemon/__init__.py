@@ -1,1 +1,1 @@
-"""Private. The asyncio side: sockets, pipes, processes, timers, logs and the control methods."""
+"""The asyncio side: sockets, pipes, processes, timers, logs and the control methods."""

@@ -9,18 +9,18 @@ from mcpd import paths
 from mcpd.config.groups import GroupSettings
 from mcpd.config.settings import Settings
 from mcpd.core.groups.directory import Directory
-from mcpd.core.groups.hub import View
 from mcpd.core.groups.names import ToolFilter
+from mcpd.core.groups.state import View
 from mcpd.core.state import ClientState
 from mcpd.daemon.clients.attachment import new_client
 from mcpd.daemon.clients.base import Sink
 from mcpd.daemon.clients.group import GroupClient
 from mcpd.daemon.clients.socket import SocketClient
-from mcpd.daemon.finder import Finder
-from mcpd.daemon.instance import Instance
 from mcpd.daemon.io.sockets import Listener, Peer
 from mcpd.daemon.logs import Log
-from mcpd.daemon.server import Server
+from mcpd.daemon.search.finder import Finder
+from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.profile import Caller
 from mcpd.wire.errors import McpdError, suggest
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from mcpd.core.following import Request
+from mcpd.core.task_follower import Request
 from mcpd.daemon.budget import Account, Holder
 from mcpd.daemon.clients.base import AttachAnywhere
 from mcpd.daemon.clients.job import Job

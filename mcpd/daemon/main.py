@@ -22,7 +22,7 @@ from mcpd.daemon.lock import Lock
 from mcpd.daemon.logs import Log
 from mcpd.daemon.notify import Notifier
 from mcpd.daemon.registry import Registry
-from mcpd.daemon.upstream.process import Process
+from mcpd.daemon.upstream.stdio.process import Process
 from mcpd.version import VERSION
 from mcpd.wire.errors import McpdError
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from mcpd import paths
-from mcpd.config import folders, loading, names
+from mcpd.config import folders, loader, names
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import settle
 from mcpd.core.groups.member import SLOW_TIMEOUT
@@ -17,10 +17,10 @@ from mcpd.daemon import background, lock
 from mcpd.daemon.groups import Group, Groups
 from mcpd.daemon.jobs import Jobs
 from mcpd.daemon.logs import Log
-from mcpd.daemon.server import Server, Undo
+from mcpd.daemon.servers.server import Server, Undo
 from mcpd.daemon.sharing.profile import Definition
-from mcpd.daemon.upstream import tree
 from mcpd.daemon.upstream.factory import upstream_factory
+from mcpd.daemon.upstream.stdio import tree
 from mcpd.wire.errors import McpdError, unknown_server
 
 _HANDOVER_POLL = 0.02
@@ -32,7 +32,7 @@ Changes = dict[str, list[str]]
 
 class Registry:
     def __init__(self) -> None:
-        self.config = loading.load(folders.config_folder())
+        self.config = loader.load(folders.config_folder())
         self.state_folder = folders.state_folder()
         self.servers: dict[str, Server] = {}
         self.jobs = Jobs()
@@ -136,7 +136,7 @@ class Registry:
         async with self._is_reloading:
             if self._is_shut_down:
                 raise McpdError("the daemon is stopping", "daemon_exited")
-            config, changes = loading.load(folders.config_folder()), _no_changes()
+            config, changes = loader.load(folders.config_folder()), _no_changes()
             steps = self._plan(config, changes)
             planned_for = {name: self._identity_of(name) for name, _ in steps}
             self.config = config
@@ -168,7 +168,7 @@ class Registry:
             self._is_changing_many = False
             self.groups.refresh()
 
-    def _plan(self, new: loading.Config, changes: Changes) -> list[tuple[str, Callable[[], None]]]:
+    def _plan(self, new: loader.Config, changes: Changes) -> list[tuple[str, Callable[[], None]]]:
         """One step for each name. A fault shows before any step is taken."""
         steps: list[tuple[str, Callable[[], None]]] = []
         for name, server in self.servers.items():
@@ -183,7 +183,7 @@ class Registry:
             steps.append((name, partial(self._take_saved, name, saved, changes)))
         return steps
 
-    def _take_saved(self, name: str, saved: loading.Saved, changes: Changes) -> None:
+    def _take_saved(self, name: str, saved: loader.Saved, changes: Changes) -> None:
         known = self.servers.get(name)
         if known and known.file and known.settings == saved.settings:
             known.file = saved.file

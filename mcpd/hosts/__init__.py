@@ -1,1 +1,1 @@
-"""Private. Other programs' files: MCP hosts' configs, systemd and launchd."""
+"""MCP hosts' config files: reading them, importing their servers, and rewriting them."""

@@ -1,4 +1,4 @@
-"""Private. `mcpd serve`: Streamable HTTP in front of the daemon's sockets.
+"""`mcpd serve`: Streamable HTTP in front of the daemon's sockets.
 
 A request passes the `guard`, is read into a `Post`, and the `gateway` hands it to its client's
 session, `legacy` or `modern`. Each session has one `link` to the daemon, which does all the routing

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from mcpd.core import jsonrpc
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INVALID_REQUEST, McpdError, own_error
 from mcpd.wire.jsontext import encode
 

@@ -7,9 +7,7 @@ from collections.abc import Awaitable
 
 from aiohttp import hdrs, web
 
-from mcpd.core import jsonrpc, parse
-from mcpd.core.jsonrpc import string
-from mcpd.serve import headers, link, posts, states
+from mcpd.serve import headers, link, posts, request_state
 from mcpd.serve.errors import Refused, refusal, refusal_for
 from mcpd.serve.guard import Guard
 from mcpd.serve.legacy import SESSION_HEADER, LegacySession
@@ -17,7 +15,9 @@ from mcpd.serve.modern import ModernSession
 from mcpd.serve.posts import EVENT_STREAM, JSON, Post
 from mcpd.serve.session import VERSION_HEADER, Session, log
 from mcpd.serve.streams import TooSlow
+from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import INVALID_PARAMS, McpdError, unknown_server
+from mcpd.wire.jsonrpc import string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import CLIENT_INFO_KEY, LEGACY_REVISIONS, RESUMABLE, VERSION_KEY
 
@@ -141,7 +141,7 @@ class Gateway:
         """Unseals the `requestState` of a retry. Returns its session, if that is still there."""
         if post.method not in RESUMABLE or jsonrpc.is_null(post.fields.get("requestState")):
             return None
-        unsealed = states.unseal(name, string(post.fields["requestState"]) or "")
+        unsealed = request_state.unseal(name, string(post.fields["requestState"]) or "")
         if unsealed is None:
             fault = "requestState was changed, or is from before `mcpd serve` started"
             raise refusal(200, fault, post.id, INVALID_PARAMS)

@@ -9,13 +9,13 @@ from decimal import Decimal
 
 from aiohttp import web
 
-from mcpd.core import http_headers, jsonrpc
-from mcpd.core.http_headers import HEADER_MISMATCH, NAME_PARAMS, ParamHeaders
-from mcpd.core.jsonrpc import Json, members, string
 from mcpd.serve.errors import Refused, refusal
 from mcpd.serve.posts import Post
 from mcpd.serve.session import VERSION_HEADER
+from mcpd.wire import http_headers, jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
+from mcpd.wire.http_headers import HEADER_MISMATCH, NAME_PARAMS, ParamHeaders
+from mcpd.wire.jsonrpc import Json, members, string
 from mcpd.wire.protocol import CAPABILITIES_KEY, MODERN_REVISION, VERSION_KEY
 
 # These build a session, which a modern caller does not have.

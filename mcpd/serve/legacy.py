@@ -11,13 +11,13 @@ from msgspec import Struct
 
 from mcpd.client.conversation import CANCELLED
 from mcpd.client.tracker import SessionTracker
-from mcpd.core import jsonrpc
-from mcpd.core.jsonrpc import Envelope, members, string
 from mcpd.serve.errors import as_json, refusal
 from mcpd.serve.posts import Post
 from mcpd.serve.session import VERSION_HEADER, Session
 from mcpd.serve.streams import Stream, TooSlow
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError
+from mcpd.wire.jsonrpc import Envelope, members, string
 from mcpd.wire.protocol import LEGACY_REVISIONS
 
 SESSION_HEADER = "Mcp-Session-Id"

@@ -8,8 +8,7 @@ from typing import Any, Protocol
 
 from mcpd import paths
 from mcpd.client.connection import Connection, caller, too_old
-from mcpd.core import jsonrpc
-from mcpd.wire import jsontext
+from mcpd.wire import jsonrpc, jsontext
 from mcpd.wire.errors import McpdError
 from mcpd.wire.framing import Framer
 

@@ -13,18 +13,18 @@ from aiohttp import web
 from msgspec import Struct
 
 from mcpd.client.conversation import CANCELLED
-from mcpd.core import jsonrpc
-from mcpd.core.http_headers import HEADER_MISMATCH
-from mcpd.core.jsonrpc import Envelope, Json, Members, build, members, string, with_meta
-from mcpd.serve import states
+from mcpd.serve import request_state
 from mcpd.serve.errors import as_json
 from mcpd.serve.headers import ListedTools
 from mcpd.serve.posts import Post
 from mcpd.serve.session import Session, say_once
 from mcpd.serve.streams import Stream
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import METHOD_NOT_FOUND, MISSING_CAPABILITY, UNSUPPORTED_VERSION, McpdError
+from mcpd.wire.http_headers import HEADER_MISMATCH
+from mcpd.wire.jsonrpc import Envelope, Json, Members, build, members, string, with_meta
 from mcpd.wire.jsontext import encode
-from mcpd.wire.paging import Pages
+from mcpd.wire.pager import Pages
 from mcpd.wire.protocol import (
     ACKNOWLEDGED,
     LISTEN,
@@ -165,7 +165,9 @@ class ModernSession(Session):
         state = string(fields.get("requestState"))
         if state is None:
             return result
-        return build(fields | {"requestState": encode(states.seal(self.name, self.id, state))})
+        return build(
+            fields | {"requestState": encode(request_state.seal(self.name, self.id, state))}
+        )
 
     def on_other_message(self, message: Envelope, line: bytes) -> None:
         method, fields = str(message.method), members(message.params)

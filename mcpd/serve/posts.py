@@ -5,9 +5,9 @@ import asyncio
 from aiohttp import hdrs, web
 from msgspec import Struct
 
-from mcpd.core import jsonrpc, parse
-from mcpd.core.jsonrpc import Json, Members
 from mcpd.serve.errors import Refused, refusal
+from mcpd.wire import jsonrpc, parse
+from mcpd.wire.jsonrpc import Json, Members
 
 BODY_TIMEOUT = 60.0
 MAX_BATCH = 1000  # messages

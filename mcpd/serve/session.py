@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from mcpd.core import jsonrpc
-from mcpd.core.jsonrpc import Envelope
 from mcpd.serve.errors import refusal_for
 from mcpd.serve.link import Link
 from mcpd.serve.streams import Stream
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError
+from mcpd.wire.jsonrpc import Envelope
 
 VERSION_HEADER = "MCP-Protocol-Version"
 

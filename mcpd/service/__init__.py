@@ -1,1 +1,1 @@
-"""Private. Running the daemon at login, under systemd or launchd."""
+"""Running the daemon at login, under systemd or launchd."""

@@ -1,1 +1,1 @@
-"""Private. What travels on a socket or a pipe. Light enough for every shell call."""
+"""What travels on a socket or a pipe. Light enough for every shell call."""

@@ -8,8 +8,8 @@ import threading
 
 from support import DEMO, PUPPET, is_alive, wait_for
 
-from mcpd.cli import handover
-from mcpd.cli.reports import server_state
+from mcpd.cli.servers import handover
+from mcpd.cli.servers.reports import server_state
 from mcpd.client.connection import Connection
 
 SERVER = shlex.join(PUPPET)

@@ -5,7 +5,7 @@ import sys
 import pytest
 from support import MCPD, MODERN_META, ROOT, everything, json_lines, request, text_of, tool_call
 
-from mcpd.cli.replaying import mocking, script
+from mcpd.cli.replay import mock_server, script
 from mcpd.wire import jsontext
 
 SDK_CLIENT = ROOT / "tests" / "sdk_clients" / "python_sdk.py"
@@ -22,7 +22,7 @@ def mock_of(tmp_path):
             entries.append({"client": "c1", "direction": "client_to_server", "message": message})
             entries.append({"client": "c1", "direction": "server_to_client", "message": reply})
         (tmp_path / "capture").write_text("\n".join(map(json.dumps, entries)))
-        mock = mocking.Mock(script.read(str(tmp_path / "capture")))
+        mock = mock_server.Mock(script.read(str(tmp_path / "capture")))
 
         def ask(message):
             line = message if isinstance(message, bytes) else json.dumps(message).encode()

@@ -16,7 +16,7 @@ from support import (
 )
 
 from mcpd import McpdError
-from mcpd.cli.replaying import compare
+from mcpd.cli.replay import compare
 
 
 def replay(mcpd, *flags, source="a", target="b", status=0):

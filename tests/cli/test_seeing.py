@@ -141,6 +141,6 @@ def test_listing_tools_loads_next_to_nothing(mcpd):
 
     mcpd("new", "d", "--", *DEMO)
     extra = loaded_by(MCPD, "tools", "d") - loaded_by("-c", "pass")
-    assert "mcpd.core.schemas.signature" in extra
+    assert "mcpd.schemas.signature" in extra
     outside_mcpd = {name for name in extra if not name.startswith("mcpd")}
     assert outside_mcpd <= {"_json", "_socket", "gc", "select", "__future__"}

@@ -6,7 +6,7 @@ from support import M, cancellation, json_lines, request
 from mcpd import McpdError
 from mcpd.client.conversation import Conversation, Message
 from mcpd.client.tracker import SessionTracker
-from mcpd.wire import jsontext, paging
+from mcpd.wire import jsontext, pager
 
 
 def message(**fields):
@@ -81,9 +81,9 @@ def test_pages_are_followed_to_their_end_but_not_round_a_loop():
     def ask(method, params):
         return pages[params.get("cursor")]
 
-    assert jsontext.dumps(paging.list_all("tools/list", ask)) == '[{"n":1.10},{"n":2}]'
+    assert jsontext.dumps(pager.list_all("tools/list", ask)) == '[{"n":1.10},{"n":2}]'
     pages['""'] = pages[None]  # This server means that there is no next page.
-    assert jsontext.dumps(paging.list_all("tools/list", ask)) == '[{"n":1.10}]'
+    assert jsontext.dumps(pager.list_all("tools/list", ask)) == '[{"n":1.10}]'
     pages[None] = pages['"a"'] = '{"tools":[],"nextCursor":"a"}'
     with pytest.raises(McpdError, match="loop"):
-        paging.list_all("tools/list", ask)
+        pager.list_all("tools/list", ask)

@@ -219,7 +219,7 @@ def test_this_connect_will_outlive_an_upgrade_too(mcpd, install):
         host = mcpd.connect("p", "--", *PUPPET, env=trace, stderr=imports)
     host.initialize()
     at_start = (mcpd.folder / "imports").read_text()
-    assert "mcpd.cli.relay" in at_start
+    assert "mcpd.cli.connect.relay" in at_start
     assert reason_of(host.call("echo", message="x" * (65 << 20))) == "too_large"
     os.kill(mcpd.daemon_pid(), signal.SIGKILL)
     wait_for(lambda: "result" in host.ask("ping"))

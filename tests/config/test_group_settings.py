@@ -2,13 +2,13 @@
 
 import pytest
 
-from mcpd.config import loading
+from mcpd.config import loader
 from mcpd.wire.errors import McpdError
 
 
 def load(folder, text):
     (folder / "config.toml").write_text(text)
-    return loading.load(folder).groups
+    return loader.load(folder).groups
 
 
 def test_a_group_matches_names_and_globs(tmp_path):

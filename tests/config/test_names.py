@@ -5,7 +5,7 @@ import os
 import pytest
 from support import PUPPET
 
-from mcpd.config import loading
+from mcpd.config import loader
 from mcpd.wire.errors import McpdError
 
 
@@ -24,9 +24,9 @@ def test_a_twin_is_refused_only_where_case_is_ignored(mcpd):
 
 
 def test_saving_overwrites_no_twins_file(tmp_path, monkeypatch):
-    path = loading.save(tmp_path, "git", {"command": "a"})
-    loading.save(tmp_path, "git", {"command": "b"})
+    path = loader.save(tmp_path, "git", {"command": "a"})
+    loader.save(tmp_path, "git", {"command": "b"})
     monkeypatch.setattr(os.path, "exists", lambda asked: str(asked).lower() == str(path).lower())
     with pytest.raises(McpdError, match="'Git' differs from the server 'git'"):
-        loading.save(tmp_path, "Git", {"command": "c"})
+        loader.save(tmp_path, "Git", {"command": "c"})
     assert os.listdir(path.parent) == ["git.toml"] and '"b"' in path.read_text()

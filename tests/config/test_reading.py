@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd.config import files, loading
+from mcpd.config import files, loader
 from mcpd.config.environment import expand, prepare, read_env_file
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings, assign, literal, settle
@@ -91,7 +91,7 @@ def load(tmp_path):
     def load(content):
         data = content.encode() if isinstance(content, str) else content
         (tmp_path / "config.toml").write_bytes(data)
-        return {name: saved.settings for name, saved in loading.load(tmp_path).servers.items()}
+        return {name: saved.settings for name, saved in loader.load(tmp_path).servers.items()}
 
     return load
 
@@ -149,8 +149,8 @@ def test_set_keeps_that_spelling_also_once_saved(tmp_path):
     table = {"command": "x"}
     for assignment in ("args=[3.10]", "env={V=1.10}", "env.W=007", "timeout=0.5", "roots=/a b"):
         assign(table, assignment)
-    loading.save(tmp_path, "s", table)
-    s = loading.load(tmp_path).servers["s"].settings
+    loader.save(tmp_path, "s", table)
+    s = loader.load(tmp_path).servers["s"].settings
     assert s == settle(table, {})
     assert (s.args, s.env) == (("3.10",), {"V": "1.10", "W": "007"})
     assert (s.timeout, s.roots) == (0.5, ("/a b",))
@@ -198,13 +198,13 @@ def test_a_bad_file_is_named_with_the_place_and_the_cause(load, tmp_path, conten
 
 
 def test_a_name_defined_twice_names_both_files(load, tmp_path):
-    loading.save(tmp_path, "s", {"command": "x"})
+    loader.save(tmp_path, "s", {"command": "x"})
     with pytest.raises(McpdError, match=r"twice: in .*/config\.toml and in .*/servers\.d/s\.toml"):
         load("servers.s.command = 'y'")
 
 
 def test_an_editors_leftovers_are_not_read(load, tmp_path):
-    saved = loading.save(tmp_path, "s", {"command": "x"})
+    saved = loader.save(tmp_path, "s", {"command": "x"})
     for name in ("s.toml~", ".#s.toml", "._s.toml", "s.toml.bak"):
         saved.with_name(name).write_text("not TOML")
     assert list(load("")) == ["s"]
@@ -215,13 +215,13 @@ def test_an_editors_leftovers_are_not_read(load, tmp_path):
 def test_what_cannot_be_read_is_not_taken_for_empty(tmp_path, name, target):
     (tmp_path / name).symlink_to(name if target == "itself" else target)
     with pytest.raises(McpdError, match=f"{name}: "):
-        loading.load(tmp_path)
+        loader.load(tmp_path)
 
 
 def test_a_named_pipe_is_refused_and_not_waited_for(tmp_path):
     os.mkfifo(tmp_path / "config.toml")
     with pytest.raises(McpdError, match=r"config\.toml: a named pipe"):
-        loading.load(tmp_path)
+        loader.load(tmp_path)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from rig import started
 from support import MODERN_META, M, cancellation, reason_of, request, tool_call
 
-from mcpd.core.events import Misfit
+from mcpd.core.router.events import Misfit
 from mcpd.core.state import TASK_POLL_TIMEOUT
 
 ELICITS = b'{"elicitation":{}}'

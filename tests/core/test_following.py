@@ -1,6 +1,6 @@
 import json
 
-from mcpd.core.following import Ask, Follower, Pause, Reply, Request
+from mcpd.core.task_follower import Ask, Follower, Pause, Reply, Request
 from mcpd.wire import jsontext
 
 DONE = {"content": []}

@@ -8,13 +8,13 @@ from collections import Counter
 import pytest
 from support import MODERN_META, M, cancellation, reason_of, request, tool_call
 
-from mcpd.core import jsonrpc
 from mcpd.core.groups import batches
-from mcpd.core.groups.hub import View
 from mcpd.core.groups.member_reader import MAX_UNREAD_NOTIFICATIONS
 from mcpd.core.groups.names import ToolFilter
 from mcpd.core.groups.session import GroupSession
+from mcpd.core.groups.state import View
 from mcpd.core.state import ClientState
+from mcpd.wire import jsonrpc
 from mcpd.wire.protocol import LISTS
 
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {"roots": {}}}

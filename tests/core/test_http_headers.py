@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd.core.http_headers import decode_value, encode_value, param_headers, param_values
+from mcpd.wire.http_headers import decode_value, encode_value, param_headers, param_values
 
 
 def annotated(name, kind="string"):

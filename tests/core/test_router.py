@@ -7,7 +7,7 @@ import pytest
 from rig import started
 from support import MODERN_META, M, reason_of, request, tool_call
 
-from mcpd.core.events import ClientLines, UpstreamLines
+from mcpd.core.router.events import ClientLines, UpstreamLines
 
 
 def test_a_server_that_prints_its_input_gives_nobody_anothers_answer():

@@ -9,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from rig import Rig
 from support import MODERN_META, M, cancellation, request
 
-from mcpd.core.events import UpstreamCongested
+from mcpd.core.router.events import UpstreamCongested
 
 PICK = st.integers(0, 50)
 IDS = [0, "0", 1]

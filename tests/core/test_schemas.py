@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcpd.cli import values
-from mcpd.core.schemas import arguments, examples
-from mcpd.core.schemas.answers import acceptance
-from mcpd.core.schemas.outline import outline
-from mcpd.core.schemas.signature import signature
+from mcpd.cli.calls import values
+from mcpd.schemas import arguments, examples
+from mcpd.schemas.answers import acceptance
+from mcpd.schemas.outline import outline
+from mcpd.schemas.signature import signature
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
 

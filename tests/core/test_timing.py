@@ -4,8 +4,8 @@ import pytest
 from rig import Rig, started
 from support import cancellation, reason_of, tool_call
 
-from mcpd.core.client_reader import MAX_OPEN_CALLS
-from mcpd.core.events import ClientLines
+from mcpd.core.router.client_reader import MAX_OPEN_CALLS
+from mcpd.core.router.events import ClientLines
 
 
 def pong(rig):

@@ -4,7 +4,7 @@ import pytest
 from rig import started
 from support import MODERN_META, cancellation, reason_of, request, tool_call
 
-from mcpd.core import events
+from mcpd.core.router import events
 from mcpd.core.state import QUESTION_TIMEOUT
 
 QUESTION = request("q", "elicitation/create", {})

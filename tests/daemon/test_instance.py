@@ -8,7 +8,7 @@ from support import reason_of, tool_call
 
 from mcpd.config.settings import Settings
 from mcpd.core.lifecycle import State
-from mcpd.daemon.server import Server
+from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.profile import Caller, Definition
 from mcpd.daemon.upstream.base import Description
 

@@ -12,8 +12,8 @@ import psutil
 import pytest
 from support import PATIENCE, PUPPET, is_alive
 
-from mcpd.daemon.upstream import process_table, usage
-from mcpd.daemon.upstream.tree import Tree
+from mcpd.daemon.upstream.stdio import process_table, usage
+from mcpd.daemon.upstream.stdio.tree import Tree
 
 # It holds 40 MiB in a child that has left its session. Both end with their input.
 FAMILY = """

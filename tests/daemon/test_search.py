@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import everything, shared, time_server
 
-from mcpd.daemon.search import ToolIndex
+from mcpd.daemon.search.word_index import ToolIndex
 
 NAMES = {
     "git": "git_status git_diff_staged git_diff_unstaged git_diff git_commit git_create_branch",

@@ -10,7 +10,7 @@ import tomllib
 import pytest
 from support import MCPD, PUPPET, request, time_server
 
-from mcpd.hosts import jsonc
+from mcpd.hosts.formats import jsonc
 
 CLAUDE = """{
   "numStartups": 12345678901234567890123,

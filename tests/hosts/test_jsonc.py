@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd.hosts import jsonc, tomltext
+from mcpd.hosts.formats import jsonc, tomltext
 from mcpd.wire.errors import McpdError
 from mcpd.wire.jsontext import Verbatim
 

@@ -9,10 +9,10 @@ import pytest
 import tomli_w
 
 from mcpd import paths
-from mcpd.cli import checks
-from mcpd.cli.commands import importing
+from mcpd.cli import doctor
+from mcpd.cli.commands import host_import
 from mcpd.cli.options import parse
-from mcpd.config import environment, loading
+from mcpd.config import environment, loader
 from mcpd.config.secrets import Secrets
 from mcpd.wire.errors import McpdError
 
@@ -51,7 +51,7 @@ class User:
         return read(self.file(host).read_text())[FILES[host][1]]
 
     def run(self, *words):
-        command = importing.COMMANDS["import"]
+        command = host_import.COMMANDS["import"]
         command.run(parse("import", command, list(map(str, words))))
         return self._capfd.readouterr().out
 
@@ -62,10 +62,10 @@ class User:
         return tomllib.loads(self.saved_file(name).read_text())["servers"][name]
 
     def names(self):
-        return sorted(loading.load(self.config).servers)
+        return sorted(loader.load(self.config).servers)
 
     def settings(self, name="a"):
-        return loading.load(self.config).servers[name].settings
+        return loader.load(self.config).servers[name].settings
 
     def launch(self, name="a"):
         return environment.prepare(self.settings(name), None, Secrets())
@@ -346,7 +346,7 @@ def store_as_the_first_release(user, text=OLD_FILE, *, rewritten):
 
 
 def import_faults():
-    return [found for found in checks.examine() if found.subject == "import" and found.cure]
+    return [found for found in doctor.examine() if found.subject == "import" and found.cure]
 
 
 @pytest.mark.parametrize("rewritten", [False, True])

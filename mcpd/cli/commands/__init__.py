@@ -21,7 +21,7 @@ MODULES = {
     "watch": ("watch",),
     "replay": ("replay",),
     "mock": ("mock",),
-    "importing": ("import",),
+    "host_import": ("import",),
     "service": ("service",),
     "doctor": ("doctor",),
     "completion": ("completion",),

@@ -5,12 +5,13 @@ Agents run `tools` often, so what only the other commands need is imported when 
 
 import os
 
-from mcpd.cli import lists, output, requests, values
+from mcpd.cli import output
+from mcpd.cli.calls import lists, requests, values
+from mcpd.cli.calls.requests import ANSWER, ARGS, SAVE, VERBOSE, WHOLE, objects_in
 from mcpd.cli.options import JSON, SESSION, TIMEOUT, Arguments, Command, Option
-from mcpd.cli.requests import ANSWER, ARGS, SAVE, VERBOSE, WHOLE, objects_in
 from mcpd.cli.ui import tables
 from mcpd.client.connection import Connection, caller
-from mcpd.core.schemas.signature import parameters
+from mcpd.schemas.signature import parameters
 from mcpd.wire import jsontext
 from mcpd.wire.protocol import LEGACY_REVISIONS
 
@@ -24,14 +25,14 @@ _ARRAY = Option("--json", "print one JSON array")
 
 
 def info(arguments: Arguments) -> None:
-    from mcpd.cli.ui import describing
+    from mcpd.cli.ui import descriptions
 
     name, connection = arguments.words[0], Connection.open()
     if name.startswith("@"):
         text = jsontext.dumps(_group_info(requests.attach(connection, name)))
     else:
         text = connection.ask_text("servers/info", {"name": name, **caller()})
-    output.line(text if arguments.has("--json") else describing.server(jsontext.loads(text)))
+    output.line(text if arguments.has("--json") else descriptions.server(jsontext.loads(text)))
 
 
 def _group_info(connection: Connection) -> "dict[str, Any]":
@@ -110,7 +111,7 @@ def prompts(arguments: Arguments) -> None:
 
 
 def _show_prompt(arguments: Arguments) -> None:
-    from mcpd.cli.ui import describing
+    from mcpd.cli.ui import descriptions
 
     name, wanted = arguments.words[:2]
     text = lists.find(name, "prompt", wanted)
@@ -118,7 +119,7 @@ def _show_prompt(arguments: Arguments) -> None:
         output.line(jsontext.dumps([text]))
     else:
         definition = jsontext.loads(text)
-        output.line(describing.prompt(name, definition, objects_in(definition, "arguments")))
+        output.line(descriptions.prompt(name, definition, objects_in(definition, "arguments")))
 
 
 def _request(

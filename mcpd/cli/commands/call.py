@@ -1,6 +1,6 @@
 """`call`."""
 
-from mcpd.cli import requests, values
+from mcpd.cli.calls import requests, values
 from mcpd.cli.options import SESSION, TIMEOUT, Arguments, Command, Option
 from mcpd.client.connection import Connection
 
@@ -8,14 +8,14 @@ from mcpd.client.connection import Connection
 def call(arguments: Arguments) -> int:
     name, tool, *words = arguments.words
     if arguments.wants_help:
-        from mcpd.cli.lists import show_tool
+        from mcpd.cli.calls.lists import show_tool
 
         return show_tool(name, tool, as_json=arguments.has("--json"))
     files = values.Files(raw=arguments.has("--raw"))
     given = values.gather(words, arguments.get("--args"), files, arguments.all("--base64"))
     answers = requests.answers_from(arguments, files)
     if arguments.has("--detach"):
-        from mcpd.cli.detaching import detach
+        from mcpd.cli.calls.detach import detach
 
         return detach(arguments, given, answers)
     requests.prepare_output(arguments)

@@ -1,9 +1,9 @@
 """`connect`: stands in for a server on stdin and stdout, and outlives the daemon."""
 
-from mcpd.cli.defining import DEFINING, definition_from
-from mcpd.cli.joining import Joiner
+from mcpd.cli.connect.reconnect import Joiner
+from mcpd.cli.connect.relay import Relay
 from mcpd.cli.options import SESSION, TIMEOUT, Arguments, Command, Option, set_alarm
-from mcpd.cli.relay import Relay
+from mcpd.cli.servers.definitions import DEFINING, definition_from
 from mcpd.wire.errors import McpdError
 
 _SEARCH = Option("--search", "with a @GROUP as NAME: offer only find_tools and call_tool")

@@ -46,7 +46,7 @@ def _run(detach: bool) -> None:
 
         main.run(lock, _release_output if detach else lambda: None)
     elif not detach:
-        from mcpd.cli import handover
+        from mcpd.cli.servers import handover
         from mcpd.service import installed
 
         if not installed.runs_this_process():
@@ -67,13 +67,13 @@ def start(arguments: Arguments) -> None:
 
 
 def stop(arguments: Arguments) -> None:
-    from mcpd.cli.handover import shut_down
+    from mcpd.cli.servers.handover import shut_down
 
     shut_down()
 
 
 def restart(arguments: Arguments) -> int:
-    from mcpd.cli.handover import hand_over
+    from mcpd.cli.servers.handover import hand_over
 
     return hand_over()
 

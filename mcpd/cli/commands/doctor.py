@@ -6,7 +6,7 @@ from mcpd.wire.errors import EXIT_ERROR
 
 
 def doctor(arguments: Arguments) -> int:
-    from mcpd.cli.checks import examine
+    from mcpd.cli.doctor import examine
 
     faults = 0
     for subject, text, cure in examine():

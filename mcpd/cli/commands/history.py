@@ -11,8 +11,8 @@ from pathlib import Path
 from mcpd import paths
 from mcpd.cli import output
 from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
-from mcpd.cli.reports import all_servers, one_server
-from mcpd.cli.tail import Tail
+from mcpd.cli.servers.reports import all_servers, one_server
+from mcpd.cli.servers.tail import Tail
 from mcpd.client.connection import Connection
 from mcpd.config import folders
 from mcpd.wire import jsontext

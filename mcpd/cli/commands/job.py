@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from mcpd.cli import output, requests, values
+from mcpd.cli import output
+from mcpd.cli.calls import requests, values
 from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
 from mcpd.cli.ui import tables
 from mcpd.cli.ui.interaction import Interaction
 from mcpd.client.connection import Connection
-from mcpd.core.schemas.answers import check_answer, take_next
-from mcpd.core.schemas.arguments import build
+from mcpd.schemas.answers import check_answer, take_next
+from mcpd.schemas.arguments import build
 from mcpd.wire import jsontext
 from mcpd.wire.errors import EXIT_QUESTION, McpdError, from_reply
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from mcpd import paths
 from mcpd.cli import output
-from mcpd.cli.acting import in_turn, on_all
-from mcpd.cli.defining import DEFINING, definition_from, require_support, tell
 from mcpd.cli.options import SESSION, TIMEOUT, Arguments, Command, Option
-from mcpd.cli.waiting import watching
+from mcpd.cli.servers.bulk_control import in_turn, on_all
+from mcpd.cli.servers.definitions import DEFINING, definition_from, require_support, tell
+from mcpd.cli.servers.start_wait import watching
 from mcpd.client.connection import Connection
 from mcpd.wire.errors import McpdError
 

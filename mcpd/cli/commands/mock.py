@@ -15,12 +15,12 @@ _MAX_LINE = 64 << 20
 
 
 def mock(arguments: Arguments) -> None:
-    from mcpd.cli.replaying import mocking, script
+    from mcpd.cli.replay import mock_server, script
 
     source = arguments.words[0]
     if source == "-":
         raise McpdError("mock takes its requests from stdin, so the capture must be a file")
-    server = mocking.Mock(script.read(source))
+    server = mock_server.Mock(script.read(source))
     if server.is_empty:
         raise McpdError(
             f"nothing to answer from: {inputs.name_of(source)} holds no request with the server's "

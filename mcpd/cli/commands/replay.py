@@ -4,7 +4,7 @@ from mcpd.cli.options import SESSION, TIMEOUT, Arguments, Command, Option
 
 
 def replay(arguments: Arguments) -> int:
-    from mcpd.cli.replaying import compare, player, script
+    from mcpd.cli.replay import compare, player, script
 
     name, source = arguments.words
     ignored = [compare.parse_path(text) for text in arguments.all("--ignore")]

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def install(arguments: Arguments) -> int:
-    from mcpd.cli.handover import check_successor, hand_over
+    from mcpd.cli.servers.handover import check_successor, hand_over
     from mcpd.config import files, folders
     from mcpd.service import installed
     from mcpd.service.manager import ManagerError
@@ -59,7 +59,7 @@ def _start(manager: Manager) -> None:
 
 
 def uninstall(arguments: Arguments) -> int:
-    from mcpd.cli.handover import hand_over
+    from mcpd.cli.servers.handover import hand_over
     from mcpd.service import installed
     from mcpd.service.manager import ManagerError
 

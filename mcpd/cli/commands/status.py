@@ -2,7 +2,7 @@
 
 from mcpd.cli import output
 from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command
-from mcpd.cli.reports import all_servers, one_server
+from mcpd.cli.servers.reports import all_servers, one_server
 from mcpd.cli.ui import tables
 from mcpd.wire import jsontext
 

@@ -1,9 +1,10 @@
 """tmux's own words, so that `tmux() { mcpd "$@"; }` ports a script."""
 
-from mcpd.cli import defining, output
+from mcpd.cli import output
 from mcpd.cli.commands import load
 from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
-from mcpd.cli.reports import all_servers, server_state
+from mcpd.cli.servers import definitions
+from mcpd.cli.servers.reports import all_servers, server_state
 from mcpd.client.connection import Connection
 from mcpd.wire import jsontext
 from mcpd.wire.errors import EXIT_ERROR, McpdError
@@ -27,8 +28,8 @@ def new_session(arguments: Arguments) -> None:
         raise McpdError("the name is missing: give it with -s NAME")
     words = arguments.words
     command = ["/bin/sh", "-c", words[0]] if len(words) == 1 else words
-    params = defining.definition(name, command, arguments.all("-e"), arguments.get("-c"))
-    from mcpd.cli.waiting import watching
+    params = definitions.definition(name, command, arguments.all("-e"), arguments.get("-c"))
+    from mcpd.cli.servers.start_wait import watching
 
     connection = Connection.open()
     with watching([name]):
@@ -90,7 +91,7 @@ def attach_session(arguments: Arguments) -> int | None:
 
 
 def kill_session(arguments: Arguments) -> int:
-    from mcpd.cli.acting import in_turn
+    from mcpd.cli.servers.bulk_control import in_turn
 
     return in_turn(Connection.existing(), "servers/kill", [_target(arguments)])
 

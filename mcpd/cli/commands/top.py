@@ -13,7 +13,7 @@ from typing import Any
 
 from mcpd.cli import output
 from mcpd.cli.options import TIMEOUT, Arguments, Command
-from mcpd.cli.reports import all_servers
+from mcpd.cli.servers.reports import all_servers
 from mcpd.cli.ui import tables
 from mcpd.wire.errors import McpdError
 

@@ -1,8 +1,8 @@
 """`wait`."""
 
 from mcpd.cli.options import TIMEOUT, Arguments, Command
-from mcpd.cli.reports import one_server, server_state
-from mcpd.cli.waiting import outcomes, watching, why_not_ready
+from mcpd.cli.servers.reports import one_server, server_state
+from mcpd.cli.servers.start_wait import outcomes, watching, why_not_ready
 from mcpd.client.connection import Connection
 from mcpd.wire.errors import McpdError
 

@@ -4,7 +4,7 @@ import os
 
 from mcpd.cli import output
 from mcpd.cli.options import SESSION, TIMEOUT, Arguments, Command, Option
-from mcpd.cli.reports import server_state
+from mcpd.cli.servers.reports import server_state
 from mcpd.client.connection import Connection
 from mcpd.client.conversation import Message
 from mcpd.client.requester import Requester, result_of

@@ -18,8 +18,8 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from mcpd.cli import output
 from mcpd.cli.console import lines
 from mcpd.cli.console.caller import Caller
-from mcpd.cli.console.editing import PrivateHistory, ToolCompleter
 from mcpd.cli.console.feeds import Log, Traffic
+from mcpd.cli.console.input_line import PrivateHistory, ToolCompleter
 from mcpd.cli.ui import form
 from mcpd.client.conversation import Message
 from mcpd.wire import jsontext

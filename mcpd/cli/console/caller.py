@@ -6,10 +6,10 @@ import time
 from dataclasses import dataclass
 from typing import NoReturn
 
-from mcpd.cli import values
+from mcpd.cli.calls import values
+from mcpd.cli.calls.requests import CAPABILITIES, typed_arguments
 from mcpd.cli.console import lines, words
 from mcpd.cli.console.feeds import Feed
-from mcpd.cli.requests import CAPABILITIES, typed_arguments
 from mcpd.client.connection import Connection, caller
 from mcpd.client.conversation import TO_CLIENT, TO_SERVER, Conversation, Message
 from mcpd.client.messages import MessageReader

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from mcpd.cli.console import lines
 from mcpd.cli.console.lines import Line
-from mcpd.cli.tail import Tail
+from mcpd.cli.servers.tail import Tail
 from mcpd.client.connection import Connection
 from mcpd.client.conversation import Message
 from mcpd.config import folders

@@ -4,8 +4,8 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from mcpd.cli.ui import tables
-from mcpd.core.schemas import scalars
-from mcpd.core.schemas.reading import Schema
+from mcpd.schemas import scalars
+from mcpd.schemas.schema import Schema
 from mcpd.wire import jsontext
 
 # Yields each prompt, is sent the line that was typed, and returns the elicitation's result.

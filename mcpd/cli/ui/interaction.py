@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from mcpd.cli import output
-from mcpd.core.schemas.answers import acceptance, is_address, take_next
+from mcpd.schemas.answers import acceptance, is_address, take_next
 from mcpd.wire import jsontext
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ Each message of a batch is served as if it had come alone. Its reply is then tak
 due to the client, and waits here for the others. So a client without batches pays nothing for them.
 """
 
-from mcpd.core import jsonrpc
-from mcpd.core.groups.hub import Hub, is_reply
+from mcpd.core.groups.state import Hub, is_reply
 from mcpd.core.state import Batch
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import own_error
 from mcpd.wire.jsontext import encode
 

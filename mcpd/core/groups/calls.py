@@ -1,14 +1,14 @@
 """Lists, and the requests that name a tool, a prompt or a task."""
 
-from mcpd.core import jsonrpc
 from mcpd.core.groups import names, search
 from mcpd.core.groups.directory import PROMPTS, TOOLS
-from mcpd.core.groups.hub import Hub, Steps
 from mcpd.core.groups.member import Member
 from mcpd.core.groups.names import Route
-from mcpd.core.jsonrpc import Json, Members, build, members, string
+from mcpd.core.groups.state import Hub, Steps
 from mcpd.core.state import Call
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND
+from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LISTS
 

@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from mcpd.core import jsonrpc, parse, requests
-from mcpd.core.events import Lines
+from mcpd.core import requests
 from mcpd.core.groups import resources
 from mcpd.core.groups.batches import Batches
 from mcpd.core.groups.calls import Calls
 from mcpd.core.groups.handshake import Greeter
-from mcpd.core.groups.hub import Hub, Steps
 from mcpd.core.groups.member_reader import MemberReader
+from mcpd.core.groups.state import Hub, Steps
 from mcpd.core.groups.subscriptions import Subscriptions
-from mcpd.core.jsonrpc import members, string
+from mcpd.core.router.events import Lines
 from mcpd.core.session import bridge
 from mcpd.core.state import Batch, Call, CallState
+from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import METHOD_NOT_FOUND, own_error
 from mcpd.wire.framing import Oversize
+from mcpd.wire.jsonrpc import members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LISTEN, LISTS
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from mcpd.core import jsonrpc
 from mcpd.core.groups import names
 from mcpd.core.groups.names import Route, ToolFilter
-from mcpd.core.jsonrpc import Json, build, members, string
+from mcpd.wire import jsonrpc
+from mcpd.wire.jsonrpc import Json, build, members, string
 from mcpd.wire.jsontext import encode
 
 TOOLS = "tools/list"

@@ -1,15 +1,16 @@
 """The group's own handshake, made of its members', and what a client sets for a whole session."""
 
-from mcpd.core import fanout, jsonrpc
-from mcpd.core.exchange import ignore
+from mcpd.core import fanout
 from mcpd.core.groups import names, search
-from mcpd.core.groups.hub import Hub, Steps
 from mcpd.core.groups.member import HANDSHAKE, Member
-from mcpd.core.jsonrpc import Members, build, members, string
+from mcpd.core.groups.state import Hub, Steps
+from mcpd.core.router.call_table import ignore
 from mcpd.core.snapshot import Handshake
 from mcpd.core.state import Call
 from mcpd.version import VERSION
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS
+from mcpd.wire.jsonrpc import Members, build, members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LEGACY_REVISIONS, LOG_LEVELS
 

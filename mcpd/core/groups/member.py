@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from mcpd.core import jsonrpc
 from mcpd.core.groups.directory import Listing, read_listing
-from mcpd.core.jsonrpc import Json, Members, members
 from mcpd.core.state import OnReply
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError
-from mcpd.wire.paging import Cursors
+from mcpd.wire.jsonrpc import Json, Members, members
+from mcpd.wire.pager import Cursors
 from mcpd.wire.protocol import LISTS
 
 # A member may delay an answer by two seconds at most, and the answer itself takes some time too.

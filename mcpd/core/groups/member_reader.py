@@ -2,14 +2,14 @@
 
 import msgspec
 
-from mcpd.core import jsonrpc, parse
-from mcpd.core.events import Delivery
 from mcpd.core.groups.calls import Calls
-from mcpd.core.groups.hub import Hub, is_reply
 from mcpd.core.groups.member import Member
+from mcpd.core.groups.state import Hub, is_reply
 from mcpd.core.groups.subscriptions import Subscriptions
-from mcpd.core.jsonrpc import Envelope, Json, build, members
+from mcpd.core.router.events import Delivery
+from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import INTERNAL_ERROR
+from mcpd.wire.jsonrpc import Envelope, Json, build, members
 from mcpd.wire.protocol import ACKNOWLEDGED, LIST_CHANGES, LISTS, RESOURCE_UPDATED
 
 # Past this many bytes of one member's notifications that the client has not read, more are dropped.

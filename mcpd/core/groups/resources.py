@@ -2,16 +2,16 @@
 
 import re
 
-from mcpd.core import jsonrpc
 from mcpd.core.groups import names
 from mcpd.core.groups.calls import renamed
 from mcpd.core.groups.directory import RESOURCES, TEMPLATES
-from mcpd.core.groups.hub import Hub, Steps
 from mcpd.core.groups.member import HANDSHAKE, Member
 from mcpd.core.groups.names import Route
-from mcpd.core.jsonrpc import Json, build, members, string
+from mcpd.core.groups.state import Hub, Steps
 from mcpd.core.state import Call
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS
+from mcpd.wire.jsonrpc import Json, build, members, string
 from mcpd.wire.jsontext import encode
 
 _LEGACY_NOT_FOUND = -32002

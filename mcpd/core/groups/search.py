@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from mcpd.core import jsonrpc
 from mcpd.core.groups.directory import Directory
 from mcpd.core.groups.names import Route
-from mcpd.core.jsonrpc import Json, Members, build, members, string
+from mcpd.wire import jsonrpc
+from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode
 
 FIND_TOOLS = "find_tools"

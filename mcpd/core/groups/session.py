@@ -11,17 +11,17 @@ from `take_for_client`, `hub.to_members` and `calls.searches`, and calls `tick` 
 
 from math import inf
 
-from mcpd.core import jsonrpc
-from mcpd.core.events import Delivery, Lines
 from mcpd.core.groups.calls import Calls
 from mcpd.core.groups.client_reader import ClientReader
-from mcpd.core.groups.hub import Hub, View
 from mcpd.core.groups.member import Member
 from mcpd.core.groups.member_reader import MemberReader
+from mcpd.core.groups.state import Hub, View
 from mcpd.core.groups.subscriptions import Subscriptions
-from mcpd.core.jsonrpc import members
+from mcpd.core.router.events import Delivery, Lines
 from mcpd.core.state import ClientState
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import own_error
+from mcpd.wire.jsonrpc import members
 from mcpd.wire.jsontext import encode
 
 

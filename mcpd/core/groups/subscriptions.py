@@ -1,16 +1,17 @@
 """Subscriptions and listens. The group keeps them, so that a member that comes back gets them."""
 
-from mcpd.core import fanout, jsonrpc, requests
-from mcpd.core.exchange import ignore
+from mcpd.core import fanout, requests
 from mcpd.core.groups import names, resources
 from mcpd.core.groups.calls import renamed
-from mcpd.core.groups.hub import Hub, Steps
 from mcpd.core.groups.member import HANDSHAKE, Member
 from mcpd.core.groups.names import Route
-from mcpd.core.jsonrpc import Json, Members, build, members, string
+from mcpd.core.groups.state import Hub, Steps
+from mcpd.core.router.call_table import ignore
 from mcpd.core.state import Call, Listen
 from mcpd.core.subscriptions import covering
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS
+from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import ACKNOWLEDGED, LISTEN, RESOURCE_UPDATED
 

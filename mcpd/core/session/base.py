@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from math import inf
 
-from mcpd.core import fanout, jsonrpc, requests
-from mcpd.core.exchange import Exchange
-from mcpd.core.jsonrpc import Json, Members, build, members, string
+from mcpd.core import fanout, requests
+from mcpd.core.router.call_table import Exchange
 from mcpd.core.session import bridge
 from mcpd.core.snapshot import Handshake
 from mcpd.core.state import Call, Listen, OnReply
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND
+from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import ACKNOWLEDGED, LISTEN, LOG_LEVELS
 

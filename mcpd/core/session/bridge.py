@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 
-from mcpd.core import jsonrpc
-from mcpd.core.jsonrpc import Json, Members, build, member, members, string
 from mcpd.core.state import Call, Policy
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, INVALID_PARAMS, MISSING_CAPABILITY, UNSUPPORTED_VERSION
+from mcpd.wire.jsonrpc import Json, Members, build, member, members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import (
     CAPABILITIES_KEY,

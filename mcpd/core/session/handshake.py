@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from math import inf
 
-from mcpd.core import jsonrpc
-from mcpd.core.events import Broken
-from mcpd.core.exchange import Exchange
-from mcpd.core.jsonrpc import Json, Members, build, member, members, string
+from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.events import Broken
 from mcpd.core.snapshot import Handshake
 from mcpd.core.state import Call, Policy
+from mcpd.wire import jsonrpc
+from mcpd.wire.jsonrpc import Json, Members, build, member, members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import (
     CAPABILITIES_KEY,

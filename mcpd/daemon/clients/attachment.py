@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Callable
 
-from mcpd.core import events
+from mcpd.core.router import events
 from mcpd.core.state import ClientState
 from mcpd.daemon.clients.base import Sink
-from mcpd.daemon.instance import Instance
+from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.sharing.profile import Caller
 from mcpd.wire.framing import Framer
 

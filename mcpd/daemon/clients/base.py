@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from mcpd.core.events import Delivery, Lines
+from mcpd.core.router.events import Delivery, Lines
 from mcpd.core.state import ClientState
 from mcpd.wire.framing import Framer
 

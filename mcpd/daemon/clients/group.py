@@ -6,19 +6,19 @@ from collections.abc import Callable
 from math import inf
 from typing import Protocol
 
-from mcpd.core.events import Delivery, Lines
 from mcpd.core.groups.directory import Directory
-from mcpd.core.groups.hub import View
 from mcpd.core.groups.names import Route
 from mcpd.core.groups.search import Search
 from mcpd.core.groups.session import GroupSession
+from mcpd.core.groups.state import View
+from mcpd.core.router.events import Delivery, Lines
 from mcpd.core.state import ClientState
 from mcpd.daemon import background
 from mcpd.daemon.budget import Account, Holder
 from mcpd.daemon.clients.base import Sink
 from mcpd.daemon.clients.group_link import Link
-from mcpd.daemon.instance import Instance
-from mcpd.daemon.server import Server
+from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.profile import Caller
 from mcpd.wire.framing import Framer
 

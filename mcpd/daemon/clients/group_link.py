@@ -2,10 +2,10 @@
 
 from typing import Protocol
 
-from mcpd.core.events import Delivery, Lines
+from mcpd.core.router.events import Delivery, Lines
 from mcpd.daemon.budget import Account, Holder
 from mcpd.daemon.clients.attachment import new_client
-from mcpd.daemon.server import Server
+from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.profile import Caller
 from mcpd.wire.framing import Oversize
 

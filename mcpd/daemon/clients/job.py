@@ -12,15 +12,15 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from mcpd.core import jsonrpc
-from mcpd.core.activity import Activity
-from mcpd.core.events import Delivery
-from mcpd.core.following import Ask, Follower, Pause, Reply, Request
-from mcpd.core.jsonrpc import Json, members, string
-from mcpd.core.schemas.answers import acceptance, is_address, take_next
+from mcpd.core.job_progress import Activity
+from mcpd.core.router.events import Delivery
+from mcpd.core.task_follower import Ask, Follower, Pause, Reply, Request
 from mcpd.daemon import background
 from mcpd.daemon.clients.base import AttachAnywhere, Attached
+from mcpd.schemas.answers import acceptance, is_address, take_next
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError, own_error
+from mcpd.wire.jsonrpc import Json, members, string
 from mcpd.wire.jsontext import encode
 
 MAX_QUESTIONS = 8

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections import deque
 
-from mcpd.core.events import Delivery
+from mcpd.core.router.events import Delivery
 from mcpd.daemon.budget import Account, Holder
 from mcpd.daemon.clients.attachment import MAX_QUEUED, Attach
 from mcpd.wire import jsontext

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from mcpd.core.events import Delivery, Lines
+from mcpd.core.router.events import Delivery, Lines
 from mcpd.daemon.budget import Account
 from mcpd.daemon.clients.base import AttachAnywhere
 from mcpd.daemon.io.sockets import Peer

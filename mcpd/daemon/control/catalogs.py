@@ -5,16 +5,16 @@ import time
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
-from mcpd.core import jsonrpc
-from mcpd.core.events import ListWanted
 from mcpd.core.groups.directory import Directory, Listing, read_listing
 from mcpd.core.groups.member import SLOW_TIMEOUT
-from mcpd.core.jsonrpc import members, string
+from mcpd.core.router.events import ListWanted
 from mcpd.daemon import background
 from mcpd.daemon.groups import Group
-from mcpd.daemon.instance import Instance
-from mcpd.daemon.server import Server
+from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.servers.server import Server
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import METHOD_NOT_FOUND, McpdError
+from mcpd.wire.jsonrpc import members, string
 from mcpd.wire.protocol import LISTS
 
 # The fetches that nobody need wait for to their end, and when each will be too slow.

@@ -11,17 +11,16 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from mcpd.core import jsonrpc, parse
 from mcpd.daemon import background
 from mcpd.daemon.budget import Account
 from mcpd.daemon.control.leases import Leases
-from mcpd.daemon.instance import Instance
 from mcpd.daemon.io.pipes import Lines
 from mcpd.daemon.io.sockets import Peer
 from mcpd.daemon.registry import Registry
-from mcpd.daemon.server import Server
+from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.profile import Caller
-from mcpd.wire import jsontext
+from mcpd.wire import jsonrpc, jsontext, parse
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError, own_error, suggest
 from mcpd.wire.framing import Oversize
 

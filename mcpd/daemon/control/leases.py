@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from mcpd.daemon.instance import Instance
-from mcpd.daemon.server import Server
+from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.profile import Caller, Definition, Origin
 
 _Key = tuple[Server, str | None, str | None]

@@ -9,11 +9,10 @@ from contextlib import suppress
 from typing import Protocol
 
 from mcpd import paths
-from mcpd.core import jsonrpc
 from mcpd.daemon.budget import Holder
 from mcpd.daemon.io.pipes import Lines, Reader, Writer
 from mcpd.daemon.lock import peer_uid
-from mcpd.wire import jsontext
+from mcpd.wire import jsonrpc, jsontext
 from mcpd.wire.errors import own_error
 
 _HANG_UP_POLL = 0.1

@@ -5,7 +5,7 @@ client that has only joined.
 """
 
 from mcpd.core.state import NO_ROOTS, ClientState
-from mcpd.daemon.instance import Instance
+from mcpd.daemon.servers.instance import Instance
 
 
 def roots_of(client: ClientState) -> bytes | None:

@@ -1,10 +1,10 @@
 """Whether a client takes the shared handshake, or needs a process that is greeted with its own."""
 
-from mcpd.core import jsonrpc
 from mcpd.core.state import Introduction
 from mcpd.daemon.clients.attachment import Attachment
 from mcpd.daemon.sharing.lessons import Lessons, extensions_in
 from mcpd.daemon.sharing.profile import Profile
+from mcpd.wire import jsonrpc
 
 
 def must_learn_extensions(attachment: Attachment) -> bool:

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from mcpd.core.jsonrpc import members
 from mcpd.core.session.bridge import can_answer
 from mcpd.core.state import Introduction, Need
+from mcpd.wire.jsonrpc import members
 
 
 class Lessons(Struct):

@@ -10,12 +10,12 @@ from weakref import WeakSet
 
 from msgspec.structs import replace
 
-from mcpd.core import events
+from mcpd.core.router import events
 from mcpd.core.state import NO_ROOTS
-from mcpd.daemon.cache import Cache
 from mcpd.daemon.clients.attachment import Attachment
-from mcpd.daemon.instance import Instance
 from mcpd.daemon.logs import Log
+from mcpd.daemon.servers.cache import Cache
+from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.sharing import handshakes
 from mcpd.daemon.sharing.callers import Callers, roots_of
 from mcpd.daemon.sharing.pool import Pool

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable
 
-from mcpd.core import events
+from mcpd.core.router import events
 from mcpd.core.state import NO_ROOTS, ClientState
-from mcpd.daemon.cache import Cache
 from mcpd.daemon.clients.attachment import Attachment
-from mcpd.daemon.instance import Instance
+from mcpd.daemon.servers.cache import Cache
+from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.sharing import differences, wishes
 from mcpd.daemon.sharing.profile import Caller, Definition, Origin, Profile
 

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from mcpd.config.loading import Saved
+from mcpd.config.loader import Saved
 from mcpd.config.settings import Settings, Table
 from mcpd.core.state import Introduction
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mcpd.daemon.upstream.base import Recipe, Upstream, UpstreamEvents, UpstreamFactory
 from mcpd.daemon.upstream.http.upstream import RemoteUpstream
-from mcpd.daemon.upstream.stdio import StdioUpstream
+from mcpd.daemon.upstream.stdio.upstream import StdioUpstream
 
 
 def upstream_factory(state: Path) -> UpstreamFactory:

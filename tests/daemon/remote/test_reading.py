@@ -12,7 +12,7 @@ from mcpd.config import endpoint
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
 from mcpd.daemon.budget import BUDGET, Holder
-from mcpd.daemon.upstream.http.reading import Responses
+from mcpd.daemon.upstream.http.responses import Responses
 from mcpd.web.client import Client
 
 

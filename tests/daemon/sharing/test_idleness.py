@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from mcpd.daemon.control.definition import New
-from mcpd.daemon.server import Server
+from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.profile import Caller
 
 

@@ -8,11 +8,11 @@ import random
 import pytest
 from support import M, request, tool_call
 
-from mcpd.core.session import roots
-from mcpd.daemon import pacing
+from mcpd.core.session.legacy import roots
 from mcpd.daemon.budget import BUDGET
 from mcpd.daemon.control.definition import New
-from mcpd.daemon.server import Server
+from mcpd.daemon.servers import start_limiter
+from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.profile import Caller
 from mcpd.daemon.upstream.base import Description
 
@@ -310,10 +310,10 @@ def test_paused_clients_cost_an_event_one_call_and_all_resume(run):
 
 
 def test_a_start_that_a_client_has_come_to_wait_for_goes_first(monkeypatch):
-    monkeypatch.setattr(pacing.os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(start_limiter.os, "cpu_count", lambda: 2)
 
     async def main():
-        pacer, started, awaited = pacing.Pacer(), [], set()
+        pacer, started, awaited = start_limiter.Pacer(), [], set()
 
         async def start(number):
             give_back = await pacer.turn(lambda: number in awaited)

@@ -3,7 +3,7 @@
 from mcpd.daemon.control.methods import (
     capture,
     daemon,
-    defining,
+    definitions,
     groups,
     jobs,
     logins,
@@ -12,4 +12,14 @@ from mcpd.daemon.control.methods import (
     tools,
 )
 
-__all__ = ["capture", "daemon", "defining", "groups", "jobs", "logins", "panes", "servers", "tools"]
+__all__ = [
+    "capture",
+    "daemon",
+    "definitions",
+    "groups",
+    "jobs",
+    "logins",
+    "panes",
+    "servers",
+    "tools",
+]

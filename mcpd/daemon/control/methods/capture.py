@@ -6,12 +6,12 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from mcpd.core import jsonrpc
 from mcpd.core.capture import Capture, Entry, render
 from mcpd.daemon.budget import Account
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Named
-from mcpd.daemon.server import Server
+from mcpd.daemon.servers.server import Server
+from mcpd.wire import jsonrpc
 from mcpd.wire.jsontext import encode
 
 _BATCH = 32 << 10  # After this many bytes, others get their turn.

@@ -7,7 +7,7 @@ from msgspec import Struct
 from mcpd import paths
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Nothing
-from mcpd.daemon.server import Server
+from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.differences import between_definitions
 from mcpd.version import VERSION
 

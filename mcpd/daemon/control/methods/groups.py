@@ -7,10 +7,10 @@ from msgspec import Meta
 from mcpd.config.groups import ALL
 from mcpd.core.groups.directory import TOOLS
 from mcpd.core.groups.search import DEFAULT_LIMIT
-from mcpd.core.jsonrpc import build, members
 from mcpd.daemon.control import catalogs
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Named, Nothing
+from mcpd.wire.jsonrpc import build, members
 from mcpd.wire.jsontext import Verbatim, encode
 
 

@@ -5,16 +5,15 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from mcpd.core import jsonrpc
-from mcpd.core.following import Request
-from mcpd.core.schemas import arguments
+from mcpd.core.task_follower import Request
 from mcpd.daemon.clients.attachment import new_client
 from mcpd.daemon.clients.base import AttachAnywhere
 from mcpd.daemon.clients.group import GroupClient
 from mcpd.daemon.clients.job import Job
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Named, Nothing
-from mcpd.wire import jsontext
+from mcpd.schemas import arguments
+from mcpd.wire import jsonrpc, jsontext
 from mcpd.wire.errors import McpdError
 from mcpd.wire.jsontext import Verbatim, encode
 

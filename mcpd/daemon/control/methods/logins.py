@@ -9,7 +9,7 @@ from mcpd import paths
 from mcpd.core.lifecycle import State
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Named
-from mcpd.daemon.server import Server
+from mcpd.daemon.servers.server import Server
 from mcpd.daemon.upstream.http import upstream
 from mcpd.oauth import live, store
 from mcpd.wire.errors import McpdError

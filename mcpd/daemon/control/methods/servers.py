@@ -4,14 +4,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mcpd.daemon import reports
 from mcpd.daemon.clients.attachment import Attachment, new_client
 from mcpd.daemon.clients.base import Attached, Sink
 from mcpd.daemon.clients.socket import SocketClient
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Named, Nothing
-from mcpd.daemon.instance import Instance
-from mcpd.daemon.server import Server
+from mcpd.daemon.reports import server_reports
+from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.notices import notices
 from mcpd.daemon.sharing.profile import Caller
 from mcpd.wire import jsontext
@@ -19,10 +19,11 @@ from mcpd.wire import jsontext
 
 @method("servers/list", Nothing)
 async def list_servers(control: Control, params: Nothing) -> object:
-    usage = await reports.measure(list(control.registry.servers.values()))
+    usage = await server_reports.measure(list(control.registry.servers.values()))
     return {
         "servers": [
-            reports.summary(server, usage) for _, server in sorted(control.registry.servers.items())
+            server_reports.summary(server, usage)
+            for _, server in sorted(control.registry.servers.items())
         ]
     }
 
@@ -30,12 +31,14 @@ async def list_servers(control: Control, params: Nothing) -> object:
 @method("servers/status", Named)
 async def status(control: Control, params: Named) -> object:
     server = await control.registry.arrived(params.name)
-    return reports.detail(server, await reports.measure([server]), control.registry.state_folder)
+    return server_reports.detail(
+        server, await server_reports.measure([server]), control.registry.state_folder
+    )
 
 
 @method("servers/state", Named)
 async def state(control: Control, params: Named) -> object:
-    return reports.brief(await control.registry.arrived(params.name))
+    return server_reports.brief(await control.registry.arrived(params.name))
 
 
 @method("servers/socket", Named)

@@ -2,17 +2,17 @@
 
 from typing import Literal
 
-from mcpd.core import jsonrpc
 from mcpd.core.groups import names, search
 from mcpd.core.groups.directory import Directory
-from mcpd.core.jsonrpc import Json, members, string
-from mcpd.core.schemas import arguments, scalars
-from mcpd.core.schemas.reading import Schema
 from mcpd.core.snapshot import Handshake
 from mcpd.daemon.control import catalogs
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Named
+from mcpd.schemas import arguments, scalars
+from mcpd.schemas.schema import Schema
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError, from_reply, suggest
+from mcpd.wire.jsonrpc import Json, members, string
 from mcpd.wire.jsontext import Verbatim
 from mcpd.wire.protocol import LISTS
 

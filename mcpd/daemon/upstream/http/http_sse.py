@@ -7,7 +7,7 @@ from contextlib import suppress
 from mcpd.daemon.upstream.http.channel import Channel
 from mcpd.daemon.upstream.http.failures import HttpError, SessionLost
 from mcpd.daemon.upstream.http.messages import Outgoing
-from mcpd.daemon.upstream.http.reading import Deliver, Responses, deliver_shared
+from mcpd.daemon.upstream.http.responses import Deliver, Responses, deliver_shared
 from mcpd.web import client, urls
 from mcpd.web.sse import Event
 from mcpd.wire.errors import McpdError

@@ -4,14 +4,14 @@ import asyncio
 import time
 from contextlib import suppress
 
-from mcpd.core import jsonrpc
 from mcpd.daemon.upstream.http import messages
 from mcpd.daemon.upstream.http.channel import Channel
 from mcpd.daemon.upstream.http.failures import HttpError, SessionLost
 from mcpd.daemon.upstream.http.messages import Outgoing
-from mcpd.daemon.upstream.http.reading import Deliver, Responses, deliver_shared
+from mcpd.daemon.upstream.http.responses import Deliver, Responses, deliver_shared
 from mcpd.web.client import Dropped, Response, Unreachable
 from mcpd.web.sse import EventReader
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError
 from mcpd.wire.framing import Oversize
 

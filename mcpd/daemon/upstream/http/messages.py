@@ -2,8 +2,8 @@
 
 import msgspec
 
-from mcpd.core import jsonrpc, parse
-from mcpd.core.jsonrpc import Envelope, Json, Members
+from mcpd.wire import jsonrpc, parse
+from mcpd.wire.jsonrpc import Envelope, Json, Members
 
 
 class Outgoing(msgspec.Struct, frozen=True):

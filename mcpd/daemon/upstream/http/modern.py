@@ -5,18 +5,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from mcpd.core import http_headers, jsonrpc
-from mcpd.core.jsonrpc import Members
 from mcpd.daemon.upstream.http import messages
 from mcpd.daemon.upstream.http.channel import Channel
 from mcpd.daemon.upstream.http.failures import HttpError
 from mcpd.daemon.upstream.http.messages import Outgoing
-from mcpd.daemon.upstream.http.reading import Deliver, Responses
+from mcpd.daemon.upstream.http.responses import Deliver, Responses
 from mcpd.daemon.upstream.http.tool_headers import ToolHeaders
 from mcpd.web.client import Dropped, Response, is_temporary
+from mcpd.wire import http_headers, jsonrpc
 from mcpd.wire.errors import UNSUPPORTED_VERSION, McpdError
 from mcpd.wire.framing import Oversize
-from mcpd.wire.paging import Cursors
+from mcpd.wire.jsonrpc import Members
+from mcpd.wire.pager import Cursors
 from mcpd.wire.protocol import LISTEN, MODERN_REQUEST_KEYS, MODERN_REVISION, VERSION_KEY
 
 LIST_TIMEOUT = 10.0

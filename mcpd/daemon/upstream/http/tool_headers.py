@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from mcpd.core import http_headers, jsonrpc
-from mcpd.core.jsonrpc import Json, Members
 from mcpd.daemon.upstream.http import messages
+from mcpd.wire import http_headers, jsonrpc
 from mcpd.wire.errors import McpdError
+from mcpd.wire.jsonrpc import Json, Members
 
 _ANNOTATION = http_headers.ANNOTATION.encode()
 

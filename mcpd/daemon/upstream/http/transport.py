@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from mcpd.config.endpoint import Endpoint
-from mcpd.core import jsonrpc
 from mcpd.daemon import budget
 from mcpd.daemon.upstream.base import Recipe, UpstreamEvents
 from mcpd.daemon.upstream.http import eras, messages
@@ -17,9 +16,10 @@ from mcpd.daemon.upstream.http.legacy import LegacyCarrier
 from mcpd.daemon.upstream.http.messages import Outgoing
 from mcpd.daemon.upstream.http.modern import ModernCarrier
 from mcpd.daemon.upstream.http.questions import Questions
-from mcpd.daemon.upstream.http.reading import Responses
+from mcpd.daemon.upstream.http.responses import Responses
 from mcpd.oauth.account import Account
 from mcpd.web.client import Client, Unreachable
+from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError, own_error
 from mcpd.wire.framing import Oversize
 from mcpd.wire.jsontext import encode

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mcpd.config import endpoint
-from mcpd.daemon.upstream import stdio
 from mcpd.daemon.upstream.base import Description, Recipe, UpstreamEvents
+from mcpd.daemon.upstream.stdio import upstream
 from mcpd.web import urls
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ async def load_libraries() -> None:
 
 async def prepare(recipe: Recipe) -> tuple[endpoint.Endpoint, tuple[str, ...]]:
     """Where the server is, and its roots. The env files are read, and the env commands run."""
-    launch = await stdio.prepare(recipe)
+    launch = await upstream.prepare(recipe)
     variables = endpoint.variables_of(launch)
     return endpoint.resolve(recipe.settings, variables, recipe.secrets), tuple(launch.roots)
 

@@ -1,0 +1,56 @@
+"""Fetches a server's lists, and finds one entry in them."""
+
+from mcpd.cli import output
+from mcpd.cli.calls import requests
+from mcpd.client.connection import Connection
+from mcpd.wire import jsontext, pager
+from mcpd.wire.errors import McpdError, suggest
+
+
+def fetch(name: str, method: str) -> list[jsontext.Verbatim]:
+    """Every page's items, as the server wrote them."""
+    connection = requests.attach(Connection.open(), name)
+
+    def ask(method: str, params: dict[str, object]) -> str:
+        try:
+            result = requests.request(connection, method, params)
+        except McpdError as error:
+            if error.reason != "server_error":
+                raise
+            raise McpdError(f"{name} has refused {method}: {error}", error.reason) from None
+        if name.startswith("@"):
+            tell_missing(jsontext.member(result, "_meta", "mcpd/missing") or "{}")
+        return result
+
+    return pager.list_all(method, ask)
+
+
+def summary(item: "dict[str, object]") -> str:
+    """The first line of a tool's, a prompt's or a resource's description."""
+    return str(item.get("description") or "").strip().partition("\n")[0]
+
+
+def tell_missing(reasons: str) -> None:
+    """Names the members that a group has left out. `reasons` is a JSON object."""
+    for member, reason in jsontext.loads(reasons).items():
+        first_line = reason.partition("\n")[0]
+        output.complain(f"left out {member}: {first_line}")
+
+
+def find(name: str, kind: str, wanted: str) -> jsontext.Verbatim:
+    """`kind` is `tool` or `prompt`."""
+    found = {str(jsontext.loads(item).get("name")): item for item in fetch(name, f"{kind}s/list")}
+    if wanted not in found:
+        raise McpdError(f"{name} has no {kind} '{wanted}'{suggest(wanted, list(found))}")
+    return found[wanted]
+
+
+def show_tool(name: str, tool: str, *, as_json: bool) -> int:
+    definition = find(name, "tool", tool)
+    if as_json:
+        output.line(jsontext.dumps([definition]))
+    else:
+        from mcpd.cli.ui import descriptions
+
+        output.line(descriptions.tool(name, jsontext.loads(definition)))
+    return 0

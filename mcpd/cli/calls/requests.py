@@ -1,0 +1,177 @@
+"""What `call` and its kin share: their options, one request, and the printing of its result.
+
+A plain `call` loads this module. So it holds only the case in which the next message is the reply
+and the reply is text; all else is imported when it happens.
+"""
+
+import os
+
+from mcpd import paths
+from mcpd.cli import output
+from mcpd.cli.calls import values
+from mcpd.cli.options import Arguments, Option
+from mcpd.client.connection import Connection, caller
+from mcpd.wire import jsontext
+from mcpd.wire.errors import McpdError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+# Larger arguments are built here, so that they do not hold up the daemon or travel twice.
+MAX_BUILT_BY_DAEMON = 64 << 10
+
+CAPABILITIES: dict[str, object] = {"elicitation": {}}
+
+ARGS = Option("--args JSON", "the whole arguments object; @FILE reads a file, and - stdin")
+ANSWER = Option("--answer JSON", "accept a question with this content; repeat it for the next")
+SAVE = Option("--save DIR", "write images, audio and embedded resources to files in DIR")
+WHOLE = Option("--json", "print the whole result on one line")
+RAW = Option("--raw", "add no newline to the output, and drop no BOM from key@FILE")
+STRUCTURED = Option("--structured", "print the result's structuredContent")
+VERBOSE = Option("-v, --verbose", "show the server's log messages on stderr")
+NO_CHECK = Option("--no-check", "send keys that the schema does not list, without a word")
+OUTPUT_OPTIONS = (WHOLE, STRUCTURED, RAW, SAVE, ANSWER, VERBOSE)
+
+
+def answers_from(arguments: Arguments, files: values.Files) -> list[str]:
+    return [str(files.json_object(text, "--answer")) for text in arguments.all("--answer")]
+
+
+def prepare_output(arguments: Arguments) -> None:
+    """Runs before the call, whose result would be lost if this failed afterwards."""
+    if arguments.has("--json") and arguments.has("--structured"):
+        raise McpdError("--json and --structured print different things; give one of them")
+    folder = arguments.get("--save")
+    if not folder:
+        return
+    if os.path.isfile(folder):
+        raise McpdError(f"--save takes a folder, and {folder} is a file")
+    paths.make_folder(os.path.abspath(folder))
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise McpdError(f"--save cannot write in {folder}")
+
+
+def objects_in(result: "Any", key: str) -> "list[dict[str, Any]]":
+    items = result.get(key) if isinstance(result, dict) else None
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def call_params(
+    connection: Connection,
+    name: str,
+    tool: str,
+    given: values.Given,
+    *,
+    check: bool = True,
+    warn: "Callable[[str], None]" = output.complain,
+) -> dict[str, object]:
+    """The params of `tools/call`, with the arguments built and typed as the tool's schema says."""
+    params = {"name": name, **caller(), "tool": tool, "check": check}
+    is_small = sum(len(key) + len(value) for key, _, value in given) <= MAX_BUILT_BY_DAEMON
+    if is_small:
+        params["given"] = given
+    built = jsontext.members(connection.ask_text("tools/arguments", params))
+    if is_small and "warnings" in built:
+        arguments, warnings = built["arguments"], jsontext.loads(built["warnings"])
+    else:
+        # A daemon of the last release ignores `given`, and so this serves it too.
+        from mcpd.schemas.arguments import build
+
+        tools = connection.ask("tools/cached", name=name, **caller())["tools"]
+        schema = next((each.get("inputSchema") for each in tools if each["name"] == tool), None)
+        arguments, warnings = build(given, schema, check=check)
+    for warning in warnings:
+        warn(warning)
+    if built.get("task") == "true":
+        return {"name": tool, "arguments": arguments, "task": {}}
+    return {"name": tool, "arguments": arguments}
+
+
+def typed_arguments(
+    connection: Connection,
+    name: str,
+    tool: str,
+    given: values.Given,
+    warn: "Callable[[str], None]" = output.complain,
+) -> object:
+    return call_params(connection, name, tool, given, warn=warn)["arguments"]
+
+
+def attach(
+    connection: Connection, name: str, first: object = None, *, verbose: bool = False
+) -> Connection:
+    capabilities = CAPABILITIES
+    if os.isatty(0) and os.isatty(output.STDERR):  # Only a person can open an address.
+        capabilities = {"elicitation": {"form": {}, "url": {}}}
+    connection.attach(name, first, capabilities=capabilities, any_process=True)
+    if verbose:
+        request(connection, "logging/setLevel", {"level": "debug"}, verbose=True)
+    return connection
+
+
+def request(
+    connection: Connection,
+    method: str,
+    params: dict[str, object],
+    answers: "Sequence[str]" = (),
+    *,
+    verbose: bool = False,
+) -> str:
+    """The result as JSON text. `answers` accept the server's questions, in turn."""
+    connection.send(_message(method, params))
+    return _result(connection, method, params, answers, verbose)
+
+
+def call_tool(
+    connection: Connection,
+    name: str,
+    params: dict[str, object],
+    answers: "Sequence[str]",
+    *,
+    verbose: bool,
+) -> str:
+    """Attaches to the server, and makes that one call."""
+    if verbose:
+        attach(connection, name, verbose=True)
+        return request(connection, "tools/call", params, answers, verbose=True)
+    attach(connection, name, _message("tools/call", params))
+    return _result(connection, "tools/call", params, answers, verbose)
+
+
+def _message(method: str, params: dict[str, object]) -> dict[str, object]:
+    message: dict[str, object] = {"jsonrpc": "2.0", "id": 1, "method": method}
+    if params:
+        message["params"] = params
+    return message
+
+
+def _result(
+    connection: Connection,
+    method: str,
+    params: dict[str, object],
+    answers: "Sequence[str]",
+    verbose: bool,
+) -> str:
+    first = connection.receive()
+    if "result" in first and "task" not in params:
+        return first["result"]
+    from mcpd.cli.calls.reply_follower import Waiter
+
+    return Waiter(connection, answers, verbose).finish(method, params, first)
+
+
+def print_result(arguments: Arguments, tool: str, text: str) -> int:
+    """Prints a tool's result as the output options say, and returns the exit status."""
+    result = jsontext.loads(text)
+    blocks = objects_in(result, "content")
+    is_text = bool(blocks) and all(block.get("type") == "text" for block in blocks)
+    has_option = arguments.has("--raw") or arguments.has("--structured")
+    if is_text and not has_option and result.get("isError") is not True:
+        for line in [text] if arguments.has("--json") else [b.get("text", "") for b in blocks]:
+            output.line_if_read(str(line))
+        return 0
+    from mcpd.cli.ui.content import Printer
+
+    return Printer(arguments, tool).tool_result(text, result)

@@ -1,0 +1,1 @@
+"""The parts of `connect`, which stands in for a server and outlives the daemon."""

@@ -1,0 +1,65 @@
+"""What `doctor` looks at. No check starts a daemon, a server or an `env_command`."""
+
+from collections.abc import Iterator
+
+from mcpd.cli.doctor import daemon, groups, servers, storage
+from mcpd.cli.doctor.findings import Finding, Report
+from mcpd.client.dialing import ANSWER_TIMEOUT, DaemonFrozen
+from mcpd.config import folders, loader, names
+from mcpd.service import installed
+from mcpd.wire.errors import McpdError
+
+
+def examine() -> Iterator[Finding]:
+    info: Report | None = None
+    running: dict[str, Report] = {}
+    silent_state = "unknown"  # Of a server on which no daemon has reported.
+    socket_faults = list(storage.check_socket_folders())
+    if not socket_faults:
+        try:
+            info, running = daemon.ask()
+        except (TimeoutError, DaemonFrozen):
+            text = f"it has not answered in {ANSWER_TIMEOUT}s: it is frozen or suspended"
+            cure = "kill -CONT the process `mcpd daemon run`; or kill -KILL it, for a new one"
+            yield Finding("daemon", text, cure)
+        except McpdError as error:
+            if error.reason == "timeout":
+                raise
+            yield Finding("daemon", str(error), "mcpd daemon restart")
+        else:
+            silent_state = "stopped"
+            yield daemon.check_version(info)
+    folder, loaded = folders.config_folder(), None
+    try:
+        loaded = loader.load(folder)
+        yield Finding("config", f"{len(loaded.servers)} saved in {folder}")
+    except McpdError as error:
+        yield Finding("config", str(error), "correct the file, then: mcpd reload")
+    for other in folders.ignored_configs():
+        yield Finding("config", f"{other} is not read", f"move its servers to {folder}")
+    saved = loaded.servers if loaded else {}
+    for name in saved:
+        try:
+            names.check_distinct(name, saved)
+        except McpdError as error:
+            yield Finding(
+                "config", str(error), f"rename it in {saved[name].file}, then: mcpd reload"
+            )
+    manager = installed.manager()
+    variables = daemon.variables_of(info, manager)
+    faults = [*socket_faults, *storage.check_permissions(folder, saved, variables)]
+    yield from faults
+    if not faults:
+        yield Finding("permissions", "sockets, logs and secrets are private")
+    yield storage.check_disk()
+    yield daemon.check_service(manager, info)
+    yield from servers.check_earlier_imports(saved)
+    for name in sorted(saved.keys() | running.keys()):
+        report = running.get(name)
+        if loaded and info and (name in saved) != bool(report and report["saved"]):
+            yield Finding(f"server {name}", "the daemon has an older config", "mcpd reload")
+        else:
+            report = report or {"state": silent_state, "reason": None}
+            yield servers.check_server(name, saved.get(name), report, variables)
+    if loaded:
+        yield from groups.check_groups(loaded, [*saved, *running], has_daemon=bool(info))

@@ -1,0 +1,73 @@
+"""Checks the daemon and its service, and finds the variables that it has."""
+
+import os
+import shutil
+from contextlib import suppress
+
+import psutil
+
+from mcpd.cli.doctor.findings import Finding, Report
+from mcpd.client.connection import Connection
+from mcpd.client.dialing import ANSWER_TIMEOUT
+from mcpd.service import installed
+from mcpd.service.manager import Manager, ManagerError
+from mcpd.version import VERSION
+from mcpd.wire.errors import McpdError
+
+
+def ask() -> tuple[Report | None, dict[str, Report]]:
+    if not (connection := Connection.existing()):
+        return None, {}
+    with connection:
+        connection.socket.settimeout(ANSWER_TIMEOUT)
+        servers = connection.ask("servers/list")["servers"]
+        return connection.ask("daemon/info"), {server["name"]: server for server in servers}
+
+
+def check_version(info: Report | None) -> Finding:
+    if not info:
+        return Finding("daemon", "not running; it starts on demand")
+    if info["version"] != VERSION:
+        text = f"it is version {info['version']}, and this command is {VERSION}"
+        return Finding("daemon", text, "mcpd daemon restart")
+    return Finding("daemon", f"running, pid {info['pid']}")
+
+
+def variables_of(info: Report | None, manager: Manager) -> dict[str, str]:
+    """The environment of the daemon that runs, or else of the one that would be started.
+
+    What the daemon lacks would come from the client that starts a server, such as this shell.
+    """
+    variables = dict(os.environ)
+    if info:
+        with suppress(psutil.Error, OSError, SystemError):
+            variables |= psutil.Process(info["pid"]).environ()
+        return variables | {"PATH": info["path"]}
+    if manager.is_installed():
+        variables |= manager.own_variables() | installed.variables()
+    return variables
+
+
+def check_service(manager: Manager, info: Report | None) -> Finding:
+    def finding(text: str, cure: str | None = None) -> Finding:
+        return Finding("service", text, cure)
+
+    if not manager.is_installed():
+        return finding("not installed; `mcpd service install` runs mcpd at login")
+    try:
+        program = next(iter(manager.read().command), "nothing")
+    except McpdError as error:
+        return finding(str(error), "mcpd service install")
+    if not shutil.which(program):
+        return finding(f"{manager.file} runs {program}, which is gone", "mcpd service install")
+    if not manager.is_enabled():
+        return finding("installed, not enabled; `mcpd service install` enables it")
+    try:
+        pid, has_failed = manager.pid(), manager.has_failed()
+    except ManagerError as error:
+        return finding(str(error), "log in, or: loginctl enable-linger; or: mcpd service uninstall")
+    if info and info["pid"] != pid:
+        return finding("the daemon that runs is not the service's", "mcpd service install")
+    if has_failed:
+        return finding("it has failed", f"see `{manager.logs}`, then: mcpd service install")
+    return finding(f"enabled, {'running' if pid else 'stopped'}")

@@ -1,0 +1,46 @@
+"""The servers' reports: from the daemon if one runs, or else from the config files.
+
+Scripts ask for these in loops, so the way to the daemon imports as little as `call` does.
+"""
+
+from mcpd.client.connection import Connection
+from mcpd.client.dialing import DaemonFrozen
+from mcpd.wire.errors import McpdError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def all_servers() -> "list[dict[str, Any]]":
+    if connection := Connection.existing():
+        with connection:
+            return list(connection.ask("servers/list")["servers"])
+    from mcpd.cli.servers.offline import saved_servers
+
+    return saved_servers()
+
+
+def one_server(name: str) -> "dict[str, Any]":
+    if connection := Connection.existing():
+        with connection:
+            return dict(connection.ask("servers/status", name=name))
+    from mcpd.cli.servers.offline import saved_server
+
+    return saved_server(name)
+
+
+def server_state(connection: Connection, name: str) -> "dict[str, Any] | None":
+    """What `servers/state` says, which measures nothing. None if there is no such server."""
+    try:
+        try:
+            return dict(connection.ask("servers/state", name=name))
+        except McpdError as error:
+            if error.reason != "daemon_exited" or isinstance(error, DaemonFrozen):
+                raise
+            # An older daemon has the same fields in its status. One that has gone fails again.
+            return dict(connection.ask("servers/status", name=name))
+    except McpdError as error:
+        if error.reason != "unknown_server":
+            raise
+        return None

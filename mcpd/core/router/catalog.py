@@ -1,0 +1,150 @@
+"""A server's handshake and whole lists, kept to type arguments and to answer while it sleeps."""
+
+from collections.abc import Callable
+from math import inf
+
+from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.events import CatalogChanged
+from mcpd.core.session import bridge
+from mcpd.core.session.base import LocalResponder, Session
+from mcpd.core.snapshot import Snapshot
+from mcpd.core.state import Call
+from mcpd.wire import jsonrpc
+from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError
+from mcpd.wire.jsonrpc import Json, Members, build, members
+from mcpd.wire.pager import Cursors
+from mcpd.wire.protocol import LIST_CHANGES, LISTEN, LISTS
+
+_REFRESH_DELAY = 0.5  # Changes come in bursts.
+# A sleeping server's lists do not change. Whatever else a listen asks for takes a process.
+_LIST_FILTERS = frozenset(f"{kind}ListChanged" for kind in LIST_CHANGES.values())
+
+
+class Catalog:
+    def __init__(self, exchange: Exchange, cached: Snapshot | None) -> None:
+        self._exchange = exchange
+        self.snapshot: Snapshot | None = cached
+        # These lists are being fetched, each with what is to be done afterwards.
+        self.fetching: dict[str, list[Callable[[], None]]] = {}
+        self._stale: set[str] = set()
+        self._refresh_at = inf
+
+    def fresh(self, method: str) -> tuple[bool, bytes] | None:
+        """Whether the list could be had, and its result or error. None if it may be outdated."""
+        if self.snapshot and method not in self._stale and method not in self.fetching:
+            return self.snapshot.lists.get(method)
+        return None
+
+    def replace(self, cached: Snapshot | None) -> None:
+        self.snapshot = cached
+        self._stale.clear()
+
+    def on_ready(self, session: Session) -> None:
+        self.snapshot = Snapshot(session.handshake)
+        self._stale = set(LISTS)
+        self._refresh(session)
+
+    def on_exit(self) -> None:
+        self._stale.update(self.fetching)
+        self.fetching.clear()
+
+    def on_change(self, capability: str) -> None:
+        self._stale.update(method for method, (needs, _) in LISTS.items() if needs == capability)
+        if self._exchange.policy.keep_lists:
+            self._refresh_at = min(self._refresh_at, self._exchange.now + _REFRESH_DELAY)
+            self._exchange.wake_at(self._refresh_at)
+
+    def tick(self, session: Session) -> None:
+        if self._refresh_at <= self._exchange.now:
+            self._refresh_at = inf
+            self._refresh(session)
+        self._exchange.wake_at(self._refresh_at)
+
+    def _refresh(self, session: Session) -> None:
+        if self._exchange.policy.keep_lists:
+            self._exchange.notify(CatalogChanged())
+            for method, (capability, _) in LISTS.items():
+                if method in self._stale and capability in session.handshake.capabilities:
+                    self.fetch(session, method)
+
+    def fetch(self, session: Session, method: str, then: Callable[[], None] | None = None) -> None:
+        """Gets every page of a list, unless that is under way already."""
+        if method not in self.fetching:
+            self.fetching[method] = []
+            self._fetch_pages(session, method)
+        if then:
+            self.fetching[method].append(then)
+
+    def _fetch_pages(self, session: Session, method: str) -> None:
+        self._stale.discard(method)
+        key = LISTS[method][1]
+        items: list[Json] = []
+        cursors = Cursors(method)
+
+        def ask(fields: Members) -> None:
+            self._exchange.restart_clock(session.ask(method, fields, on_page))
+
+        def finish(ok: bool, body: bytes) -> None:
+            followers = self.fetching.pop(method)
+            if self.snapshot:
+                self.snapshot.lists[method] = (ok, body)
+            self._exchange.notify(CatalogChanged())
+            for follower in followers:
+                follower()
+
+        def on_page(ok: bool, body: Json) -> None:
+            if not ok:
+                finish(False, bytes(body))
+                return
+            page = members(body)
+            cursor = bytes(page.get("nextCursor", b""))
+            if not cursors.is_repeat(cursor):
+                items.extend(jsonrpc.elements(page.get(key)))
+            try:
+                goes_on = cursors.goes_on(cursor)
+            except McpdError as loop:
+                finish(False, jsonrpc.error(INTERNAL_ERROR, str(loop)))
+                return
+            if goes_on:
+                ask({"cursor": cursor})
+            else:
+                finish(True, build({key: jsonrpc.build_array(items)}))
+
+        ask({})
+
+    def serve_asleep(self, call: Call) -> bool:
+        """Answers without a process, if that can be done."""
+        exchange, snapshot = self._exchange, self.snapshot
+        if not snapshot:
+            return False
+        if call.modern and (fault := bridge.fault_in_modern_request(call)):
+            if snapshot.handshake.modern:
+                return False  # The server is to word its own error.
+            exchange.answer(call, False, fault)
+            return True
+        responder = LocalResponder(exchange, snapshot.handshake)
+        if call.method == LISTEN and _listens_to_more_than_lists(call):
+            return False
+        if call.method in responder.served:
+            responder.served[call.method](call)
+            return True
+        if call.method not in LISTS or not jsonrpc.is_null(call.fields.get("cursor")):
+            return False
+        if LISTS[call.method][0] not in snapshot.handshake.capabilities:
+            exchange.answer_error(call, METHOD_NOT_FOUND, "Method not found")
+            return True
+        ok, body = self.fresh(call.method) or (False, b"")
+        if ok:
+            if call.method == "tools/list" and snapshot.handshake.modern and not call.modern:
+                body = bridge.legacy_tool_list(body, exchange.wrapped_tools)
+            responder.succeed(call, body)
+        elif jsonrpc.decode(members(body).get("code")) == METHOD_NOT_FOUND:
+            exchange.answer(call, False, body)
+        else:
+            return False
+        return True
+
+
+def _listens_to_more_than_lists(call: Call) -> bool:
+    wanted = members(call.fields.get("notifications"))
+    return any(jsonrpc.decode(wanted[key]) for key in wanted.keys() - _LIST_FILTERS)

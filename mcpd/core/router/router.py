@@ -1,0 +1,253 @@
+"""The one way between any number of clients and one server.
+
+The router does no I/O and reads no clock. Its caller passes each event to `handle` with the time,
+and then gets what is due from `take_output`: lines to write, notices, and when to send a `Tick`.
+
+A request travels like this. `ClientReader` checks the client's line and makes a `Call` of it.
+`Dispatcher` lets the call wait until a session exists and the call has its turn. The `Session` of
+the server's era answers it, or sends it on under an id of mcpd's own. `ServerReader` finds the call
+by that id when the reply comes. `Exchange` keeps the books for all of them: every answer leaves
+through it, under the client's own id, and only once.
+
+Clients and waiting calls outlive the server's process. A session does not, so nothing that is
+left of one run can reach the next.
+"""
+
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+from mcpd.core import fanout
+from mcpd.core.router import events
+from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.catalog import Catalog
+from mcpd.core.router.client_reader import ClientReader
+from mcpd.core.router.deadlines import Deadlines
+from mcpd.core.router.dispatcher import Dispatcher
+from mcpd.core.router.probe import Probe
+from mcpd.core.router.server_reader import ServerReader
+from mcpd.core.router.unplaced_clients import Holding
+from mcpd.core.session.base import Session
+from mcpd.core.session.handshake import Handshaker
+from mcpd.core.session.legacy.session import LegacySession
+from mcpd.core.session.legacy.suspended_calls import Parking
+from mcpd.core.session.modern.session import ModernSession
+from mcpd.core.snapshot import Handshake, Snapshot
+from mcpd.core.state import QUESTION_TIMEOUT, CallState, ClientState, History, Policy
+from mcpd.wire.errors import own_error
+from mcpd.wire.jsontext import encode
+from mcpd.wire.protocol import LIST_CHANGES
+
+
+class Router:
+    def __init__(self, policy: Policy, history: History, cached: Snapshot | None = None) -> None:
+        self._exchange = exchange = Exchange(policy, history)
+        self.catalog = Catalog(exchange, cached)
+        self._parking = parking = Parking(exchange)
+        self._dispatcher = dispatcher = Dispatcher(exchange, self.catalog, parking)
+        self._holding = holding = Holding(exchange, dispatcher, parking)
+        self._clients = ClientReader(exchange, dispatcher, holding, parking)
+        self._server = ServerReader(exchange, dispatcher, self.catalog)
+        self._deadlines = Deadlines(exchange)
+        self._probe: Probe | None = None
+        self._handlers: dict[type[events.Event], Callable[[Any], None]] = {
+            events.ClientJoined: self._on_joined,
+            events.ClientRestored: self._on_restored,
+            events.ClientLines: self._clients.on_lines,
+            events.ClientInputClosed: self._clients.on_input_closed,
+            events.ClientLeft: self._clients.on_left,
+            events.ListensEnded: self._clients.on_listens_ended,
+            events.ClientHeld: holding.on_held,
+            events.ClientPlaced: holding.on_placed,
+            events.ClientMovedOut: holding.on_moved_out,
+            events.RootsWanted: holding.on_roots_wanted,
+            events.UpstreamOpened: self._on_opened,
+            events.UpstreamLines: self._server.on_lines,
+            events.UpstreamRequestFailed: self._server.on_request_failed,
+            events.UpstreamCongested: dispatcher.on_congested,
+            events.UpstreamClosed: self._on_closed,
+            events.UpstreamUnavailable: dispatcher.on_unavailable,
+            events.AvailabilityChanged: dispatcher.on_availability,
+            events.PolicyChanged: self._on_policy,
+            events.ListWanted: self._on_list_wanted,
+            events.CatalogOutdated: self._on_catalog_outdated,
+            events.Tick: self._on_tick,
+        }
+
+    def handle(self, event: events.Event, now: float, wall_time: float) -> None:
+        """`now` is on a monotonic clock. `wall_time` only stamps the capture."""
+        exchange = self._exchange
+        exchange.now = now
+        exchange.capture.time = wall_time
+        self._handlers[type(event)](event)
+        if self._dispatcher.waiting:
+            self._dispatcher.advance()
+
+    def take_output(self) -> events.Output:
+        exchange = self._exchange
+        output = exchange.output
+        exchange.output = events.Output([], {}, [], [], [])  # Its defaults would take longer.
+        output.wake_at = exchange.due
+        if self._dispatcher.waiting and not self._dispatcher.session:
+            output.needs_server = True
+        return output
+
+    # What may be asked between events
+
+    @property
+    def handshake(self) -> Handshake | None:
+        """The running server's, once it is ready."""
+        session = self._dispatcher.session
+        return session.handshake if session else None
+
+    @property
+    def has_served(self) -> bool:
+        """Whether the present run has answered a client."""
+        return self._server.has_served
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether any client waits for the server, is being asked by it, or follows a task."""
+        if self._dispatcher.waiting:
+            return True
+        exchange = self._exchange
+        # A server may give up on a question without saying so, and its client may never answer.
+        too_old = exchange.now - (exchange.policy.timeout or QUESTION_TIMEOUT)
+        for client in exchange.clients:
+            if client.awaits_reply or client.parked or client.follows_task(exchange.now):
+                return True
+            if client.questions and client.last_asked_at > too_old:
+                return True
+        return False
+
+    @property
+    def first_waiting(self) -> ClientState | None:
+        """The client whose request has waited longest for a process."""
+        return next((call.client for call in self._dispatcher.waiting), None)
+
+    @property
+    def last_used(self) -> float:
+        return self._exchange.last_used
+
+    # Clients
+
+    def _on_joined(self, event: events.ClientJoined) -> None:
+        exchange, client = self._exchange, event.client
+        exchange.add_client(client)
+        if client.served:  # It comes from another router.
+            self._catch_up(client)
+        for call in client.held:
+            exchange.set_deadline(call, call.deadline)
+
+    def _on_restored(self, event: events.ClientRestored) -> None:
+        self._clients.restore(event.client, event.lines)
+        if event.client.is_held:
+            self._exchange.notify(events.PlaceNeeded(event.client))
+        self._catch_up(event.client)
+
+    def _catch_up(self, client: ClientState) -> None:
+        if session := self._dispatcher.session:
+            session.catch_up()
+        self._announce_lists([client])
+
+    def _announce_lists(self, clients: list[ClientState]) -> None:
+        """Tells clients that knew another process that the lists may have changed."""
+        if not (handshake := self.handshake):
+            return
+        for method, capability in LIST_CHANGES.items():
+            if capability in handshake.capabilities:
+                fanout.tell_legacy(self._exchange, clients, method, b"")
+                for client in clients:
+                    listens = [listen for listen in client.listens if capability in listen.lists]
+                    fanout.tell_listens(self._exchange, listens, method, b"")
+
+    # The server
+
+    def _on_opened(self, event: events.UpstreamOpened) -> None:
+        self._exchange.forget_process()
+        self._dispatcher.is_congested = False
+        self._server.handshaker = Handshaker(self._exchange, self._on_handshake)
+
+    def _on_handshake(self, handshake: Handshake) -> None:
+        exchange = self._exchange
+        exchange.subscriptions.on_session_started()
+        session: Session
+        if handshake.modern:
+            session = ModernSession(exchange, handshake)
+        else:
+            session = LegacySession(exchange, handshake, self.catalog, self._parking)
+        self._dispatcher.session = session
+        self._probe, self._server.handshaker = Probe(session), None
+        exchange.last_used = exchange.now
+        exchange.notify(events.Ready(handshake.version))
+        served_before = [client for client in exchange.clients if client.served]
+        session.catch_up()
+        self.catalog.on_ready(session)
+        self._dispatcher.admit_waiting_again()
+        self._announce_lists(served_before)
+
+    def _on_closed(self, event: events.UpstreamClosed) -> None:
+        """What was sent may have run, so it fails. What still waits goes to the next process."""
+        exchange, dispatcher = self._exchange, self._dispatcher
+        if dispatcher.session and event.crashed:
+            dispatcher.session.on_crash()
+        self._parking.on_exit(event.reason, event.message)
+        dispatcher.session = self._probe = self._server.handshaker = None
+        self._server.has_served = False
+        self.catalog.on_exit()
+        for client in exchange.clients:
+            for id in list(client.questions):
+                if not self._holding.is_own_question(client, id):
+                    exchange.withdraw(client, id, event.message)
+            client.tasks.clear()
+            for call in [*client.calls, *client.parked]:
+                if call not in dispatcher.waiting and call not in client.held:
+                    exchange.answer_own_error(call, event.reason, event.message)
+            for listen in list(client.listens):
+                if not listen.acknowledged:
+                    exchange.subscriptions.remove_listen(listen)
+                    exchange.answer_own_error(listen.call, event.reason, event.message)
+        exchange.forget_process()
+
+    def _on_policy(self, event: events.PolicyChanged) -> None:
+        earlier, self._exchange.policy = self._exchange.policy, event.policy
+        if isinstance(session := self._dispatcher.session, LegacySession):
+            session.roots.on_policy(earlier)
+
+    def _on_list_wanted(self, event: events.ListWanted) -> None:
+        if session := self._dispatcher.session:
+            self.catalog.fetch(session, event.method)
+
+    def _on_catalog_outdated(self, event: events.CatalogOutdated) -> None:
+        if session := self._dispatcher.session:
+            self.catalog.on_ready(session)
+        else:
+            self.catalog.replace(event.cached)
+
+    # Time
+
+    def _on_tick(self, event: events.Tick) -> None:
+        self._exchange.due = inf
+        self._expire_calls()
+        self._holding.tick()
+        self._parking.tick()
+        if self._server.handshaker:
+            self._server.handshaker.tick()
+        session = self._dispatcher.session
+        if session and self._probe:
+            session.tick()
+            self.catalog.tick(session)
+            self._probe.tick()
+
+    def _expire_calls(self) -> None:
+        exchange, session = self._exchange, self._dispatcher.session
+        cause = f"{exchange.policy.name} gave no answer within its timeout"
+        for call in self._deadlines.take_expired():
+            error = encode(own_error("timeout", f"{cause} of {exchange.policy.timeout:g}s"))
+            if call.state is CallState.PARKED:
+                self._parking.on_timeout(call)
+            if call.state is not CallState.CANCELLED:
+                exchange.answer(call, False, error, is_done=False)
+                self._dispatcher.cancel(call, "timed out")
+            elif session:
+                session.on_reply(call, False, error)  # It has lingered long enough.

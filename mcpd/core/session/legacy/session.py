@@ -1,0 +1,248 @@
+"""A session with a legacy server: legacy requests are relayed, modern ones bridged."""
+
+from collections import Counter
+from functools import partial
+
+from mcpd.core import fanout
+from mcpd.core.capture import TO_CLIENT
+from mcpd.core.router import events
+from mcpd.core.router.call_table import Exchange, ignore
+from mcpd.core.router.catalog import Catalog
+from mcpd.core.session import bridge, handshake_mismatch
+from mcpd.core.session.base import Session
+from mcpd.core.session.legacy import url_elicitation
+from mcpd.core.session.legacy.cancellation import Canceller
+from mcpd.core.session.legacy.questions import Questions
+from mcpd.core.session.legacy.roots import Roots
+from mcpd.core.session.legacy.suspended_calls import Parking
+from mcpd.core.session.legacy.tasks import LegacyTasks
+from mcpd.core.snapshot import Handshake
+from mcpd.core.state import OPEN, Call
+from mcpd.wire import jsonrpc
+from mcpd.wire.errors import INVALID_PARAMS
+from mcpd.wire.jsonrpc import Json, member, members, string
+from mcpd.wire.jsontext import encode
+from mcpd.wire.protocol import (
+    LIST_CHANGES,
+    LOG_LEVELS,
+    MODERN_REQUEST_KEYS,
+    RESOURCE_UPDATED,
+    RESUMABLE,
+)
+
+_DEFAULT_LOG_LEVEL = LOG_LEVELS.index("info")
+
+
+class LegacySession(Session):
+    def __init__(
+        self, exchange: Exchange, handshake: Handshake, catalog: Catalog, parking: Parking
+    ) -> None:
+        super().__init__(exchange, handshake)
+        del self.served["ping"]
+        self.served["resources/subscribe"] = self._subscribe
+        for method in ("tasks/get", "tasks/result", "tasks/cancel"):
+            self.served[method] = self._forward_task_request
+        self._tasks = LegacyTasks(self, catalog)
+        self._parking = parking
+        self._questions = Questions(exchange, self._tasks, self._parking)
+        self._canceller = Canceller(exchange)
+        self._subscribed: set[str] = set()
+        self._subscribing: dict[Call, str] = {}  # These requests are at the server.
+        self._subscribing_count: Counter[str] = Counter()
+        self._has_logging = "logging" in handshake.capabilities
+        self._log_level: int | None = None
+        self.roots = Roots(exchange)
+        self.roots.on_ready()
+
+    def catch_up(self) -> None:
+        self.sync()
+        self.lower_log_level()
+
+    # Requests
+
+    def handle(self, call: Call) -> None:
+        if call.modern and (fault := bridge.fault_in_modern_request(call)):
+            self.exchange.answer(call, False, fault)
+            return
+        if self._log_level or (call.log_level is not None and self._has_logging):
+            self.lower_log_level(call)
+        if call.method in self.served:
+            self.served[call.method](call)
+        elif call.method == "tools/call" and not call.tool.startswith(b'"'):
+            self.exchange.answer_error(call, INVALID_PARAMS, "tools/call needs the name of a tool")
+        elif call.modern:
+            self._handle_modern(call)
+        else:
+            self._forward(call)
+
+    def _handle_modern(self, call: Call) -> None:
+        if jsonrpc.is_null(call.fields.get("requestState")):
+            self._tasks.prepare(call, self._forward)
+        elif not url_elicitation.is_retry(call):
+            self._parking.resume(call)
+        elif refusal := url_elicitation.take_answers(call):
+            self.exchange.answer(call, False, refusal)
+        else:
+            self._tasks.prepare(call, self._forward)
+
+    def _forward_task_request(self, call: Call) -> None:
+        self._tasks.on_request(call)
+        self._forward(call)
+        self._questions.on_task_request(call)
+
+    def _forward(self, call: Call) -> None:
+        exchange = self.exchange
+        upstream_id = exchange.next_upstream_id()
+        params = call.params
+        if call.meta:
+            meta = {key: text for key, text in call.meta.items() if key not in MODERN_REQUEST_KEYS}
+            if call.token:
+                meta["progressToken"] = upstream_id
+            params = jsonrpc.with_meta(call.fields, meta)
+        if "task" in call.fields:
+            self._tasks.expect(call)
+        exchange.submit(call, upstream_id, call.method, params)
+        if call.modern and handshake_mismatch.may_go_modern(exchange, call):
+            exchange.retain(call)
+        else:
+            call.params, call.fields, call.meta = b"", {}, {}  # They may be large.
+
+    def on_reply(self, call: Call, ok: bool, body: Json) -> None:
+        if call.is_about_task and self._tasks.on_reply(call, ok, body):
+            return
+        if call.modern:
+            if not ok and call.is_open:
+                error = handshake_mismatch.on_legacy_error(self.exchange, call, body)
+                if error is None:
+                    return  # The call is held, and goes to another process.
+                body = error
+            ok, body = bridge.modern_outcome(call, ok, body)
+        elif not ok:
+            url_elicitation.remember_required(call.client, body)
+        if call.state is not OPEN:
+            self._parking.on_reply(call, ok, body)
+        self.exchange.answer(call, ok, body)
+        if call in self._subscribing:
+            self._on_subscribed(call, ok)
+
+    def cancel(self, call: Call, reason: str) -> None:
+        self._tasks.on_cancelled(call)
+        if call.upstream_id in self.exchange.sent:
+            self._canceller.cancel(call, reason)
+        else:
+            self.exchange.release(call)
+        self._parking.on_cancelled(call)
+        self._questions.on_cancelled(call.client)
+
+    def tick(self) -> None:
+        self._canceller.tick()
+        self._questions.tick()
+        self.roots.tick()
+
+    def on_crash(self) -> None:
+        self._canceller.on_crash()
+
+    # What the server sends by itself
+
+    def on_notification(self, method: str, params: Json, request: bytes) -> None:
+        exchange = self.exchange
+        if method == "notifications/cancelled":
+            id = bytes(members(params).get("requestId", b""))
+            self._questions.on_withdrawn(id)
+            self.roots.on_withdrawn(id)
+        elif method == "notifications/progress":
+            if not self._tasks.on_progress(members(params)):
+                super().on_notification(method, params, request)
+        elif method in LIST_CHANGES:
+            fanout.tell_list_change(exchange, method, params)
+        elif method == RESOURCE_UPDATED:
+            fanout.tell_update(exchange, params)
+        elif method == url_elicitation.COMPLETE:
+            url_elicitation.tell_complete(exchange, params)
+        elif task := self._tasks.named_in(method, params):
+            self._tasks.on_notification(task, method, params)
+        elif method == fanout.LOG_MESSAGE:
+            fanout.tell_legacy_log(exchange, params, request)
+        else:
+            super().on_notification(method, params, request)
+
+    def on_question(self, id: bytes, method: str, params: Json, request: bytes) -> None:
+        exchange = self.exchange
+        if method != "roots/list":
+            self._questions.on_question(id, method, params, request)
+        elif exchange.policy.awaits_roots and self._has_one_modern_caller_with_roots():
+            # That caller can be asked only through the call that it has open.
+            self._questions.on_question(id, method, params, request)
+            exchange.notify(events.RootsAsked())
+        else:
+            exchange.capture.add(exchange.own.name, TO_CLIENT, jsonrpc.request(id, method, params))
+            self.roots.on_question(id)
+
+    def _has_one_modern_caller_with_roots(self) -> bool:
+        if len(self.exchange.callers) != 1:
+            return False
+        (client,) = self.exchange.callers
+        if not client.declares("roots"):
+            return False
+        calls = (*client.calls, *client.parked)
+        return any(call.modern and call.upstream_id and call.method in RESUMABLE for call in calls)
+
+    # Subscriptions and the log level
+
+    def _subscribe(self, call: Call) -> None:
+        uri = self.add_uri(call)
+        if uri in self._subscribed:
+            self.succeed(call)
+        elif uri:
+            self._subscribing[call] = uri
+            self._subscribing_count[uri] += 1
+            self._forward(call)
+
+    def _on_subscribed(self, call: Call, ok: bool) -> None:
+        uri = self._subscribing.pop(call)
+        self._subscribing_count[uri] -= 1
+        if not self._subscribing_count[uri]:
+            del self._subscribing_count[uri]
+        if ok:
+            self._subscribed.add(uri)
+        self.exchange.subscriptions.mark_changed(uri)
+        self.sync()
+
+    def sync(self) -> None:
+        subscriptions = self.exchange.subscriptions
+        for uri in subscriptions.take_changes():
+            # The reply to a client's own request brings its URI back here.
+            if not isinstance(uri, str) or uri in self._subscribing_count:
+                continue
+            if subscriptions.is_wanted(uri) and uri not in self._subscribed:
+                self._subscribed.add(uri)
+                self.ask("resources/subscribe", {"uri": encode(uri)}, partial(self._on_synced, uri))
+            elif not subscriptions.is_wanted(uri) and uri in self._subscribed:
+                self._subscribed.remove(uri)
+                self.ask("resources/unsubscribe", {"uri": encode(uri)}, ignore)
+
+    def _on_synced(self, uri: str, ok: bool, body: Json) -> None:
+        """After a refusal, the next client to subscribe must get the server's own answer."""
+        if not ok:
+            self._subscribed.discard(uri)
+            said = string(member(body, "message"))
+            self.exchange.note(f"the server refused a subscription to {uri}: {said}")
+
+    def lower_log_level(self, call: Call | None = None) -> None:
+        """The server logs for its most curious client, and mcpd filters for the others."""
+        if call and call.method == "logging/setLevel":
+            return  # The client's new level is not known yet.
+        if call and self._log_level is not None:
+            clients = [call.client]  # The others have been taken into account before.
+        else:
+            clients = list(self.exchange.clients)
+        levels = [client.log_level for client in clients if client.log_level is not None]
+        if call and call.log_level is not None and self._has_logging:
+            levels.append(call.log_level)
+        if not levels and self._log_level is None:
+            return
+        if any(client.legacy and client.log_level is None for client in clients):
+            levels.append(_DEFAULT_LOG_LEVEL)
+        if levels and (self._log_level is None or min(levels) < self._log_level):
+            self._log_level = min(levels)
+            self.ask("logging/setLevel", {"level": encode(LOG_LEVELS[self._log_level])}, ignore)

@@ -1,0 +1,209 @@
+"""The tasks of a legacy server.
+
+A legacy client follows its tasks itself, and mcpd only remembers whose they are, so that messages
+about one reach that client alone. A modern client has no way to ask for a legacy task. For a tool
+that requires one, mcpd asks, and answers the call with what `tasks/result` gives.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from mcpd.core import fanout
+from mcpd.core.router.call_table import ignore
+from mcpd.core.router.catalog import Catalog
+from mcpd.core.session.base import Session
+from mcpd.core.state import Call, CallState, ClientState
+from mcpd.wire import jsonrpc
+from mcpd.wire.jsonrpc import Json, Members, build, member, string
+from mcpd.wire.jsontext import encode
+from mcpd.wire.protocol import RELATED_TASK_KEY
+
+MAX_TASKS = 10_000  # Past this many, the oldest is forgotten.
+
+_STATUS = "notifications/tasks/status"
+
+
+class _Task(Struct):
+    created_by: Call
+    token: bytes  # The server goes on using this progress token after its reply.
+
+
+class LegacyTasks:
+    def __init__(self, session: Session, catalog: Catalog) -> None:
+        self._session = session
+        self._exchange = session.exchange
+        self._catalog = catalog
+        capabilities = session.handshake.capabilities
+        self._has_task_tools = bool(member(capabilities.get("tasks"), "requests", "tools", "call"))
+        self._tool_list = b""
+        self._tools_that_require_one: set[str | None] = set()
+        self._tasks: OrderedDict[str, _Task] = OrderedDict()
+        self._by_token: dict[bytes, Call] = {}
+        self._task_of: dict[Call, str] = {}  # These calls ask about a task.
+        self._awaited_by: dict[str, dict[Call, None]] = {}  # These wait for a task's result.
+
+    # Requests
+
+    def prepare(self, call: Call, forward: Callable[[Call], None]) -> None:
+        """Forwards a modern call, as a task if its tool requires one. The tool list tells."""
+        exchange = self._exchange
+
+        def go_on() -> None:
+            if self._requires_task(string(call.tool)):
+                call.fields.setdefault("task", b"{}")
+            forward(call)
+
+        def on_fetched() -> None:
+            if call.is_open:
+                exchange.recall(call)
+                go_on()
+
+        if not self._has_task_tools or call.method != "tools/call":
+            forward(call)
+        elif self._catalog.fresh("tools/list"):
+            go_on()
+        else:
+            call.upstream_id = exchange.next_upstream_id()  # It now belongs to this process.
+            exchange.retain(call)
+            exchange.keep_turn(call)
+            self._catalog.fetch(self._session, "tools/list", then=on_fetched)
+
+    def _requires_task(self, name: str | None) -> bool:
+        snapshot = self._catalog.snapshot
+        tool_list = snapshot.lists["tools/list"][1] if snapshot else b""
+        if tool_list is not self._tool_list:
+            self._tool_list = tool_list
+            self._tools_that_require_one = {
+                string(member(tool, "name"))
+                for tool in jsonrpc.elements(member(tool_list, "tools"))
+                if string(member(tool, "execution", "taskSupport")) == "required"
+            }
+        return name in self._tools_that_require_one
+
+    def expect(self, call: Call) -> None:
+        """The reply to this call may be a task."""
+        call.is_about_task = True
+
+    def on_request(self, call: Call) -> None:
+        if task := string(call.fields.get("taskId")):
+            call.is_about_task = True
+            self._task_of[call] = task
+            if call.method == "tasks/result":
+                self._awaited_by.setdefault(task, {})[call] = None
+
+    def on_reply(self, call: Call, ok: bool, body: Json) -> bool:
+        """Returns whether the call goes on, to wait for the result of its new task."""
+        if call in self._task_of:
+            self._on_news(call, ok, body)
+            return False
+        task = string(member(body, "task", "taskId"))
+        if not ok or not task:
+            return False
+        if call.modern and call.state is CallState.CANCELLED:
+            self._cancel(task)
+            return False
+        self._tasks[task] = _Task(call, call.upstream_id)
+        self._by_token[call.upstream_id] = call
+        if len(self._tasks) > MAX_TASKS:
+            self._forget(next(iter(self._tasks)))
+        if call.modern:
+            self._await_result(call, task)
+        elif call.is_open:
+            call.client.follow_task(task, self._exchange.now)
+        return call.modern
+
+    def _forget(self, task: str) -> None:
+        if known := self._tasks.pop(task, None):
+            self._by_token.pop(known.token, None)
+
+    def _await_result(self, call: Call, task: str) -> None:
+        exchange = self._exchange
+        self._task_of[call] = task
+        self._awaited_by[task] = {call: None}
+        exchange.recall(call)
+        params = build({"taskId": encode(task)})
+        exchange.submit(call, exchange.next_upstream_id(), "tasks/result", params)
+        if not call.is_open:
+            exchange.logged_calls.remove(call)  # It is parked, and has no request to log to.
+
+    def _on_news(self, call: Call, ok: bool, body: Json) -> None:
+        task = self._task_of.pop(call)
+        self._stop_awaiting(task, call)
+        if not call.is_open:
+            return
+        # The result of a task that is over is still to be fetched, unless it was cancelled.
+        if ok and call.method == "tasks/get" and string(member(body, "status")) != "cancelled":
+            call.client.follow_task(task, self._exchange.now)
+        else:
+            call.client.tasks.pop(task, None)
+
+    def on_cancelled(self, call: Call) -> None:
+        if task := self._task_of.get(call):
+            self._stop_awaiting(task, call)
+            if call.method == "tools/call":
+                self._cancel(task)  # The task was mcpd's doing, and nobody else knows of it.
+
+    def _stop_awaiting(self, task: str, call: Call) -> None:
+        calls = self._awaited_by.get(task, {})
+        calls.pop(call, None)
+        if not calls:
+            self._awaited_by.pop(task, None)
+        if call.modern and call.method == "tools/call":
+            self._forget(task)  # Nobody else knows of it, and it would keep the call's params.
+
+    def _cancel(self, task: str) -> None:
+        if self._exchange.policy.forward_cancel:
+            self._session.ask("tasks/cancel", {"taskId": encode(task)}, ignore)
+
+    # Messages about a task
+
+    def named_in(self, method: str, params: Json) -> str | None:
+        if method == _STATUS:
+            return string(member(params, "taskId"))
+        return string(member(params, "_meta", RELATED_TASK_KEY, "taskId"))
+
+    def is_known(self, task: str) -> bool:
+        return task in self._tasks or task in self._awaited_by
+
+    def awaited_by(self, call: Call) -> str | None:
+        task = self._task_of.get(call)
+        return task if task and call in self._awaited_by.get(task, ()) else None
+
+    def follower(self, task: str) -> tuple[ClientState | None, Call | None]:
+        """Who hears of a task, and the call with which that client waits for its result, if any.
+
+        It is a client that waits for the result, and by preference the task's creator.
+        """
+        creator = self._tasks[task].created_by.client if task in self._tasks else None
+        waiting = self._awaited_by.get(task, {})
+        for call in waiting:
+            if call.client is creator:
+                return creator, call
+        for call in waiting:
+            return call.client, call
+        if creator in self._exchange.clients:
+            return creator, None
+        return None, None
+
+    def on_notification(self, task: str, method: str, params: Json) -> None:
+        client, call = self.follower(task)
+        if call:
+            self._exchange.restart_clock(call)
+        if call and call.modern:
+            if method == fanout.LOG_MESSAGE:
+                fanout.tell_legacy_log(self._exchange, params, call.upstream_id)
+        elif client and client.legacy:
+            line = jsonrpc.notification(method, params)
+            self._exchange.emit(client, line, call.id if call else b"")
+
+    def on_progress(self, fields: Members) -> bool:
+        """Returns whether it was about a task."""
+        call = self._by_token.get(jsonrpc.upstream_id(fields.get("progressToken")))
+        if not call:
+            return False
+        if call.is_open or (not call.modern and call.client in self._exchange.clients):
+            self._exchange.restart_clock(call)
+            self._session.tell_progress(call, fields)
+        return True

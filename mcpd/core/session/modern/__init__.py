@@ -1,0 +1,1 @@
+"""A session with a server that takes self-contained requests (2026-07-28)."""

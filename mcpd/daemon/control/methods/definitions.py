@@ -1,0 +1,232 @@
+"""The methods that make and remove servers. A change that fails leaves what was there."""
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from mcpd.config import folders, loader
+from mcpd.config.settings import Settings, settle
+from mcpd.daemon import background
+from mcpd.daemon.control.connection import Control, method
+from mcpd.daemon.control.definition import New
+from mcpd.daemon.control.methods.servers import outcome
+from mcpd.daemon.control.params import Named
+from mcpd.daemon.control.rollback import check_can_start, define, has_something_to_lose
+from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.servers.server import Server, Undo
+from mcpd.daemon.sharing import differences
+from mcpd.daemon.sharing.profile import Definition, Origin
+from mcpd.wire.errors import McpdError
+
+_HEADING = "# Saved by `mcpd add`. After an edit, run `mcpd reload`.\n"
+
+
+@method("servers/new", New)
+async def new(control: Control, params: New) -> object:
+    registry, name = control.registry, control.registry.check_name(params.name)
+    if params.connect and not params.carried:
+        with suppress(McpdError):
+            await registry.arrived(name)  # `daemon restart` may be about to bring it.
+    if not params.create:
+        registry.get(name)
+    wanted = params.definition(registry.config.defaults)
+    known = registry.servers.get(name)
+    if known and params.connect and known.refusal_reason and not params.carried:
+        # It stays stopped. This host's command must still be known when somebody starts it.
+        params = replace(params, start=False, replace=False)
+    if known and known.file:
+        if params.replace or _other_command(known, wanted.settings, params):
+            raise McpdError(
+                f"{name} is saved in {known.file}; change it there, or pick another name"
+            )
+        return await _join(control, known, wanted, params)
+    # A server that never came up does not hold its name.
+    if known and not params.replace and (known.has_been_ready or not known.has_failed):
+        if _takes_own_definition(known, wanted):
+            return await _add_definition(control, known, wanted, params)
+        _refuse_other_command(known, wanted.settings, params)
+        return await _join(control, known, wanted, params)
+    starts_too_late_to_report = params.connect and wanted.settings.share == "none"
+    if starts_too_late_to_report or (known and has_something_to_lose(known)):
+        check_can_start(name, wanted, params.caller())
+    undo = define(registry, name, wanted)
+    server = registry.servers[name]
+    server.has_been_ready = params.carried  # It has proved itself with the last daemon.
+    server.is_arriving = params.carried
+    control.leases.bring(server, wanted)
+    return await _start(control, server, params, undo) | {"ignored": []}
+
+
+@method("servers/add", New)
+async def add(control: Control, params: New) -> object:
+    registry, name = control.registry, control.registry.check_name(params.name)
+    on_disk = loader.load(folders.config_folder())
+    table, path = params.table_to_save(on_disk.defaults), _own_file(on_disk, name)
+    wanted = settle(table, on_disk.defaults)
+    known, saved = registry.servers.get(name), on_disk.servers.get(name)
+    restore_file = partial(loader.restore, path, path.read_bytes() if path.exists() else None)
+    if known and not params.replace:
+        _refuse_other_command(known, wanted, params)
+    if params.replace or not saved:
+        saved = loader.Saved(wanted, path, cwd_is_set=bool(wanted.cwd))
+        if known:
+            check_can_start(name, Definition.of_saved(saved), params.caller())
+        loader.save(on_disk.folder, name, table, _HEADING)
+    elif not differences.is_same_command(saved.settings, wanted):
+        other = "another url or other headers" if saved.settings.url else "another command"
+        raise McpdError(f"{name} is saved with {other} in {path}; --replace replaces it")
+    undo: Undo = restore_file
+    if not known or (known.settings, known.file) != (saved.settings, path):
+        undo = define(registry, name, Definition.of_saved(saved), path, restore_file)
+    server = registry.servers[name]
+    result = await _start(control, server, params, undo)
+    return result | {"ignored": params.unmet(wanted, server.settings)}
+
+
+@method("servers/remove", Named)
+async def remove(control: Control, params: Named) -> object:
+    server = control.registry.get(params.name)
+    if server.file:
+        loader.delete(_own_file(loader.load(folders.config_folder()), server.name))
+    server.forget_all()
+    if server.settings.url:
+        from mcpd.oauth import live, store  # Only a remote server is worth loading these for.
+
+        live.forget(store.login_file(control.registry.state_folder, server.name))
+    await control.registry.remove(server, f"{server.name} was removed")
+    return {}
+
+
+def _own_file(on_disk: loader.Config, name: str) -> Path:
+    """mcpd changes or deletes a file only if that holds this one server, under its name."""
+    advice = "edit that file, then run: mcpd reload"
+    path = loader.saved_file(on_disk.folder, name)
+    for other, saved in on_disk.servers.items():
+        if other == name and saved.file != path:
+            raise McpdError(f"{name} is defined in {saved.file}; {advice}")
+        if other != name and saved.file == path:
+            raise McpdError(f"{path} also defines {other}; {advice}")
+    return path
+
+
+# A name that is taken
+
+
+def _takes_own_definition(server: Server, wanted: Definition) -> bool:
+    """Whether this host gets what it has brought, beside what the server's other hosts have."""
+    if wanted.origin is not Origin.CONNECT or server.settings.share not in ("auto", "none"):
+        return False
+    is_same = differences.is_same_command(server.settings, wanted.settings)
+    return is_same or server.pool.definitions[0].origin is Origin.CONNECT
+
+
+def _other_command(server: Server, wanted: Settings, params: New) -> str:
+    """Says what the server runs, if that is not what is wanted."""
+    actual = server.settings
+    running = server.secrets.mask(" ".join(actual.argv) or actual.url)
+    if (actual.argv, actual.url) != (wanted.argv, wanted.url):
+        return running
+    runs_in_one_place = actual.share == "all" or (actual.share == "auto" and actual.cwd)
+    # A host is told on stderr instead, since it would give up on a command that exits.
+    if (
+        runs_in_one_place
+        and not params.connect
+        and (word := differences.other_file(actual, wanted))
+    ):
+        return f"{running}, where {word} is in {differences.directory_of(actual)}"
+    return ""
+
+
+def _refuse_other_command(server: Server, wanted: Settings, params: New) -> None:
+    if running := _other_command(server, wanted, params):
+        raise McpdError(
+            f"{server.name} already runs another command ({running}); --replace replaces it"
+        )
+
+
+async def _join(control: Control, server: Server, wanted: Definition, params: New) -> object:
+    if params.connect:
+        control.leases.offer(server, wanted)
+    result = await _start(control, server, params, None)
+    return result | {"ignored": params.unmet(wanted.settings, server.settings)}
+
+
+async def _add_definition(
+    control: Control, server: Server, wanted: Definition, params: New
+) -> object:
+    asked_for = wanted.settings
+    server.add_definition(wanted)
+    control.leases.bring(server, wanted)
+    result = await _start(control, server, params, partial(server.pool.drop_definition, wanted))
+    instance = control.instance(server, params.caller())
+    return result | {"ignored": params.unmet(asked_for, instance.settings)}
+
+
+# Starting
+
+
+async def _start(
+    control: Control, server: Server, params: New, undo: Undo | None
+) -> dict[str, object]:
+    if params.start:
+        server.accept_requests()
+    instance = control.instance(server, params.caller())
+    if not params.start or _starts_with_the_host(server, instance, params):
+        return outcome(server, instance)
+    instance.start()
+    # A host does not wait for a server whose handshake and lists are in the cache.
+    is_answerable = params.connect and instance.router.catalog.snapshot and not params.replace
+    if params.wait and not is_answerable:
+        awaited = control.registry.awaited_changes
+        if undo:
+            awaited.add(undo)
+        try:
+            await _await_start(server, instance, undo)
+        except McpdError as error:
+            if error.reason != "login_required":
+                raise
+            return outcome(server, instance) | {"login": str(error)}
+        finally:
+            if undo:
+                awaited.discard(undo)
+    elif params.replace:
+        background.spawn(_await_start_quietly(server, instance, undo))
+    return outcome(server, instance)
+
+
+def _starts_with_the_host(server: Server, instance: Instance, params: New) -> bool:
+    """Whether the process's handshake depends on the host's, which has yet to come."""
+    if not params.connect:
+        return False
+    is_first_join = params.wait and not params.replace
+    return instance.profile.is_exclusive or (
+        is_first_join and server.pool.depends_on_roots(instance.profile)
+    )
+
+
+async def _await_start(server: Server, instance: Instance, undo: Undo | None) -> None:
+    generation = server.generation
+    try:
+        await server.started([instance])
+    except McpdError as error:
+        is_unchanged = server.generation == generation and not server.is_gone
+        if undo and is_unchanged and error.reason != "login_required":
+            undo()
+            if server.generation != generation:  # The earlier command is back, and may be starting.
+                for restored in server.instances:
+                    await restored.tried()
+        raise
+    if server.generation != generation:
+        raise McpdError(f"{server.name} was replaced while it started", "server_unavailable")
+
+
+async def _await_start_quietly(server: Server, instance: Instance, undo: Undo | None) -> None:
+    def undo_unless_stopped() -> None:
+        """The command has reported a success, and a stop by hand is no failure of its start."""
+        if undo and not server.refusal_reason:
+            undo()
+
+    with suppress(McpdError):  # The server's log says what became of it.
+        await _await_start(server, instance, undo_unless_stopped)

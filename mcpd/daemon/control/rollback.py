@@ -1,0 +1,102 @@
+"""Gives a name a definition in such a way that a start which fails can be taken back."""
+
+import os
+from pathlib import Path
+
+from mcpd.config import environment
+from mcpd.config.secrets import Secrets
+from mcpd.daemon.registry import Registry
+from mcpd.daemon.servers.server import Server, Undo
+from mcpd.daemon.sharing import wishes
+from mcpd.daemon.sharing.profile import Caller, Definition
+from mcpd.wire.errors import McpdError
+
+
+def check_can_start(name: str, definition: Definition, caller: Caller) -> None:
+    """Finds a mistyped command or directory before the process that works is stopped for it."""
+    profile = wishes.profile_for(definition, caller)
+    settings = wishes.settings_of(profile)
+    if settings.url or settings.env_file or "PATH" in settings.env_command:
+        return  # Those take time to read, so the start itself has to show.
+    inherited, variables = wishes.inherited_by(profile), wishes.variables_known_to(profile, caller)
+    try:
+        launch = environment.prepare(settings, inherited, Secrets(), variables)
+        if not os.path.isdir(directory := profile.directory or launch.cwd):
+            raise McpdError(f"its directory {directory} does not exist")
+        launch.program()
+    except McpdError as error:
+        raise McpdError(f"{name} cannot start: {error}", "server_unavailable") from None
+
+
+def has_something_to_lose(server: Server) -> bool:
+    return bool(server.has_been_ready or server.file or _unfinished_change(server))
+
+
+def define(
+    registry: Registry,
+    name: str,
+    definition: Definition,
+    file: Path | None = None,
+    restore_file: Undo = lambda: None,
+) -> Undo:
+    """Returns what puts back the server that had the name, or else frees the name."""
+    known, put_back = registry.servers.get(name), None
+    if known and has_something_to_lose(known):
+        put_back = _unfinished_change(known) or _way_back(registry, known)
+    try:
+        server = registry.define(name, definition, file)
+    except McpdError:
+        restore_file()
+        raise
+
+    def undo() -> None:
+        restore_file()
+        if put_back:
+            put_back()
+        else:
+            _withdraw(registry, server, definition)
+
+    if put_back:
+        server.undo_change = undo
+    return undo
+
+
+def _unfinished_change(server: Server) -> Undo | None:
+    """A definition that is still starting has proved nothing, so the way back leads past it."""
+    if server.has_been_ready or all(instance.is_resting for instance in server.instances):
+        return None
+    return server.undo_change
+
+
+def _withdraw(registry: Registry, server: Server, definition: Definition) -> None:
+    # Meanwhile another host may have brought a command of its own, which works.
+    is_in_use = any(instance.lifecycle.is_running for instance in server.instances)
+    if server.has_been_ready or is_in_use:
+        server.pool.drop_definition(definition)
+    else:
+        registry.remove(server, f"{server.name} did not start")
+
+
+def _way_back(registry: Registry, server: Server) -> Undo:
+    """Returns what makes the server as it is now."""
+    definitions, file = server.pool.definitions, server.file
+    earlier_refusal, had_been_ready = server.refusal_reason, server.has_been_ready
+    was_running = any(not instance.is_resting for instance in server.instances)
+    starters = {instance: instance.starter for instance in server.instances}
+
+    def put_back() -> None:
+        server.log.note("the replacement did not start, so the earlier command is back")
+        registry.define(server.name, definitions[-1], file)
+        server.pool.definitions = definitions
+        server.has_been_ready = had_been_ready
+        for instance, starter in starters.items():
+            instance.starter = starter
+        # It may have been stopped by hand before the replacement, or while that started.
+        if refusal := server.refusal_reason or earlier_refusal:
+            server.stop(refusal)
+        elif was_running:
+            for instance in server.instances:
+                instance.start()
+            server.autostart()
+
+    return put_back

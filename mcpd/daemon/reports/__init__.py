@@ -1,0 +1,1 @@
+"""What the daemon says of its servers in `ls`, `status` and `top`."""

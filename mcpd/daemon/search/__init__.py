@@ -1,0 +1,1 @@
+"""Finds tools by a few words, for `find` and `find_tools`."""

@@ -1,0 +1,1 @@
+"""A named server and its instances: their starts, restarts and ends. Begin with `server`."""

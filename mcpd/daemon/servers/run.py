@@ -1,0 +1,84 @@
+"""One run of an instance: its upstream, from the wait for a start to the end of its last process.
+
+A run opens and closes in the background. In between, it turns what the upstream reports into
+events for the pump. Once it is ended it passes nothing on, so a late byte cannot reach the next.
+"""
+
+import asyncio
+from typing import Protocol
+
+from mcpd.core.router import events
+from mcpd.daemon import background
+from mcpd.daemon.servers.pump import Pump
+from mcpd.daemon.upstream.base import Description, Recipe, Upstream, UpstreamFactory
+from mcpd.wire.errors import McpdError
+
+
+class RunOwner(Protocol):
+    """What a run needs of its instance."""
+
+    pump: Pump
+
+    async def prepare_start(self) -> Recipe:
+        """Returns when the start has its turn."""
+
+    def on_opened(self, description: Description) -> None: ...
+
+    def on_crashed(self, cause: str, reason: str = "server_exited", hopeless: bool = False) -> None:
+        """The owner then ends the run. `hopeless` says that a restart is no use."""
+
+    def on_ended(self, status: int | None) -> None:
+        """Nothing of the run is left."""
+
+
+class Run:
+    def __init__(self, owner: RunOwner, make_upstream: UpstreamFactory) -> None:
+        self._owner = owner
+        self._pump = owner.pump
+        self._upstream: Upstream | None = None
+        self._is_heard = True
+        self._opening = background.spawn(self._open(make_upstream))
+
+    async def _open(self, make_upstream: UpstreamFactory) -> None:
+        owner = self._owner
+        try:
+            self._upstream = upstream = make_upstream(await owner.prepare_start(), self)
+            await upstream.open()
+        except (McpdError, OSError) as error:
+            if isinstance(error, McpdError) and error.reason == "login_required":
+                owner.on_crashed(str(error), error.reason, hopeless=True)
+            else:
+                owner.on_crashed(f"cannot start: {error}", hopeless=True)
+            return
+        if self._is_heard:
+            self._pump.send_to_server = upstream.send
+            owner.on_opened(upstream.describe())
+
+    def end(self) -> None:
+        self._is_heard = False
+        self._pump.send_to_server = None
+        self._opening.cancel()
+        background.spawn(self._close())
+
+    async def _close(self) -> None:
+        if not self._opening.done():
+            await asyncio.wait([self._opening])
+        self._owner.on_ended(await self._upstream.close() if self._upstream else None)
+
+    # What the upstream reports
+
+    def on_lines(self, lines: events.Lines, request: bytes = b"") -> None:
+        if self._is_heard:
+            self._pump.feed(events.UpstreamLines(lines, request))
+
+    def on_request_failed(self, request: bytes, error: bytes) -> None:
+        if self._is_heard:
+            self._pump.feed(events.UpstreamRequestFailed(request, error))
+
+    def on_congested(self, is_congested: bool) -> None:
+        if self._is_heard:
+            self._pump.feed(events.UpstreamCongested(is_congested))
+
+    def on_lost(self, cause: str, reason: str = "server_exited") -> None:
+        if self._is_heard:
+            self._owner.on_crashed(cause, reason, hopeless=reason != "server_exited")

@@ -1,0 +1,349 @@
+"""A named server: its settings, socket, log and history, and the instances that run for it."""
+
+import asyncio
+import os
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from mcpd import paths
+from mcpd.config import folders, sharing
+from mcpd.config.secrets import Secrets
+from mcpd.config.settings import Settings, Table, settle
+from mcpd.core.capture import Capture, timestamp
+from mcpd.core.lifecycle import State
+from mcpd.core.router import events
+from mcpd.core.state import ClientState, History, Policy
+from mcpd.daemon.clients.attachment import Attachment, new_client
+from mcpd.daemon.clients.base import Sink
+from mcpd.daemon.clients.pane import Pane
+from mcpd.daemon.clients.socket import SocketClient
+from mcpd.daemon.io.sockets import Listener, Peer
+from mcpd.daemon.logs import Log, Recorder
+from mcpd.daemon.servers.cache import Cache
+from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.servers.policy import policy_for
+from mcpd.daemon.servers.restart_on import watch_files
+from mcpd.daemon.servers.start_limiter import Pacer
+from mcpd.daemon.sharing import differences, wishes
+from mcpd.daemon.sharing.placement import Placement
+from mcpd.daemon.sharing.pool import Pool
+from mcpd.daemon.sharing.profile import Caller, Definition, Profile
+from mcpd.daemon.upstream.base import Description, Recipe, UpstreamFactory
+
+Undo = Callable[[], None]
+
+_LIST_TIMEOUT = 3.0
+
+_pacer = Pacer()
+
+
+class Server:
+    def __init__(
+        self,
+        name: str,
+        definition: Definition,
+        state: Path,
+        name_is_free: asyncio.Future[None],
+        make_upstream: UpstreamFactory,
+    ) -> None:
+        """No process starts before `name_is_free`, when earlier holders of the name are gone."""
+        self.name = name
+        self.file: Path | None = None  # Where it is saved.
+        self.secrets = Secrets()
+        self.log = Log(folders.log_file(state, name), self.secrets)
+        self.history = History(Capture(definition.settings.capture_size))
+        self.refusal_reason: str | None = None
+        self.is_gone = False
+        self.generation = 0  # It counts how often the definition was replaced.
+        self.has_been_ready = False  # With its present definition.
+        self.undo_change: Undo | None = None  # It takes the last replacement back.
+        self.is_arriving = False  # `daemon restart` may be about to bring more definitions.
+        self.last_exit: dict[str, object] | None = None
+        self.cpu_sample = (0.0, 0.0, 0.0)  # When, the CPU seconds until then, and the percentage.
+        self.followers: set[asyncio.Event] = set()
+        # Groups are told of an instance that is ready and, with None, of a stop or new settings.
+        self.on_change: Callable[[Server, Instance | None], None] = lambda server, ready: None
+        self._name_is_free = name_is_free
+        self._make_upstream = make_upstream
+        self._state = state
+        self._cache = Cache(state, name)
+        self._recorder: Recorder | None = None
+        self._pane: Pane | None = None
+        self.pool = Pool(definition, self._cache, self._make_instance)
+        self._placement = Placement(self.pool, self._cache, self.log)
+        self._take_on_settings()
+        self.listener = Listener(paths.server_socket(name), self._on_connection)
+
+    @property
+    def definition(self) -> Definition:
+        return self.pool.definitions[-1]
+
+    @property
+    def settings(self) -> Settings:
+        return self.definition.settings
+
+    @property
+    def instances(self) -> list[Instance]:
+        """A copy, since what is done to an instance may end it."""
+        return list(self.pool.instances)
+
+    @property
+    def has_failed(self) -> bool:
+        return all(instance.lifecycle.state is State.FAILED for instance in self.instances)
+
+    def _take_on_settings(self) -> None:
+        settings, capture = self.settings, self.history.capture
+        self.secrets.add_settings(settings)
+        capture.size, capture.unrecorded = settings.capture_size, None
+        recording = folders.recording_file(self._state, self.name)
+        self._recorder = Recorder(recording, capture) if settings.record else None
+
+    def _make_instance(self, profile: Profile) -> Instance:
+        return Instance(self, profile, self._make_upstream, self._cache.load(profile))
+
+    # Clients
+
+    def lease(self, caller: Caller) -> Instance:
+        """The instance for that caller. It is kept at least until `release`."""
+        instance = self.pool.first_choice(caller)
+        instance.lease(caller)
+        return instance
+
+    def release(self, instance: Instance) -> None:
+        self.pool.release(instance)
+
+    def attach(
+        self,
+        sink: Sink,
+        caller: Caller,
+        client: ClientState | None = None,
+        leased: Instance | None = None,
+    ) -> Attachment:
+        """Makes `sink` a client of the caller's instance, or of one that the caller has leased."""
+        instance = (
+            leased if leased and not leased.closed_because else self.pool.first_choice(caller)
+        )
+        instance.lease(caller)
+        client = client or new_client()
+        client.is_held = self.settings.share != "all"
+        client.any_process = caller.any_process
+        attachment = Attachment(sink, client, caller, instance, self._on_left)
+        self.pool.attachments[client] = attachment
+        attachment.join()
+        if caller.is_host:
+            self.pool.close_superseded()
+        return attachment
+
+    def pane(self) -> Pane:
+        if not self._pane or not self._pane.attachment.is_attached:
+            self._pane = Pane(self.name, lambda sink: self.attach(sink, Caller()))
+        return self._pane
+
+    def _on_connection(self, connection: socket.socket) -> None:
+        peer = Peer(connection, self.settings.max_request)
+        SocketClient(peer, lambda sink: self.attach(sink, Caller()), self.log)
+
+    def _on_left(self, attachment: Attachment) -> None:
+        instance = attachment.instance
+        self.pool.on_left(attachment)
+        if attachment.client.is_held:  # Others may have waited for its roots.
+            asyncio.get_running_loop().call_soon(self._placement.place_all, instance)
+
+    # What instances ask and report
+
+    def policy(self, profile: Profile, upstream: Description) -> Policy:
+        return policy_for(self.name, profile, upstream, self._cache.lessons(profile.settings))
+
+    async def turn_to_start(self, instance: Instance) -> Callable[[], None]:
+        await asyncio.shield(self._name_is_free)
+        return await _pacer.turn(is_urgent=lambda: instance.leases > 0)
+
+    async def recipe(self, instance: Instance) -> Recipe:
+        profile, starter = instance.profile, instance.starter
+        if (client := instance.router.first_waiting) in self.pool.attachments:
+            starter = self.pool.attachments[client].caller
+            if starter.definition and not os.path.isdir(differences.directory_of(profile.settings)):
+                # The project of the host that first started it is gone, and others still use it.
+                profile.definition = starter.definition
+        # A value that a client has brought may be a key, whatever its name.
+        self.secrets.add(profile.entry_values.values())
+        return Recipe(
+            name=self.name,
+            settings=wishes.settings_of(profile),
+            secrets=self.secrets,
+            log=self.log,
+            inherited=wishes.inherited_by(profile),
+            variables=wishes.variables_known_to(profile, starter),
+            directory=profile.directory,
+        )
+
+    def idle_limit(self, instance: Instance) -> float:
+        return self.pool.idle_limit(instance)
+
+    def record(self) -> None:
+        if self._recorder:
+            self._recorder.flush()
+
+    def on_notice(self, instance: Instance, notice: events.Notice) -> None:
+        catalog = instance.router.catalog
+        if isinstance(notice, events.Ready):
+            self.has_been_ready = True
+            self.on_change(self, instance)
+        elif (
+            isinstance(notice, events.CatalogChanged) and catalog.snapshot and not catalog.fetching
+        ):
+            self._cache.store(instance.profile, catalog.snapshot)
+        self._placement.on_notice(instance, notice)
+
+    def on_opened(self, instance: Instance) -> None:
+        watch_files(instance, self.log, self._cache.clear)
+
+    def on_exit(self, status: int | None, cause: str) -> None:
+        self.last_exit = {
+            "time": timestamp(time.time()).decode(),
+            "status": status,
+            "reason": self.secrets.mask(cause or "was stopped"),
+        }
+
+    def on_resting(self, instance: Instance) -> None:
+        self.pool.on_resting(instance)
+
+    # Commands
+
+    def autostart(self) -> None:
+        settings = self.settings
+        has_own_process = settings.share == "all" or (
+            settings.share == "auto" and not sharing.directory_is_clients(settings)
+        )
+        if settings.autostart and has_own_process and not self.refusal_reason:
+            self.pool.first_choice(Caller()).demand()
+
+    def accept_requests(self) -> None:
+        self.pool.failure = ""
+        if self.refusal_reason:
+            self.refusal_reason = None
+            for instance in self.instances:
+                instance.refresh()
+            self._reconsider()  # Meanwhile every client was let through, to get its errors.
+
+    def _reconsider(self) -> None:
+        if self.settings.share != "all":
+            for instance in self.instances:
+                self._placement.reconsider(instance)
+
+    def forget_all(self) -> None:
+        """The next server of this name owes nothing to this one."""
+        self.forget_cached()
+        self._cache.remove()
+
+    def forget_cached(self) -> None:
+        self._cache.clear()
+        self.history.dies_of_cancellation = False
+        for instance in self.instances:
+            instance.pump.feed(events.CatalogOutdated())
+
+    async def started(self, instances: list[Instance]) -> None:
+        for instance in instances:
+            await instance.settled()
+            # It is no failure if the instance was closed because its client left.
+            if instance.leases or not instance.closed_because or self.is_gone:
+                await instance.started()
+        # A server that may sleep should have its lists in the cache before anybody stops it.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LIST_TIMEOUT):
+                for instance in instances:
+                    await instance.lists_fetched()
+
+    def restart(self, session: str | None = None) -> list[Instance]:
+        """Replaces the processes that run, or only that session's, and returns their instances."""
+        chosen = [each for each in self.instances if session in (None, each.profile.session)]
+        running = [instance for instance in chosen if instance.lifecycle.is_running]
+        for instance in chosen:
+            instance.stop()
+        self.forget_cached()
+        for instance in running:
+            instance.start()
+        return running
+
+    def stop(self, why: str) -> None:
+        self.refusal_reason, self.pool.failure = why, ""
+        self.on_change(self, None)
+        for instance in self.instances:
+            instance.stop()
+
+    async def stopped(self) -> None:
+        for instance in self.instances:
+            await instance.stopped()
+
+    def add_definition(self, definition: Definition) -> None:
+        """What concerns all of a server's processes stays as its first host set it."""
+        ours = self.settings
+        kept = {"share": ours.share, "record": ours.record, "capture_size": ours.capture_size}
+        definition.table |= kept
+        definition.settings = replace(definition.settings, **kept)
+        self.secrets.add_settings(definition.settings)
+        self.pool.add_definition(definition)
+
+    def redefine(self, definition: Definition) -> None:
+        """Its clients stay connected, unless they are now to be divided up differently."""
+        earlier = self.definition
+        has_hosts_commands = earlier.settings.share in ("auto", "none") and any(
+            each.caller.definition for each in self.pool.attachments.values()
+        )
+        if definition.settings.share != earlier.settings.share or has_hosts_commands:
+            for instance in self.instances:
+                self.pool.close(instance, f"{self.name} is now shared differently; connect again")
+        elif earlier.settings.share == "auto":
+            # Those of several commands or directories would all become the same.
+            self.pool.close_unattended(f"{self.name} was replaced")
+        self.pool.definitions = [definition]
+        self.generation += 1
+        self.has_been_ready, self.undo_change = False, None
+        for instance in self.instances:
+            instance.profile.definition = definition
+        for attachment in self.pool.attachments.values():
+            attachment.caller = replace(attachment.caller, definition=None)
+        self._restart_with_new_settings()
+
+    def apply_defaults(self, defaults: Table) -> bool:
+        """For an unsaved server. Returns whether that has changed it."""
+        earlier = self.settings
+        settings = settle(self.definition.table, defaults)
+        if settings == earlier:
+            return False
+        if settings.share != earlier.share:
+            self.redefine(replace(self.definition, settings=settings))
+            return True
+        in_use = (instance.profile.definition for instance in self.instances)
+        brought = (each.caller.definition for each in self.pool.attachments.values())
+        for definition in filter(None, {*self.pool.definitions, *in_use, *brought}):
+            definition.settings = settle(definition.table, defaults)
+        self._restart_with_new_settings()
+        return True
+
+    def _restart_with_new_settings(self) -> None:
+        self._take_on_settings()
+        for instance in self.instances:
+            instance.refresh()
+        for attachment in self.pool.attachments.values():
+            if attachment.framer:
+                attachment.frame_with(attachment.framer)
+        self.pool.failure = ""
+        self.on_change(self, None)
+        self.restart()
+        self._reconsider()  # Other differences may count now.
+
+    def close(self, why: str, reason: str = "server_exited") -> None:
+        """Ends it for good. `stopped` tells when its processes are gone."""
+        self.is_gone = True
+        self.listener.close()
+        self.refusal_reason = why
+        for instance in self.instances:
+            self.pool.close(instance, why, reason)
+        for follower in self.followers:
+            follower.set()

@@ -1,0 +1,1 @@
+"""A child process as an upstream, with all that it starts in turn."""

@@ -1,0 +1,86 @@
+"""How much memory and CPU time a server uses, with all that it has started.
+
+Each server leads a session. Asking for a process's session is one cheap system call, so of
+unrelated processes nothing more is read, but for each session leader's parent, once.
+"""
+
+import asyncio
+import os
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import psutil
+
+from mcpd.daemon.upstream.stdio.process_table import skipping_unreadable
+
+# A thread of its own, so that a report waits neither for a stop nor for a start.
+_reader = ThreadPoolExecutor(1, "usage")
+# For each session, the one from which it was started. Only that thread touches it.
+_origins: dict[int, int] = {}
+
+
+class Usage(NamedTuple):
+    resident_bytes: int = 0
+    cpu_seconds: float = 0.0
+
+
+async def measure(leaders: list[int]) -> dict[int, Usage]:
+    """By pid. It is empty while the daemon is out of descriptors or threads."""
+    if not leaders:
+        return {}
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_reader, _measure, leaders)
+    except (OSError, RuntimeError):
+        return {}
+
+
+def _measure(leaders: list[int]) -> dict[int, Usage]:
+    sessions = _sessions()
+    for ended in _origins.keys() - sessions.keys():
+        del _origins[ended]
+    started_from: defaultdict[int, list[int]] = defaultdict(list)
+    for session in sessions:
+        if session not in _origins:
+            _origins[session] = _origin(session)
+        started_from[_origins[session]].append(session)
+
+    usage = {}
+    for leader in leaders:
+        pids = []
+        unvisited = [leader]
+        while unvisited:
+            session = unvisited.pop()
+            pids += sessions.get(session, [])
+            unvisited += started_from.pop(session, [])
+        usage[leader] = _total(pids)
+    return usage
+
+
+def _sessions() -> dict[int, list[int]]:
+    sessions = defaultdict(list)
+    for pid in psutil.pids():
+        try:
+            sessions[os.getsid(pid)].append(pid)
+        except OSError:  # It has gone.
+            continue
+    return sessions
+
+
+def _origin(session: int) -> int:
+    """The session of its leader's parent, or 0 if there is none."""
+    with skipping_unreadable():
+        # To `getsid`, a pid of 0 would mean the daemon.
+        if session and (parent := psutil.Process(session).ppid()):
+            return os.getsid(parent)
+    return 0
+
+
+def _total(pids: list[int]) -> Usage:
+    resident_bytes, cpu_seconds = 0, 0.0
+    for pid in pids:
+        with skipping_unreadable():
+            process = psutil.Process(pid)
+            resident_bytes += process.memory_info().rss
+            cpu_seconds += sum(process.cpu_times()[:4])  # Its own, and its ended children's.
+    return Usage(resident_bytes, cpu_seconds)

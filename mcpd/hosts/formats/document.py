@@ -1,0 +1,64 @@
+"""A host's config file: its text, its data, and the way back to bytes of the same kind."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from mcpd import inputs
+from mcpd.config import files
+from mcpd.hosts.formats import jsonc, tomltext
+from mcpd.hosts.formats.jsonc import Keys
+from mcpd.wire.errors import McpdError
+from mcpd.wire.text import decode, encode_like
+
+
+class Document:
+    def __init__(self, path: Path, *, is_toml: bool | None = None) -> None:
+        self.path = path
+        self.is_toml = path.suffix.lower() == ".toml" if is_toml is None else is_toml
+        self._syntax = tomltext if self.is_toml else jsonc
+        self.content = inputs.read_bytes(str(path))
+        self.text = decode(self.content, str(path))
+        self.data = self.parse(self.text)
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise McpdError(f"{self.path}: {error.strerror}") from None
+        except McpdError as error:
+            raise McpdError(f"{self.path}: {error}") from None
+
+    def parse(self, text: str) -> Any:
+        with self._naming_the_file():
+            return self._syntax.loads(text)
+
+    def edit(self, text: str, entries: Mapping[Keys, Mapping[str, Any]]) -> Iterator[str]:
+        with self._naming_the_file():
+            yield from self._syntax.edit(text, entries)
+
+    def write(self, text: str) -> None:
+        """Keeps the file's encoding, mode and links."""
+        content = encode_like(self.content, text)
+        target = self.path.resolve()
+        # Opening it for writing refuses a read-only file, which a rename would replace.
+        with self._naming_the_file(), target.open("r+b") as file:
+            if file.read() != self.content:
+                raise McpdError("changed while mcpd was reading it; run the command again")
+            if os.fstat(file.fileno()).st_nlink == 1:
+                with suppress(PermissionError):
+                    return files.replace_content(target, content)
+            # No new file can take its place: it has hard links, or mcpd lacks the permission.
+            file.seek(0)
+            file.write(content)
+            file.truncate()
+
+
+def dig(data: object, *keys: str) -> Any:
+    """What is at these keys, or None."""
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data

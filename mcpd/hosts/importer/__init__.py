@@ -1,0 +1,1 @@
+"""Saves hosts' entries as servers, and points the hosts at them."""

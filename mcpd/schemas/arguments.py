@@ -1,0 +1,208 @@
+"""Builds a call's arguments from what a shell gave, as a tool's input schema directs.
+
+What was given is a list of `(key, form, value)`:
+
+    text    `key=text`: it gets the type that the schema names at that place
+    string  a file's content: it stays a string
+    json    `key:=JSON`: it is sent exactly
+    object  `--args`: the JSON object that the others add to; its key is ignored
+
+A key is a path, such as `p.addr.zip`, `p[addr][zip]`, `edits.0.old` or `files[]`. Values that
+came as JSON stay `Verbatim` text unless a path leads into them, so numbers keep their digits.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from mcpd.schemas import scalars, unknown_keys
+from mcpd.schemas.schema import Schema
+from mcpd.wire import jsontext
+from mcpd.wire.errors import McpdError
+from mcpd.wire.jsontext import Verbatim
+
+MAX_STEPS = 50
+
+_NAME = re.compile(r"[^.\[\]]+")
+_BRACKETS = re.compile(r"\[([^\[\]]*)\]")
+
+Container = dict[str, Any] | list[Any]
+
+
+def build(
+    given: Sequence[Sequence[str]], root: object, *, check: bool = True
+) -> tuple[Verbatim, list[str]]:
+    """The arguments as JSON, and the warnings. With `check`, a misspelt key is an error.
+
+    `root` is the schema, or None if there is none to be had.
+    """
+    builder = _Builder(Schema.of(root))
+    for key, form, value in given:
+        builder.add(key, form, value)
+    text = Verbatim(jsontext.dumps(builder.arguments))
+    if root is None and any(form == "text" for _, form, _ in given):
+        builder.warnings.append("the tool's schema cannot be had, so the values went as text")
+    if check:
+        builder.warnings += unknown_keys.check(jsontext.loads(text, exact=True), builder.schema)
+    return text, builder.warnings
+
+
+class _Builder:
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.arguments: dict[str, Any] = {}
+        self.warnings: list[str] = []
+        self._assigned: set[tuple[str | int, ...]] = set()
+
+    def add(self, key: str, form: str, value: str) -> None:
+        if form in ("json", "object"):
+            value = checked_json(key, form, value)
+        if form == "object":
+            self.arguments.update(jsontext.members(value))
+            return
+        path, schema = _follow(key, self.schema, self.arguments)
+        container: Any = self.arguments
+        for step in path[:-1]:
+            container = container[step]
+        step = path[-1]
+        is_repeated = tuple(path) in self._assigned
+        self._assigned.update(tuple(path[:length]) for length in range(1, len(path) + 1))
+        if is_repeated and form != "json" and "array" in schema.types():
+            items = _opened(container[step])
+            if not isinstance(items, list):
+                items = [items]
+            items += self._items(key, form, value, schema, len(items))
+            container[step] = items
+            return
+        if is_repeated:
+            self.warnings.append(f"{key} is given more than once, and the last one counts")
+        container[step] = self._value(key, form, value, schema)
+
+    def _value(self, key: str, form: str, value: str, schema: Schema) -> object:
+        types = schema.types()
+        if form == "json":
+            return Verbatim(value)
+        if form == "string" and ("string" in types or "array" not in types):
+            return value
+        try:
+            if form == "text":
+                return scalars.typed(key, value, schema)
+        except scalars.WrongType:
+            if "array" not in types:
+                raise
+        return self._items(key, form, value, schema, 0)
+
+    def _items(self, key: str, form: str, value: str, array: Schema, index: int) -> list[object]:
+        """What a value adds to an array, from that index on."""
+        if form == "string":
+            return [value]
+        if whole := scalars.as_type(value, "array"):
+            return [*jsontext.elements(whole)]
+        item = scalars.typed(f"{key}.{index}", value, array.item(index))
+        if value.startswith("[") and value.endswith("]"):
+            self.warnings.append(f"{key}={value[:80]} is no JSON array, so it went as one item")
+        return [item]
+
+
+def checked_json(key: str, form: str, value: str) -> str:
+    """The command line has checked its JSON, but other callers of the control API may not have."""
+    try:
+        jsontext.check(value)
+    except jsontext.BadJson as bad:
+        raise McpdError(f"{key or 'the whole object'} is not valid JSON: {bad}") from None
+    value = jsontext.one_line(value)
+    if form == "object" and not value.startswith("{"):
+        raise McpdError("the arguments must be a JSON object")
+    return value
+
+
+def _follow(key: str, schema: Schema, top: Container) -> tuple[list[str | int], Schema]:
+    """The steps of a key and the schema at their end. Makes the containers on the way."""
+    path: list[str | int] = []
+    container: Any = top
+    rest = key
+    while True:
+        place = key[: len(key) - len(rest)]
+        name, is_bracketed, rest = _next_name(key, rest, schema)
+        if path:
+            container[path[-1]] = _container(container[path[-1]], place, name, is_bracketed, schema)
+            container = container[path[-1]]
+        if isinstance(container, list):
+            index = _index(key, place, name, container)
+            path.append(index)
+            schema = schema.item(index)
+        else:
+            container.setdefault(name, None)
+            path.append(name)
+            schema = schema.member(name)
+        if not rest:
+            return path, schema
+        if len(path) == MAX_STEPS:
+            raise McpdError(f"'{key[:80]}' has over {MAX_STEPS} steps; write its value as JSON")
+
+
+def _next_name(key: str, rest: str, schema: Schema) -> tuple[str, bool, str]:
+    """The first name in `rest`, whether it stood in brackets, and what follows it."""
+    is_first = rest == key
+    if not is_first:
+        if match := _BRACKETS.match(rest):
+            return match[1], True, rest[match.end() :]
+        if not rest.startswith("."):
+            raise _bad_key(key)
+        rest = rest[1:]
+    # A listed property wins, even if its name holds dots or brackets.
+    ends = [match.start() for match in re.finditer(r"[.\[]", rest)][:MAX_STEPS]
+    for end in reversed([*ends, len(rest)]):
+        if schema.lists(rest[:end]):
+            return rest[:end], False, rest[end:]
+    if is_first and "" in rest.split("."):
+        return rest, False, ""  # such as `.env`, which can be no path
+    types = schema.other_members().types()
+    if types and not {"object", "array"}.intersection(types) and rest and "[" not in rest:
+        return rest, False, ""  # In a map of plain values, a dot can only be part of a name.
+    if match := _NAME.match(rest):
+        return match[0], False, rest[match.end() :]
+    raise _bad_key(key)
+
+
+def _bad_key(key: str) -> McpdError:
+    return McpdError(
+        f"'{key[:80]}' is no key: write a.b, a[b] or a[]; any other name goes in --args"
+    )
+
+
+def _opened(value: object) -> object:
+    """A JSON object or array by its members, to which more can then be added."""
+    if isinstance(value, Verbatim) and value.startswith("{"):
+        return jsontext.members(value)
+    if isinstance(value, Verbatim) and value.startswith("["):
+        return jsontext.elements(value)
+    return value
+
+
+def _container(held: object, place: str, name: str, is_bracketed: bool, schema: Schema) -> object:
+    """The object or array at `place`, in which `name` is the next step."""
+    held, types = _opened(held), schema.types()
+    if held is None:
+        is_index = name.isdecimal() and ("array" in types or (is_bracketed and not types))
+        held = [] if is_index or not name or ("array" in types and "object" not in types) else {}
+        kind = "array" if isinstance(held, list) else "object"
+        if types and kind not in types:
+            raise McpdError(f"{place} must be {' or '.join(types)}, not an {kind}")
+    if not isinstance(held, dict | list):
+        raise McpdError(f"{place} already has a value, which is no object or array")
+    if isinstance(held, dict) and not name:
+        raise McpdError(f"{place} is an object, so {place}[] cannot add to it")
+    return held
+
+
+def _index(key: str, place: str, name: str, items: list[Any]) -> int:
+    """The index that `name` stands for. An item that is new is made."""
+    if name and not (name.isascii() and name.isdecimal() and len(name) < 10):
+        raise McpdError(f"{place} is an array, so it needs an index, as in {place}.0.{name}")
+    index = int(name) if name else len(items)
+    if index > len(items):
+        raise McpdError(f"{key} leaves a gap: the next index of {place} is {len(items)}")
+    if index == len(items):
+        items.append(None)
+    return index
