@@ -54,10 +54,16 @@ def resolve(settings: Settings, variables: Mapping[str, str], secrets: Secrets) 
     keys["scopes"] = tuple(
         " ".join(expand(text, variables, "oauth.scopes") for text in keys.get("scopes", ())).split()
     )
+    keys["params"] = {
+        name: expand(value, variables, f"oauth.params.{name}")
+        for name, value in keys.get("params", {}).items()
+    }
     oauth = remote.OAuth(**keys)
     secrets.add_remote(url, headers, oauth.client_secret)
     _check("url", remote.check_url, url)
     _check("headers", remote.check_headers, headers)
+    if oauth.redirect_uri:
+        _check("oauth", remote.check_redirect_uri, oauth.redirect_uri)
 
     parts = urlsplit(url)
     user, _, host = parts.netloc.rpartition("@")

@@ -1,7 +1,8 @@
 """The keys of a remote server, `url`, `headers` and `oauth`, and what makes them valid."""
 
+import ipaddress
 import re
-from typing import Literal
+from typing import Literal, get_args
 from urllib.parse import urlsplit
 
 import msgspec
@@ -14,17 +15,33 @@ _OWN_HEADERS = (
     *("content-length", "content-type", "transfer-encoding", "last-event-id"),
     *("mcp-session-id", "mcp-protocol-version", "mcp-method", "mcp-name"),
 )
+# mcpd writes these into the authorization request. Some have a key of their own under `oauth`.
+_OWN_PARAMS = {
+    **dict.fromkeys(("response_type", "state", "code_challenge", "code_challenge_method"), ""),
+    **{key: key for key in ("client_id", "redirect_uri", "resource")},
+    "scope": "scopes",
+}
+
+AuthMethod = Literal["none", "client_secret_basic", "client_secret_post"]
+Grant = Literal["authorization_code", "client_credentials"]
 
 
 class OAuth(msgspec.Struct, frozen=True, kw_only=True):
-    """How mcpd identifies itself at a login. With no key set, it registers by itself."""
+    """How mcpd logs in. With no key set, it registers by itself and keeps to the specification."""
 
     client_id: str = ""
     client_secret: str = ""
     client_metadata_url: str = ""
     scopes: tuple[str, ...] = ()
     callback_port: int = 0
-    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    grant: Grant = "authorization_code"
+    # The remaining keys are for providers that depart from the specification.
+    issuer: str = ""
+    redirect_uri: str = ""  # Without a port, it gets `callback_port` or a free one.
+    auth_method: AuthMethod | None = None
+    params: dict[str, str] = {}
+    resource: str | bool = True  # True stands for the value in the server's metadata.
+    assume_pkce: bool = False
 
 
 def check_url(url: str) -> None:
@@ -50,6 +67,22 @@ def check_headers(headers: dict[str, str]) -> None:
             raise McpdError(f"the value of {name} holds a line break or a control character")
 
 
+def check_redirect_uri(uri: str) -> None:
+    """mcpd listens there itself, so the address must be plain HTTP on this machine."""
+    try:
+        check_url(uri)
+        parts = urlsplit(uri)
+        host = parts.hostname or ""
+        is_local = host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except (McpdError, ValueError):
+        is_local = False
+    if not is_local or parts.scheme != "http" or parts.fragment or "@" in parts.netloc:
+        raise McpdError(
+            "redirect_uri must be an http address on localhost or a loopback IP, "
+            "like http://localhost:8976/callback"
+        )
+
+
 def check_oauth(table: dict[str, object]) -> dict[str, object]:
     known = list(OAuth.__struct_fields__)
     for key in table:
@@ -58,13 +91,21 @@ def check_oauth(table: dict[str, object]) -> dict[str, object]:
     scopes = table.get("scopes")
     if isinstance(scopes, str):
         table = table | {"scopes": scopes.split()}
-    if table.get("grant", "authorization_code") not in ("authorization_code", "client_credentials"):
-        raise McpdError("grant must be authorization_code or client_credentials")
+    for key, choices in (("grant", get_args(Grant)), ("auth_method", get_args(AuthMethod))):
+        if table.get(key, choices[0]) not in choices:
+            raise McpdError(f"{key} must be {', '.join(choices[:-1])} or {choices[-1]}")
     oauth = msgspec.convert(table, OAuth)
+    if oauth.redirect_uri and "${" not in oauth.redirect_uri:
+        check_redirect_uri(oauth.redirect_uri)
+    for name in oauth.params.keys() & _OWN_PARAMS.keys():
+        instead = f"; its value comes from oauth.{_OWN_PARAMS[name]}" if _OWN_PARAMS[name] else ""
+        raise McpdError(f"params cannot hold {name}, which mcpd sends itself{instead}")
     if not 0 <= oauth.callback_port <= 65535:
         raise McpdError("callback_port must be from 0 to 65535")
     if oauth.client_secret and not oauth.client_id:
         raise McpdError("client_secret needs a client_id")
+    if oauth.client_id and not oauth.client_secret and oauth.auth_method not in (None, "none"):
+        raise McpdError(f"the auth_method {oauth.auth_method} needs a client_secret")
     if oauth.grant == "client_credentials" and not oauth.client_secret:
         raise McpdError("the grant client_credentials needs a client_id and a client_secret")
     return {key: getattr(oauth, key) for key in table}

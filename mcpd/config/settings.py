@@ -79,7 +79,7 @@ _ONE_OR_MANY = (
 )
 _MERGED = ("env", "env_command")
 _REMOTE = ("url", "headers", "oauth")
-_OAUTH_TEXTS = ("client_id", "client_secret", "client_metadata_url")
+_OAUTH_TEXTS = ("client_id", "client_secret", "client_metadata_url", "issuer", "redirect_uri")
 _CHOICES = {
     "protocol": ("auto", *LEGACY_REVISIONS, MODERN_REVISION),
     "share": ("all", "auto", "cwd", "none"),
@@ -148,6 +148,8 @@ def _check(key: str, value: Any) -> object:
             raise McpdError(f"'{bad[0].partition('=')[0]}=...' is no variable name")
     if key == "oauth" and isinstance(value, dict):
         texts = {name: _text(item) for name, item in value.items() if name in _OAUTH_TEXTS}
+        if isinstance(value.get("params"), dict):
+            texts["params"] = {name: _text(item) for name, item in value["params"].items()}
         return remote.check_oauth(value | texts)
     if key == "headers" and isinstance(value, dict):
         value = {name: _text(item) for name, item in value.items()}

@@ -25,6 +25,17 @@ URL = "https://mcp.example.com/mcp"
         ({"url": URL, "oauth": {"scope": "a"}}, "oauth: unknown key 'scope'; did you mean"),
         ({"url": URL, "oauth": {"grant": "client_credentials"}}, "oauth: the grant client_cre"),
         ({"url": URL, "oauth": {"callback_port": 70000}}, "oauth: callback_port must be from"),
+        ({"url": URL, "oauth": {"auth_method": "basic"}}, "oauth: auth_method must be none, cl"),
+        (
+            {"url": URL, "oauth": {"client_id": "me", "auth_method": "client_secret_post"}},
+            "oauth: the auth_method client_secret_post needs a client_secret",
+        ),
+        ({"url": URL, "oauth": {"params": {"state": "1"}}}, "oauth: params cannot hold state,"),
+        ({"url": URL, "oauth": {"params": {"scope": "a"}}}, "oauth: params cannot hold scope,"),
+        *(
+            ({"url": URL, "oauth": {"redirect_uri": uri}}, "oauth: redirect_uri must be an http")
+            for uri in ("http://example.com/", "https://localhost/", "http://0.0.0.0/", "app://x")
+        ),
     ],
 )
 def test_a_bad_key_is_named(table, message):
@@ -40,6 +51,17 @@ def test_assigned_values_stay_text():
     settings = settle(table, {"command": ("default",)})
     assert (settings.argv, settings.headers) == ((), {"X-Id": "1_0"})
     assert settings.oauth == {"client_id": "0x1", "scopes": ("a", "b")}
+
+
+def test_the_keys_for_providers_take_variables_and_plain_values():
+    params = {"max_age": 0, "login_hint": "${ME}"}
+    oauth = {"params": params, "resource": False, "redirect_uri": "http://[::1]:${PORT}/back"}
+    settings = settle({"url": URL, "oauth": oauth}, {})
+    resolved = resolve(settings, {"ME": "me", "PORT": "8976"}, Secrets()).oauth
+    assert resolved.params == {"max_age": "0", "login_hint": "me"}
+    assert (resolved.resource, resolved.redirect_uri) == (False, "http://[::1]:8976/back")
+    with pytest.raises(McpdError, match="with its variables expanded: redirect_uri must be"):
+        resolve(settings, {"ME": "me", "PORT": "1@example.com"}, Secrets())
 
 
 def test_a_variable_in_the_address_stays_text():
