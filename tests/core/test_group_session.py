@@ -295,6 +295,34 @@ def test_call_tool_keeps_a_retrys_answers():
     assert rig.to("s", "tools/call")[0]["params"] == {"name": "x", "arguments": {"n": 1}, **retry}
 
 
+@pytest.mark.parametrize(
+    "sent",
+    [
+        {"dryRun": True},
+        {"arguments": {"n": 1}, "dryRun": True},
+        {"args": {"dryRun": True}},
+        {"arguments": "dryRun=true"},
+        {"arguments": '{"dryRun": true'},
+        {"arguments": [{"dryRun": True}]},
+    ],
+)
+def test_call_tool_runs_nothing_if_it_would_drop_an_argument(sent):
+    rig = Rig(View("@g", search=True), s=tools("purge"))
+    (reply,) = rig.ask("tools/call", name="call_tool", arguments={"name": "s__purge"} | sent)
+    assert reply["result"]["isError"] and "arguments" in reply["result"]["content"][0]["text"]
+    assert rig.to("s", "tools/call") == []
+
+
+def test_call_tool_takes_arguments_that_are_written_as_a_string():
+    rig = Rig(View("@g", search=True), s=tools("purge"))
+    rig.ask(
+        "tools/call",
+        name="call_tool",
+        arguments={"name": "s__purge", "arguments": ' {\r\n"dryRun": true}'},
+    )
+    assert rig.to("s", "tools/call")[0]["params"]["arguments"] == {"dryRun": True}
+
+
 def test_a_uri_finds_its_member_or_says_why_not():
     rig = Rig(
         a=resources("x://both", "a://1", templates=["t://{id}"]) | tools("x"),

@@ -245,7 +245,10 @@ def test_a_hidden_tool_is_neither_found_nor_called(mcpd):
     host = mcpd.wire("@g")
     listed = host.ask("tools/list")["result"]["tools"]
     assert [tool["name"] for tool in listed] == ["find_tools", "call_tool"]
-    found = json.loads(text_of(host.call("find_tools", query="shell crash echo", limit=1)))
+    reply = host.call("find_tools", query="shell crash echo", limit="1")
+    found = json.loads(text_of(reply))
+    assert reply["result"]["structuredContent"] == {"tools": found}
+    assert "not server" in text_of(host.call("find_tools", query="echo", server="p"))
     assert [(tool["name"], "inputSchema" in tool) for tool in found] == [("p__echo", True)]
     assert host.call("find_tools", query="echo", limit=0)["result"]["isError"]
     for name in ("p__shell", "p__crash"):

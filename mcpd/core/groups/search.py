@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from mcpd.core.groups.directory import Directory
 from mcpd.core.groups.names import Route
-from mcpd.wire import jsonrpc
+from mcpd.wire import jsonrpc, jsontext
 from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode
 
@@ -65,10 +65,12 @@ def instructions(servers: list[str]) -> str:
 
 def read_query(arguments: Members) -> tuple[str, int]:
     """Raises ValueError, with a message for the model."""
+    if unknown := _others(arguments, "query", "limit"):
+        raise ValueError(f"{FIND_TOOLS} takes only query and limit, and not {unknown}")
     query = string(arguments.get("query"))
     if not query or query.isspace():
         raise ValueError("query must be a string with at least one word")
-    limit = jsonrpc.decode(arguments.get("limit"))
+    limit = jsonrpc.decode(_unquoted(arguments.get("limit", b"")))
     if limit is None:
         return query, DEFAULT_LIMIT
     if type(limit) not in (int, float) or not limit >= 1:
@@ -77,16 +79,41 @@ def read_query(arguments: Members) -> tuple[str, int]:
 
 
 def read_call(arguments: Members) -> tuple[str, Json]:
-    """The name and the arguments inside a `call_tool`. Raises ValueError as `read_query` does."""
+    """The name and the arguments inside a `call_tool`. Raises ValueError as `read_query` does.
+
+    A key beside `arguments` is refused and not moved into them, since it may as well be the
+    model's own word for `arguments`. A tool must never run without a `dryRun` that was meant.
+    """
+    if unknown := _others(arguments, "name", "arguments"):
+        raise ValueError(
+            f"Nothing was run: {CALL_TOOL} takes only name and arguments, and not {unknown}. Put "
+            'all that the tool takes into arguments: {"name": "TOOL", "arguments": {"KEY": VALUE}}'
+        )
     name = string(arguments.get("name"))
     if name is None:
         raise ValueError(f"name must be the name of a tool, as {FIND_TOOLS} gives it")
-    inner = arguments.get("arguments", b"")
+    inner = _unquoted(arguments.get("arguments", b""))
     if jsonrpc.is_null(inner):
         return name, b"{}"
     if not jsonrpc.is_object(inner):
         raise ValueError("arguments must be an object")
     return name, inner
+
+
+def _others(arguments: Members, *known: str) -> str:
+    return ", ".join(key for key in arguments if key not in known)
+
+
+def _unquoted(value: Json) -> Json:
+    """Models often write a number or an object as a string that holds its JSON."""
+    text = string(value)
+    if text is None:
+        return value
+    try:
+        jsontext.check(text)
+        return jsontext.one_line(text).strip().encode()
+    except ValueError:
+        return value
 
 
 def found_result(search: Search, missing: dict[str, str]) -> bytes:
@@ -102,10 +129,15 @@ def found_result(search: Search, missing: dict[str, str]) -> bytes:
             entry["description"] = encode(description)
         entry |= {key: tool[key] for key in ("inputSchema", "annotations") if key in tool}
         entries.append(build(entry))
-    texts = [jsonrpc.build_array(entries).decode()]
+    array = jsonrpc.build_array(entries)
+    texts = [array.decode()]
+    # Some hosts fill a missing `structuredContent` from the text, and then fail on an array.
+    structured: Members = {"tools": array}
     if missing:
         texts.append(f"Not searched, since they are not available now: {', '.join(missing)}")
-    return encode({"content": [{"type": "text", "text": text} for text in texts]})
+        structured["missing"] = encode(list(missing))
+    content = encode([{"type": "text", "text": text} for text in texts])
+    return build({"content": content, "structuredContent": build(structured)})
 
 
 def error_result(message: str) -> bytes:
