@@ -1,4 +1,8 @@
-"""A client at the other end of a Unix socket."""
+"""A client at the other end of a Unix socket.
+
+Each message is one line. For a client that has asked for tags, a line begins with the id of the
+request that the message belongs to, if there is one, and a tab. No id can hold a tab.
+"""
 
 import asyncio
 
@@ -12,7 +16,7 @@ _MAX_UNREAD = 128 << 20  # One client alone never takes up the whole memory budg
 _MAX_JOINED = 256 << 10
 
 
-class _Batches:
+class _JoinedLines:
     """Joins short messages for one write. Clients that get the same ones share the same bytes."""
 
     def __init__(self) -> None:
@@ -28,7 +32,12 @@ class _Batches:
         return [self._joined]
 
 
-_batches = _Batches()
+_joined_lines = _JoinedLines()
+
+
+def _with_tags(messages: list[Delivery]) -> list[Delivery]:
+    """Each tag is a piece of its own, so that a long line is not copied."""
+    return [(piece, id) for line, id in messages for piece in (id + b"\t", line)]
 
 
 class SocketClient:
@@ -36,6 +45,7 @@ class SocketClient:
         self, peer: Peer, attach: AttachAnywhere, log: Log, detached: bool = False
     ) -> None:
         """A `detached` client's calls outlast it, and their replies reach only the capture."""
+        self.is_tagged = False
         self._peer = peer
         self._log = log
         self._is_detached = peer.is_read_to_the_end = detached
@@ -86,12 +96,14 @@ class SocketClient:
     def deliver(self, messages: list[Delivery]) -> None:
         if self._is_detached:
             return
+        if self.is_tagged:
+            messages = _with_tags(messages)
         writer = self._peer.writer
         was_behind = writer.unsent
         if len(messages) == 1:
             writer.write(messages[0][0])
         else:
-            writer.write_all(_batches.of(messages))
+            writer.write_all(_joined_lines.of(messages))
         if was_behind and writer.unsent > _MAX_UNREAD:
             name = self._client.name
             self._log.note(f"dropped client {name}: it left {_MAX_UNREAD >> 20} MiB unread")

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from mcpd.daemon.clients.attachment import Attachment, new_client
-from mcpd.daemon.clients.base import Attached, Sink
+from mcpd.daemon.clients.base import Sink
 from mcpd.daemon.clients.socket import SocketClient
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Named, Nothing
@@ -117,13 +117,16 @@ class Connect(Named, kw_only=True):
     search: bool = False
     host: bool = False
     any_process: bool = False
+    tagged: bool = False
 
     def caller(self) -> Caller:
         return replace(super().caller(), is_host=self.host, any_process=self.any_process)
 
-    def restore_session(self, attachment: Attached) -> None:
+    def set_up(self, client: SocketClient) -> None:
+        client.is_tagged = self.tagged
         if self.restore is not None:
-            attachment.restore([jsontext.encode(jsontext.one_line(line)) for line in self.restore])
+            lines = [jsontext.encode(jsontext.one_line(line)) for line in self.restore]
+            client.attachment.restore(lines)
 
 
 @method("servers/connect", Connect)
@@ -139,8 +142,7 @@ async def connect(control: Control, params: Connect) -> object:
         return server.attach(sink, caller, client, instance)
 
     def take_over() -> None:
-        attachment = SocketClient(control.peer, attach, server.log, params.detach).attachment
-        params.restore_session(attachment)
+        params.set_up(SocketClient(control.peer, attach, server.log, params.detach))
 
     control.successor = take_over
     return {
@@ -149,6 +151,7 @@ async def connect(control: Control, params: Connect) -> object:
         "closed": server.refusal_reason,
         "max_request": instance.settings.max_request,
         "session": params.session,
+        "tagged": params.tagged,
         "notices": notices(
             server.name, instance.profile, caller, control.leases.offered.get(server)
         ),
@@ -164,10 +167,9 @@ async def _connect_to_group(control: Control, params: Connect) -> object:
             told += notices(name, control.instance(server, caller).profile, caller, None)
 
     def take_over() -> None:
-        attachment = group.serve(
-            control.peer, caller, client, search=params.search, detach=params.detach
-        ).attachment
-        params.restore_session(attachment)
+        params.set_up(
+            group.serve(control.peer, caller, client, search=params.search, detach=params.detach)
+        )
 
     control.successor = take_over
     return {
@@ -176,5 +178,6 @@ async def _connect_to_group(control: Control, params: Connect) -> object:
         "closed": None,
         "max_request": group.max_request,
         "session": params.session,
+        "tagged": params.tagged,
         "notices": told,
     }
