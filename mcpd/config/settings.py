@@ -78,6 +78,7 @@ _ONE_OR_MANY = (
     "deny_tools",
 )
 _MERGED = ("env", "env_command")
+_TABLES_OF_TEXTS = (*_MERGED, "headers", "oauth.params")
 _REMOTE = ("url", "headers", "oauth")
 _OAUTH_TEXTS = ("client_id", "client_secret", "client_metadata_url", "issuer", "redirect_uri")
 _CHOICES = {
@@ -219,24 +220,47 @@ def _applicable(defaults: Table, own: Table) -> Table:
     return {key: value for key, value in defaults.items() if key not in foreign}
 
 
+def _split_key(key: str) -> list[str]:
+    """`a.b.c` in parts. The name of a variable, a header or a parameter may have dots itself."""
+    for table in _TABLES_OF_TEXTS:
+        if key.startswith(f"{table}."):
+            return [*table.split("."), key.removeprefix(f"{table}.")]
+    return key.split(".")
+
+
 def assign(table: Table, assignment: str) -> None:
     """Applies `KEY=VALUE` or `KEY.PART=VALUE`. The value is TOML or JSON, or else plain text."""
-    path, separator, text = assignment.partition("=")
+    key, separator, text = assignment.partition("=")
     if not separator:
-        raise McpdError(f"--set takes KEY=VALUE, not '{path}'")
-    key, _, part = path.strip().partition(".")
+        raise McpdError(f"a setting is written KEY=VALUE, not '{key}'")
+    key = key.strip()
+    *parents, name = _split_key(key)
     value: object
-    if key in ("cwd", "protocol", "url") or (key == "oauth" and part in _OAUTH_TEXTS):
+    if key in ("cwd", "protocol", "url") or (parents == ["oauth"] and name in _OAUTH_TEXTS):
         value = _read_value(text) if text[:1] in ("'", '"') else text
-    elif part and key in (*_MERGED, "headers"):
+    elif ".".join(parents) in _TABLES_OF_TEXTS:
         value = text
     else:
         value = _read_value(text)
-    if part:
-        value = {part: value}
-    if (part or key in _MERGED) and isinstance(value, dict) and isinstance(table.get(key), dict):
+    if key in _MERGED and isinstance(value, dict) and isinstance(table.get(key), dict):
         value = table[key] | value
-    table[key] = value
+    for parent in parents:
+        inner = table.get(parent)
+        table[parent] = dict(inner) if isinstance(inner, dict) else {}
+        table = table[parent]
+    table[name] = value
+
+
+def unassign(table: Table, key: str) -> None:
+    """Takes `KEY` or `KEY.PART` out, if it is there."""
+    *parents, name = parts = _split_key(key)
+    if parts[0] not in _TYPES:
+        raise McpdError(f"{parts[0]}: unknown key{suggest(parts[0], list(_TYPES))}")
+    for parent in parents:
+        if not isinstance(table.get(parent), dict):
+            return
+        table = table[parent]
+    table.pop(name, None)
 
 
 def _read_value(text: str) -> object:
@@ -248,8 +272,8 @@ def _read_value(text: str) -> object:
         except ValueError:
             if text.startswith(("[", "{")):
                 raise McpdError(
-                    "a list or table in --set is TOML or JSON, and needs the shell's quotes: "
-                    """--set 'KEY=["a","b"]'"""
+                    "a list or table is TOML or JSON, and needs the shell's quotes: "
+                    """'KEY=["a","b"]'"""
                 ) from None
             return text
     return text if isinstance(value, float) and not math.isfinite(value) else value

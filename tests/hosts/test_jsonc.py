@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd.hosts.formats import jsonc, tomltext
+from mcpd.config import toml_editor
+from mcpd.hosts.formats import jsonc
 from mcpd.wire.errors import McpdError
 from mcpd.wire.jsontext import Verbatim
 
@@ -99,7 +100,7 @@ def test_256_levels_pass_and_100000_get_an_error(opening, closing):
     with pytest.raises(McpdError, match="nested too deeply"):
         jsonc.loads(opening * 100_000 + "null" + closing * 100_000)
     with pytest.raises(McpdError, match="nested too deeply"):
-        tomltext.loads("a = " + "[" * 100_000)
+        toml_editor.loads("a = " + "[" * 100_000)
 
 
 def test_mangled_text_gives_a_value_or_a_clean_error():
@@ -128,5 +129,5 @@ def test_mangled_text_gives_a_value_or_a_clean_error():
 
 def test_a_new_toml_key_stays_clear_of_the_next_tables_comment():
     text = '[a]\nx = "1"\n\n# about b\n[b]\n'
-    (edited,) = tomltext.edit(text, {("a",): {"x": "1", "y": "2"}})
+    (edited,) = toml_editor.edit(text, {("a",): {"x": "1", "y": "2"}})
     assert edited == '[a]\nx = "1"\ny = "2"\n\n# about b\n[b]\n'

@@ -4,7 +4,7 @@ from mcpd.cli.options import Command
 
 # The order is that of `--help`.
 MODULES = {
-    "manage": ("new", "add", "rm", "start", "stop", "restart", "kill", "reload", "socket"),
+    "manage": ("new", "add", "set", "rm", "start", "stop", "restart", "kill", "reload", "socket"),
     "wait": ("wait",),
     "status": ("ls", "status"),
     "call": ("call",),

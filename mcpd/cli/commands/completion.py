@@ -63,6 +63,15 @@ def _commands(earlier: list[str]) -> Candidates:
     return found
 
 
+def _setting_keys(word: str) -> list[str]:
+    from mcpd.config.remote import OAuth
+    from mcpd.config.settings import Settings
+
+    if word.startswith("oauth."):
+        return [f"oauth.{key}" for key in OAuth.__struct_fields__]
+    return list(Settings.__struct_fields__)
+
+
 def _values(name: str, placeholder: str, positionals: list[str], word: str) -> Candidates:
     match placeholder.strip("[.]"):
         case "@GROUP":
@@ -92,9 +101,9 @@ def _values(name: str, placeholder: str, positionals: list[str], word: str) -> C
         case "SHELL":
             return dict.fromkeys(_SCRIPTS, "")
         case "KEY=VALUE":
-            from mcpd.config.settings import Settings
-
-            return {f"{key}=": "" for key in Settings.__struct_fields__}
+            return {f"{key}=": "" for key in _setting_keys(word)}
+        case "KEY" if name == "set":
+            return dict.fromkeys(_setting_keys(word), "")
         case "DIR":
             return candidates.files(word, folders_only=True)
         case kind if "FILE" in kind:

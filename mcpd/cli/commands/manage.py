@@ -6,12 +6,13 @@ from typing import Any
 
 from mcpd import paths
 from mcpd.cli import output
-from mcpd.cli.options import SESSION, TIMEOUT, Arguments, Command, Option
+from mcpd.cli.options import JSON, SESSION, TIMEOUT, Arguments, Command, Option
 from mcpd.cli.servers.bulk_control import in_turn, on_all
 from mcpd.cli.servers.definitions import DEFINING, definition_from, require_support, tell
 from mcpd.cli.servers.start_wait import watching
-from mcpd.client.connection import Connection
-from mcpd.wire.errors import McpdError
+from mcpd.client.connection import Connection, caller
+from mcpd.wire import jsontext
+from mcpd.wire.errors import EXIT_USAGE, McpdError
 
 _ALL = Option("--all", "every server, in place of NAME")
 _NO_WAIT = Option("--no-wait", "return at once, not when the server is ready")
@@ -41,6 +42,40 @@ def add(arguments: Arguments) -> None:
     params = definition_from(arguments)
     params["env"].setdefault("PATH", os.environ.get("PATH", os.defpath))
     _define(_with_this_shells_folders(), "servers/add", params)
+
+
+def set_settings(arguments: Arguments) -> int:
+    name, *assignments = arguments.words
+    if not assignments and not arguments.has("--unset"):
+        raise McpdError("KEY=VALUE is missing; usage: mcpd set NAME KEY=VALUE... [--unset KEY]")
+    changes = {"set": list(map(_from_here, assignments)), "unset": arguments.all("--unset")}
+    connection = _with_this_shells_folders()
+    with watching([name]):
+        result = connection.ask("servers/set", name=name, **changes, **caller())
+    by_hand = result["by_hand"]
+    if arguments.has("--json"):
+        output.line(jsontext.dumps(result))
+    elif by_hand:
+        output.complain(f"{name} is defined in {by_hand['file']}, which mcpd leaves to you")
+        if by_hand["remove"]:
+            output.note("\n".join(["Take out the settings below:", *by_hand["remove"]]))
+        if by_hand["write"]:
+            output.note("Write these:")
+            output.line("\n".join(by_hand["write"]))
+        output.note("Then run: mcpd reload")
+    else:
+        output.note(f"{name}: changed {', '.join(result['changed']) or 'nothing'}")
+    if result["failure"]:
+        output.complain(f"the settings are kept, but {result['failure']}")
+    return EXIT_USAGE if by_hand else 0
+
+
+def _from_here(assignment: str) -> str:
+    """In the config a relative `cwd` starts at the home folder. In a shell it starts here."""
+    key, _, value = assignment.partition("=")
+    if key == "cwd" and value and not value.startswith(("/", "~", "$", "'", '"')):
+        return f"cwd={os.path.abspath(value)}"
+    return assignment
 
 
 def _named_or_all(
@@ -93,6 +128,15 @@ COMMANDS = {
         "run a server and save it, with this directory and PATH",
         "mcpd add time --set idle_timeout=10m -- mcp-server-time",
         (*DEFINING, _NO_WAIT, TIMEOUT),
+    ),
+    "set": Command(
+        set_settings,
+        "NAME [KEY=VALUE...]",
+        "change a server's settings, and apply them",
+        "mcpd set time idle_timeout=10m env.TZ=UTC",
+        (Option("--unset KEY", "take a setting out; repeats"), JSON, TIMEOUT),
+        "A value is TOML, JSON or plain text. If a server that runs does not start with the\n"
+        "new settings, nothing changes. For a server in config.toml, the lines to write are shown.",
     ),
     "rm": Command(
         lambda arguments: in_turn(Connection.open(), "servers/remove", arguments.words),

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from mcpd import inputs
-from mcpd.config import files
-from mcpd.hosts.formats import jsonc, tomltext
+from mcpd.config import files, toml_editor
+from mcpd.hosts.formats import jsonc
 from mcpd.hosts.formats.jsonc import Keys
 from mcpd.wire.errors import McpdError
 from mcpd.wire.text import decode, encode_like
@@ -18,7 +18,7 @@ class Document:
     def __init__(self, path: Path, *, is_toml: bool | None = None) -> None:
         self.path = path
         self.is_toml = path.suffix.lower() == ".toml" if is_toml is None else is_toml
-        self._syntax = tomltext if self.is_toml else jsonc
+        self._syntax = toml_editor if self.is_toml else jsonc
         self.content = inputs.read_bytes(str(path))
         self.text = decode(self.content, str(path))
         self.data = self.parse(self.text)

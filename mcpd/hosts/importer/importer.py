@@ -7,9 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from mcpd.config import files, loader
+from mcpd.config import files, loader, toml_editor
 from mcpd.config.settings import Settings, Table, literal, settle
-from mcpd.hosts.formats import tomltext
 from mcpd.hosts.formats.sources import Entry
 from mcpd.hosts.importer import reimport, saved, server_names, version1
 from mcpd.hosts.importer.saved import SavedFile
@@ -220,7 +219,7 @@ class Importer:
         if server.file != loader.saved_file(self._config.folder, name):
             outcome.details.append(f"set {' and '.join(chosen)} in {server.file} by hand")
             return file.table
-        (text,) = tomltext.edit(file.text, {("servers", name): table})
+        (text,) = toml_editor.edit(file.text, {("servers", name): table})
         files.write_private(server.file, text.encode())
         return table
 

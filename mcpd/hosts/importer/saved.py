@@ -13,9 +13,8 @@ import os
 import re
 from pathlib import Path
 
-from mcpd.config import files, loader
+from mcpd.config import files, loader, toml_editor
 from mcpd.config.settings import Table, literal
-from mcpd.hosts.formats import tomltext
 from mcpd.hosts.formats.sources import Entry
 from mcpd.hosts.importer import version1
 from mcpd.hosts.translate import variables
@@ -45,7 +44,7 @@ def entry_digest(table: Table) -> str:
 
 
 def _content_digest(table: Table) -> str:
-    # `tomltext` reads a number as it is written, so all numbers are compared as text.
+    # `toml_editor` reads a number as it is written, so all numbers are compared as text.
     return _digest(json.loads(json.dumps(table, default=str), parse_int=str))
 
 
@@ -65,7 +64,7 @@ class SavedFile:
 
     def __init__(self, path: Path, name: str) -> None:
         self.text = files.read_text(path)
-        servers = tomltext.loads(self.text)["servers"]
+        servers = toml_editor.loads(self.text)["servers"]
         self.table: Table = servers[name]
         self.entry_digest = ""
         self.origins = [UNKNOWN_ORIGIN]
@@ -77,6 +76,6 @@ class SavedFile:
             is_as_written = heading[2] == _content_digest(self.table)
         elif self.version1_checksum:
             is_as_written = version1.is_as_written(self.table, self.version1_checksum)
-        has_additions = len(servers) > 1 or len(tomltext.comments(self.text)) > 1
+        has_additions = len(servers) > 1 or len(toml_editor.comments(self.text)) > 1
         is_in_place = path.stem == name and not path.is_symlink()
         self.is_unedited = is_as_written and is_in_place and not has_additions

@@ -9,6 +9,7 @@ from mcpd.daemon.control.methods import (
     logins,
     panes,
     servers,
+    settings,
     tools,
 )
 
@@ -21,5 +22,6 @@ __all__ = [
     "logins",
     "panes",
     "servers",
+    "settings",
     "tools",
 ]

@@ -1,4 +1,4 @@
-"""TOML with the two functions of `jsonc`: read it, and edit a table in place."""
+"""Edits a table of a TOML file in place, so that the comments and the layout stay."""
 
 import re
 import tomllib
@@ -11,9 +11,10 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Table
 
-from mcpd.hosts.formats.jsonc import Keys
 from mcpd.wire.errors import McpdError
 from mcpd.wire.jsontext import Verbatim
+
+Keys = tuple[str, ...]
 
 _COMMENTS = re.compile(
     r'''"""(?:[^\\]|\\[\s\S])*?"{3,5}|"(?:[^"\\]|\\.)*"'''

@@ -1,0 +1,178 @@
+"""The method that changes some of a server's settings, all of them or none.
+
+A server that runs must come up again with the new settings, or it gets the old ones back. Its file
+is written only after that. A server that had failed keeps the new settings even if it fails again,
+since its cure may take several steps.
+"""
+
+import difflib
+from copy import deepcopy
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from mcpd import inputs
+from mcpd.config import files, loader, toml_editor
+from mcpd.config.settings import Settings, Table, assign, parse_toml, settle, unassign
+from mcpd.daemon.control.connection import Control, method
+from mcpd.daemon.control.params import Named
+from mcpd.daemon.control.rollback import check_can_start, define
+from mcpd.daemon.servers.server import Server, Undo
+from mcpd.daemon.sharing.profile import Caller, Definition
+from mcpd.wire.errors import McpdError
+from mcpd.wire.text import decode, encode_like
+
+
+class SettingChanges(Named, kw_only=True):
+    set: list[str] = []
+    unset: list[str] = []
+
+    def applied_to(self, table: Table) -> Table:
+        table = deepcopy(table)
+        for key in self.unset:
+            unassign(table, key)
+        for assignment in self.set:
+            assign(table, assignment)
+        return table
+
+
+@method("servers/set", SettingChanges)
+async def set_settings(control: Control, params: SettingChanges) -> object:
+    registry = control.registry
+    server = await registry.arrived(params.name)
+    result: Table = {"name": server.name, "changed": [], "failure": None, "by_hand": None}
+    edit = None
+    if server.file:
+        edit = _FileEdit(server.file, server.name, params, registry.config.defaults)
+        if server.file != loader.saved_file(registry.config.folder, server.name):
+            return result | {"by_hand": edit.instructions(server)}
+        saved = loader.Saved(edit.settings, server.file, cwd_is_set=bool(edit.settings.cwd))
+        wanted = Definition.of_saved(saved)
+    else:
+        wanted = _changed_definition(server.definition, params, registry.config.defaults)
+    changed = [
+        key
+        for key in Settings.__struct_fields__
+        if getattr(wanted.settings, key) != getattr(server.settings, key)
+    ]
+    undo, failure = await _apply(control, server, wanted, params.caller())
+    try:
+        if edit:
+            edit.write()
+    except McpdError:
+        undo()
+        raise
+    return result | {"changed": changed, "failure": failure}
+
+
+def _changed_definition(known: Definition, params: SettingChanges, defaults: Table) -> Definition:
+    table = dict(known.table)
+    incidental_cwd = {}  # The directory in which the server's maker happened to be.
+    if "cwd" in table and not known.cwd_is_set:
+        incidental_cwd["cwd"] = table.pop("cwd")
+    chosen = params.applied_to(table)
+    request = {"command": [], "env": {}, "set": [], "settings": chosen, "cwd_is_set": False}
+    return replace(
+        known,
+        settings=settle(incidental_cwd | chosen, defaults),
+        table=incidental_cwd | chosen,
+        cwd_is_set="cwd" in chosen,
+        idle_timeout_is_set="idle_timeout" in chosen or "idle_timeout" in defaults,
+        request=known.request | request | ({} if incidental_cwd else {"cwd": None}),
+    )
+
+
+async def _apply(
+    control: Control, server: Server, wanted: Definition, caller: Caller
+) -> tuple[Undo, str | None]:
+    """Returns what takes the change back, and why a server that had failed still fails."""
+    known = server.definition
+    if (wanted.settings, wanted.table) == (known.settings, known.table):
+        return lambda: None, None
+    was_running = any(instance.lifecycle.is_running for instance in server.instances)
+    was_failing = not was_running and any(each.lifecycle.reason for each in server.instances)
+    if _can_start(server.name, known, caller):  # A shell may lack what the server's hosts have.
+        check_can_start(server.name, wanted, caller)
+    undo = define(control.registry, server.name, wanted, server.file)
+    if server.refusal_reason or not (was_running or was_failing):
+        return undo, None
+    starting = [instance for instance in server.instances if not instance.is_resting]
+    if not starting:
+        starting = [control.instance(server, caller)]
+        starting[0].start()
+    generation, failure = server.generation, None
+    control.registry.awaited_changes.add(undo)
+    try:
+        await server.started(starting)
+    except McpdError as error:
+        failure = error
+    finally:
+        control.registry.awaited_changes.discard(undo)
+    if server.generation != generation or server.is_gone:
+        raise McpdError(f"{server.name} was changed or removed meanwhile", "server_unavailable")
+    if failure and was_running and failure.reason != "login_required":
+        undo()
+        for restored in server.instances:
+            await restored.tried()
+        raise McpdError(f"nothing was changed, since {failure}", failure.reason)
+    return undo, str(failure) if failure else None
+
+
+def _can_start(name: str, definition: Definition, caller: Caller) -> bool:
+    try:
+        check_can_start(name, definition, caller)
+    except McpdError:
+        return False
+    return True
+
+
+class _FileEdit:
+    """A config file's text before and after the changes. Its comments and its encoding stay."""
+
+    def __init__(self, path: Path, name: str, params: SettingChanges, defaults: Table) -> None:
+        self._path = path
+        self._content = inputs.read_bytes(str(path))
+        self._before = decode(self._content, str(path))
+        try:
+            table = toml_editor.loads(self._before)["servers"][name]
+            settle(table, defaults)
+        except (McpdError, KeyError, TypeError):
+            raise McpdError(f"{path} has been edited; first run: mcpd reload") from None
+        table = params.applied_to(table)
+        settle(table, defaults)
+        (self._after,) = toml_editor.edit(self._before, {("servers", name): table})
+        self.settings = settle(parse_toml(self._after)["servers"][name], defaults)
+
+    def write(self) -> None:
+        if self._after == self._before:
+            return
+        if inputs.read_bytes(str(self._path)) != self._content:
+            raise McpdError(f"{self._path} was edited meanwhile; run the command again")
+        try:
+            files.replace_content(self._path.resolve(), encode_like(self._content, self._after))
+        except OSError as error:
+            raise McpdError(f"cannot write {self._path}: {error.strerror}") from None
+
+    def instructions(self, server: Server) -> dict[str, object] | None:
+        """The lines to take out and those to write, each under its table's header."""
+        if self._after == self._before:
+            return None
+        before, after = self._before.splitlines(), self._after.splitlines()
+        remove: list[str] = []
+        write: list[str] = []
+        for kind, i, j, k, m in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
+            if kind != "equal":
+                _add_with_header(remove, before, i, j)
+                _add_with_header(write, after, k, m)
+        return {
+            "file": str(self._path),
+            "remove": [server.secrets.mask(line) for line in remove],
+            "write": [server.secrets.mask(line) for line in write],
+        }
+
+
+def _add_with_header(shown: list[str], lines: list[str], start: int, end: int) -> None:
+    if start < end:
+        headers = [line for line in lines[:start] if line.startswith("[")]
+        shown += [header for header in headers[-1:] if header not in shown]
+        shown += filter(str.strip, lines[start:end])
