@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import support
 from support import MODERN_META, PATIENCE, M, request
 
 _WITH_LIMITS = """
@@ -60,7 +61,9 @@ class Serve:
         """`limits` replaces constants of the package, such as `gateway.SESSION_TIMEOUT`."""
         self.token = mcpd("serve", "--print-token").stdout.strip()
         self.errors = mcpd.folder / "serve.err"
-        command = [sys.executable, "-c", _WITH_LIMITS, json.dumps(limits or {}), "serve"]
+        command = [support.MCPD, "serve"]
+        if limits:
+            command = [sys.executable, "-c", _WITH_LIMITS, json.dumps(limits), "serve"]
         with self.errors.open("wb") as errors:
             self.process = subprocess.Popen(
                 [*command, "--port", "0", *words],

@@ -1,78 +1,21 @@
-"""The two promises to the users of 0.1.0: their programs keep working, and their data opens.
+"""The two promises to the users of each release: their programs work, and their data opens."""
 
-That release is taken from the git history, so these tests skip in a copy that has none.
-"""
-
-import compileall
-import io
 import json
 import os
-import shlex
-import shutil
 import signal
-import subprocess
-import sys
-import tarfile
 from pathlib import Path
 
 import pytest
 import support
-from support import DEMO, PUPPET, ROOT, json_lines, reason_of, request, text_of, wait_for
+from serve_support import Legacy, Modern, Serve
+from support import DEMO, PUPPET, json_lines, reason_of, request, text_of, wait_for
 
-RELEASE = "e6cc9e7"
-CURRENT = ROOT / "mcpd"
-
-
-@pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    """The package as it was released."""
-    if not shutil.which("git"):
-        pytest.skip("needs git")
-    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE, "mcpd"], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"needs commit {RELEASE} in the git history")
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extraction_filter = getattr(tarfile, "data_filter", None)
-        files.extractall(folder)
-    compileall.compile_dir(folder, quiet=1)
-    return folder / "mcpd"
-
-
-@pytest.fixture
-def install(mcpd, monkeypatch):
-    """Puts a package in the place from which `mcpd` then runs, as pip does in an upgrade."""
-    site, script = mcpd.folder / "site", mcpd.folder / "bin" / "mcpd"
-    script.parent.mkdir()
-    script.write_text(
-        f"#!{sys.executable}\nimport sys\nsys.path.insert(0, {str(site)!r})\n"
-        "from mcpd.cli import main\nmain()\n"
-    )
-    script.chmod(0o755)
-
-    def install(package):
-        shutil.rmtree(site, ignore_errors=True)
-        shutil.copytree(package, site / "mcpd")
-        monkeypatch.setattr(support, "MCPD", str(script))
-
-    return install
-
-
-def use_stand_in_systemctl(mcpd):
-    if sys.platform != "linux":
-        pytest.skip("the stand-in for a service manager is systemd's")
-    state = Path(mcpd.env["HOME"], "manager")
-    state.mkdir()
-    (state / "refused").touch()
-    stand_in = shlex.join([sys.executable, str(ROOT / "tests" / "service" / "systemctl.py")])
-    (state / "systemctl").write_text(f'#!/bin/sh\nexec {stand_in} "$@"\n')
-    (state / "systemctl").chmod(0o755)
-    mcpd.env["PATH"] = f"{state}:{mcpd.env['PATH']}"
-    return state
+pytestmark = pytest.mark.slow
 
 
 def daemon_version(mcpd):
-    return mcpd.json("daemon", "status", "--json")["version"]
+    """Like the argument of `install`."""
+    return mcpd.json("daemon", "status", "--json")["version"].rpartition("+")[2]
 
 
 def do_everyday_work(mcpd):
@@ -108,19 +51,43 @@ def do_everyday_work(mcpd):
     return host
 
 
-def test_the_released_commands_work_with_this_daemon(mcpd, released, install):
+def do_the_work_of_the_second_release(mcpd):
+    """Sessions, groups, search and jobs."""
+    mcpd("add", "s", "--", *PUPPET)
+    pids = [
+        mcpd.json("call", "s", "about", *words)["pid"]
+        for words in ([], ["--session", "mine"], ["--session", "mine"])
+    ]
+    assert pids[0] != pids[1] == pids[2]
+    mcpd("kill", "s", "--session", "mine")
+    group = mcpd.connect("@all")
+    group.initialize()
+    assert "s__echo" in [tool["name"] for tool in group.ask("tools/list")["result"]["tools"]]
+    assert text_of(group.call("s__echo", message="grouped")) == "grouped"
+    assert "mirror" in mcpd("find", "mirror").stdout
+    job = mcpd("call", "s", "echo", "message=later", "--detach").stdout.strip()
+    assert mcpd("job", "wait", job).stdout == "later\n"
+
+
+def test_the_released_commands_work_with_this_daemon(mcpd, release, install):
     mcpd("daemon", "start")
-    install(released)
-    assert mcpd("--version").stdout == "mcpd 0.1.0\n" and daemon_version(mcpd) != "0.1.0"
+    pid = mcpd.daemon_pid()
+    install(release)
     do_everyday_work(mcpd)
+    if release != "0.1.0":
+        do_the_work_of_the_second_release(mcpd)
+    assert mcpd.daemon_pid() == pid
 
 
-def test_these_commands_work_with_the_released_daemon(mcpd, released, install, monkeypatch):
-    install(released)
+def test_these_commands_work_with_the_released_daemon(mcpd, release, install, monkeypatch):
+    install(release)
     mcpd("daemon", "start")
     monkeypatch.undo()
-    assert mcpd("--version").stdout != "mcpd 0.1.0\n" and daemon_version(mcpd) == "0.1.0"
     host = do_everyday_work(mcpd)
+    assert daemon_version(mcpd) == release
+    if release != "0.1.0":
+        do_the_work_of_the_second_release(mcpd)
+        return
     assert b"run: mcpd daemon restart" in host.process.stderr.readline()
     for command in ("send", "connect", "kill"):
         refusal = mcpd(command, "h", "--session", "mine", status=4).stderr
@@ -128,8 +95,7 @@ def test_these_commands_work_with_the_released_daemon(mcpd, released, install, m
     assert mcpd.status("h")["state"] == "ready"
 
 
-def test_what_the_release_stored_opens_whole(mcpd, released, install):
-    manager = use_stand_in_systemctl(mcpd)
+def test_what_the_release_stored_opens_whole(mcpd, release, install, manager):
     del mcpd.env["MCPD_HOME"]
     home = Path(mcpd.env["HOME"])
     moved = {"XDG_CONFIG_HOME": str(home / "settings"), "XDG_STATE_HOME": str(home / "data")}
@@ -145,7 +111,7 @@ def test_what_the_release_stored_opens_whole(mcpd, released, install):
     original = f'// mine\r\n{{"mcpServers": {{"imported": {json.dumps(entry)}}}}}\r\n'.encode()
     host_file.write_bytes(original)
 
-    install(released)
+    install(release)
     mcpd("add", "added", "--env", "WHO=add", "--", *PUPPET, env=moved)
     mcpd("import", "cursor", "--rewrite", env=moved)
     mcpd("call", "written", "echo", "message=recorded")
@@ -154,7 +120,7 @@ def test_what_the_release_stored_opens_whole(mcpd, released, install):
     recording = mcpd("capture", "written").stdout
     assert "recorded" in recording
 
-    install(CURRENT)
+    install("current")
     # No XDG variable is set from here on, so only folders.json leads to the data.
     assert mcpd("capture", "written").stdout == recording
     rewritten = json.loads(host_file.read_text().partition("\n")[2])["mcpServers"]["imported"]
@@ -162,11 +128,12 @@ def test_what_the_release_stored_opens_whole(mcpd, released, install):
     host = mcpd.connect(*rewritten["args"][1:], env=rewritten.get("env"))
     assert json.loads(text_of(host.call("about")))["env"]["WHO"] == "cursor"
     assert mcpd.daemon_pid() == int((manager / "pid").read_text())  # The stored unit started it.
-    assert daemon_version(mcpd) != "0.1.0"
+    assert daemon_version(mcpd) == "current"
     assert mcpd.json("call", "added", "about")["env"]["WHO"] == "add"
     assert mcpd.json("call", "written", "about")["env"]["REGION"] == "eu"
     assert "crash" not in [tool["name"] for tool in mcpd.json("tools", "written", "--json")]
-    assert {mcpd.status(name)["share"] for name in ("added", "written", "imported")} == {"all"}
+    shares = [mcpd.status(name)["share"] for name in ("added", "written", "imported")]
+    assert shares == ["all", "all", "all" if release == "0.1.0" else "auto"]
     assert mcpd("capture", "written").stdout.startswith(recording)
     assert "none different" in mcpd("replay", "written", "-", input=recording).stderr
     mcpd("import", "cursor", "--undo")
@@ -177,15 +144,61 @@ def test_what_the_release_stored_opens_whole(mcpd, released, install):
     assert not list(home.glob(".config/systemd/user/**/*.service"))
 
 
+def test_the_token_of_serve_stays(mcpd, install):
+    install("0.2.0")
+    token = mcpd("serve", "--print-token").stdout
+    install("current")
+    with Serve(mcpd) as serve:
+        mcpd.puppet()
+        assert serve.token == token.strip()
+        assert text_of(Modern(serve).call("echo", message="let in").last()) == "let in"
+
+
+def test_an_imported_server_is_known_again_by_its_heading_and_keeps_its_keys(mcpd, install):
+    host_file = Path(mcpd.env["HOME"], ".cursor", "mcp.json")
+    host_file.parent.mkdir()
+
+    def import_entries(who, *flags):
+        local = {"command": PUPPET[0], "args": PUPPET[1:], "env": {"WHO": who}}
+        host_file.write_text(json.dumps({"mcpServers": {"local": local, "remote": remote}}))
+        return mcpd("import", "cursor", "--remote", *flags).stdout
+
+    def saved():
+        return {path.stem: path.read_text() for path in mcpd.home.glob("servers.d/*.toml")}
+
+    def environment(**env):
+        host = mcpd.connect("local", env=env)
+        return json.loads(text_of(host.call("about")))["env"]
+
+    remote = {"url": "http://127.0.0.1:1/mcp", "headers": {"X-Key": "secret"}}
+    install("0.2.0")
+    import_entries("first", "--rewrite")
+    written = saved()
+    assert written["local"].startswith("# Written by `mcpd import`: entry=")
+    assert "entry_env" in written["local"] and "X-Key" in written["remote"]
+
+    install("current")
+    assert mcpd("import", "cursor", "--remote").stdout.count("unchanged") == 2
+    assert saved() == written
+    assert environment()["WHO"] == "first"
+    assert environment(WHO="edited in the entry")["WHO"] == "edited in the entry"
+
+    # Only a server that is known as this entry's own, and as unedited, follows the entry.
+    mcpd("import", "cursor", "--undo")
+    assert "updated" in import_entries("second")
+    assert saved().keys() == written.keys() and saved()["remote"] == written["remote"]
+    mcpd("daemon", "stop")
+    assert environment()["WHO"] == "second"
+
+
 def answers(host):
     """A request that meets the end of a daemon fails, by design. The next one must not."""
     host.ask("ping")
     return text_of(host.call("echo", message="still here")) == "still here"
 
 
-def test_a_connected_host_outlives_an_upgrade_in_place(mcpd, released, install):
-    manager = use_stand_in_systemctl(mcpd)
-    install(released)
+def test_a_connected_host_outlives_an_upgrade_in_place(mcpd, release, install, manager):
+    install(release)
     # The first has started a daemon, and so has loaded other modules than the second.
     starter = mcpd.connect("a", "--", *PUPPET)
     starter.initialize()
@@ -193,14 +206,14 @@ def test_a_connected_host_outlives_an_upgrade_in_place(mcpd, released, install):
     joiner.initialize()
     joiner.ask("resources/subscribe", {"uri": "u"})
 
-    install(CURRENT)
+    install("current")
     mcpd("daemon", "restart")
-    assert daemon_version(mcpd) != "0.1.0"
+    assert daemon_version(mcpd) == "current"
     assert answers(starter) and answers(joiner)
     joiner.call("touch", uri="u")
     assert joiner.heard_of("notifications/resources/updated")
 
-    # Each of these makes the released `connect` import a module from the new package.
+    # Each of these makes the `connect` of 0.1.0 import a module from the new package.
     assert reason_of(joiner.call("echo", message="x" * (65 << 20))) == "too_large"
     mcpd("daemon", "stop")
     assert answers(joiner)
@@ -210,9 +223,28 @@ def test_a_connected_host_outlives_an_upgrade_in_place(mcpd, released, install):
     assert mcpd.daemon_pid() == int((manager / "pid").read_text())
 
 
+@pytest.mark.parametrize("has_service", [False, True])
+def test_a_running_serve_outlives_an_upgrade_in_place(mcpd, install, manager, has_service):
+    install("0.2.0")
+    mcpd("add", "p", "--", *PUPPET)
+    mcpd("daemon", "start")
+    with Serve(mcpd) as serve:
+        legacy = Legacy(serve)
+        install("current")
+        if has_service:
+            mcpd("service", "install")
+        # This `serve` has not yet had to start a daemon, and imports the new package's code for it.
+        mcpd("daemon", "stop")
+        assert text_of(Modern(serve).call("echo", message="new").last()) == "new"
+        assert daemon_version(mcpd) == "current"
+        legacy.ask("ping").last()
+        assert text_of(legacy.call("echo", message="old").last()) == "old"
+        assert (manager / "pid").exists() == has_service
+
+
 def test_this_connect_will_outlive_an_upgrade_too(mcpd, install):
     """Whatever the next release moves, since `connect` imports nothing of mcpd once it runs."""
-    install(CURRENT)
+    install("current")
     mcpd("daemon", "start")
     with open(mcpd.folder / "imports", "wb") as imports:
         trace = {"PYTHONPROFILEIMPORTTIME": "1"}
@@ -227,12 +259,10 @@ def test_this_connect_will_outlive_an_upgrade_too(mcpd, install):
     assert [line for line in later.splitlines() if "|" in line and "mcpd" in line] == []
 
 
-def test_a_server_that_the_release_added_for_each_client_still_runs_where_that_is(
-    mcpd, released, install
-):
-    install(released)
+def test_a_server_that_the_first_release_added_for_each_client_runs_where_that_is(mcpd, install):
+    install("0.1.0")
     mcpd("add", "old", "--set", "share=none", "--", *PUPPET)
-    install(CURRENT)
+    install("current")
     mcpd("daemon", "restart")
     mcpd("add", "fixed", "--set", "share=none", "--cwd", mcpd.folder, "--", *PUPPET)
     mcpd("daemon", "restart")
