@@ -6,6 +6,9 @@
 
 Every way out of `starting` and `ready` leads through `stopping`, which lasts until the whole
 process tree is gone. Each method returns what is to be done.
+
+A local server that keeps failing has a fault, and stays `failed` until it is asked for. A remote
+one more likely has an outage, so it is tried again at growing intervals while it has clients.
 """
 
 from enum import Enum, StrEnum, auto
@@ -15,6 +18,7 @@ YOUNG = 10.0  # A process that ends sooner, and has answered no client, has died
 MAX_YOUNG_DEATHS = 7
 _FIRST_BACKOFF = 0.1
 _MAX_BACKOFF = 2.0
+_MAX_OUTAGE_BACKOFF = 30.0
 _TIMED_OUT = "did not answer the handshake within its start_timeout"
 
 
@@ -36,6 +40,7 @@ class Lifecycle:
     def __init__(self, start_timeout: float, restart: bool) -> None:
         self.start_timeout = start_timeout
         self.restart = restart
+        self.is_remote = False
         self.state = State.STOPPED
         self.reason = ""  # It says why the last process ended, if nobody asked it to.
         self.restarts = 0
@@ -44,6 +49,7 @@ class Lifecycle:
         self._young_deaths = 0
         self._one_try = False  # If this start fails, no other follows by itself.
         self._after_stopping = State.STOPPED
+        self._outage_backoff = 0.0  # It is 0 unless a remote server is taken to have an outage.
 
     @property
     def has_timed_out(self) -> bool:
@@ -84,7 +90,7 @@ class Lifecycle:
     def ready(self) -> None:
         if self.state is State.STARTING:
             self.state, self.due = State.READY, inf
-            self.reason, self._one_try = "", False
+            self.reason, self._one_try, self._outage_backoff = "", False, 0
 
     def stop(self) -> Action | None:
         self.reason = ""
@@ -108,9 +114,15 @@ class Lifecycle:
         else:
             self._young_deaths += 1
         if self._young_deaths >= MAX_YOUNG_DEATHS and not self._one_try:
-            self.reason = f"keeps dying young: {reason}"
+            if not self.is_remote:
+                self.reason = f"keeps dying young: {reason}"
         elif self.restart and not hopeless and not self._one_try:
             return self._terminate(State.BACKOFF)
+        if self.is_remote and self.restart and (self.has_timed_out or not hopeless):
+            doubled = max(2 * self._outage_backoff, _MAX_BACKOFF)
+            self._outage_backoff = min(doubled, _MAX_OUTAGE_BACKOFF)
+        else:
+            self._outage_backoff = 0
         return self._terminate(State.FAILED)
 
     def ended(self, now: float) -> Action | None:
@@ -121,11 +133,16 @@ class Lifecycle:
         if self.state is State.BACKOFF:
             doublings = max(0, self._young_deaths - 1)
             self.due = now + min(_FIRST_BACKOFF * 2**doublings, _MAX_BACKOFF)
+        elif self.state is State.FAILED and self._outage_backoff:
+            self.due = now + self._outage_backoff
         return None
 
-    def tick(self, now: float) -> Action | None:
+    def tick(self, now: float, has_clients: bool = False) -> Action | None:
         if now < self.due:
             return None
+        if self.state is State.FAILED:
+            self.due = now + self._outage_backoff
+            return self.demand(now) if has_clients else None
         if self.state is State.BACKOFF:
             self.restarts += 1
             return self._spawn(now)

@@ -51,3 +51,21 @@ def test_a_stop_cancels_a_restart_and_a_start_cancels_a_stop(life):
     assert life.stop() is Action.TERMINATE
     assert life.start(0) is None
     assert life.ended(0) is Action.SPAWN
+
+
+def test_a_remote_server_with_clients_is_tried_for_as_long_as_its_outage_lasts(life):
+    life.is_remote, now = True, 0
+    while die(life, now) is None and life.state is State.BACKOFF:
+        life.tick(now := life.due)
+    assert (life.state, life.reason) == (State.FAILED, "died")
+    waits = []
+    for _ in range(6):
+        waits.append(round(life.due - now))
+        assert life.tick(life.due, has_clients=False) is None
+        now = life.due
+        assert life.tick(now, has_clients=True) is Action.SPAWN
+        die(life, now)
+    assert waits == [2, 4, 8, 16, 30, 30]
+    assert life.demand(now) is Action.SPAWN
+    die(life, now, hopeless=True)
+    assert life.tick(now + 1000, has_clients=True) is None

@@ -95,6 +95,13 @@ class UpstreamCongested(Event):
     is_congested: bool
 
 
+class UpstreamRenewed(Event):
+    """The transport has replaced a remote server's legacy session. Calls in flight go on."""
+
+    version: str
+    result: bytes  # The new session's answer to `initialize`.
+
+
 class UpstreamClosed(Event):
     """The run is over. Its calls in flight fail with this reason and message."""
 

@@ -65,6 +65,7 @@ class Router:
             events.UpstreamLines: self._server.on_lines,
             events.UpstreamRequestFailed: self._server.on_request_failed,
             events.UpstreamCongested: dispatcher.on_congested,
+            events.UpstreamRenewed: self._on_renewed,
             events.UpstreamClosed: self._on_closed,
             events.UpstreamUnavailable: dispatcher.on_unavailable,
             events.AvailabilityChanged: dispatcher.on_availability,
@@ -185,6 +186,12 @@ class Router:
         self.catalog.on_ready(session)
         self._dispatcher.admit_waiting_again()
         self._announce_lists(served_before)
+
+    def _on_renewed(self, event: events.UpstreamRenewed) -> None:
+        if isinstance(session := self._dispatcher.session, LegacySession):
+            session.on_renewed(Handshake(event.version, False, event.result))
+            self.catalog.on_ready(session)
+            self._announce_lists([client for client in self._exchange.clients if client.served])
 
     def _on_closed(self, event: events.UpstreamClosed) -> None:
         """What was sent may have run, so it fails. What still waits goes to the next process."""

@@ -123,6 +123,7 @@ class Instance:
         """Takes in a change of the profile, of the settings or of the server's refusal."""
         self.lifecycle.start_timeout = self.settings.start_timeout
         self.lifecycle.restart = self.settings.restart
+        self.lifecycle.is_remote = bool(self.settings.url)
         policy = self._owner.policy(self.profile, self.description or Description())
         self._apply(None, events.PolicyChanged(policy))
 
@@ -250,7 +251,8 @@ class Instance:
 
     def _tick(self) -> None:
         self._timer, self._timer_due = None, inf
-        self._apply(self.lifecycle.tick(time.monotonic()), events.Tick())
+        has_clients = bool(self.pump.clients) and not self.refusal_reason
+        self._apply(self.lifecycle.tick(time.monotonic(), has_clients), events.Tick())
         self.check_idle()
 
     def check_idle(self) -> None:

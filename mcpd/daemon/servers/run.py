@@ -79,6 +79,10 @@ class Run:
         if self._is_heard:
             self._pump.feed(events.UpstreamCongested(is_congested))
 
+    def on_renewed(self, version: str, result: bytes) -> None:
+        if self._is_heard:
+            self._pump.feed(events.UpstreamRenewed(version, result))
+
     def on_lost(self, cause: str, reason: str = "server_exited") -> None:
         if self._is_heard:
             self._owner.on_crashed(cause, reason, hopeless=reason != "server_exited")

@@ -50,6 +50,9 @@ class UpstreamEvents(Protocol):
     def on_congested(self, is_congested: bool) -> None:
         """While an upstream is congested, new requests wait in the router."""
 
+    def on_renewed(self, version: str, result: bytes) -> None:
+        """A new legacy session has replaced a lost one. `result` is its answer to `initialize`."""
+
     def on_lost(self, cause: str, reason: str = "server_exited") -> None:
         """The run is over. `cause` follows the server's name, as in "exited with status 1".
 

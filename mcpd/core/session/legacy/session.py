@@ -58,6 +58,13 @@ class LegacySession(Session):
         self.sync()
         self.lower_log_level()
 
+    def on_renewed(self, handshake: Handshake) -> None:
+        """A remote server's new session knows none of the subscriptions, nor the log level."""
+        self.handshake, self._log_level = handshake, None
+        self._subscribed.clear()
+        self.exchange.subscriptions.on_session_started()
+        self.catch_up()
+
     # Requests
 
     def handle(self, call: Call) -> None:
