@@ -9,11 +9,9 @@ from contextlib import suppress
 
 from mcpd.client.connection import Connection
 from mcpd.client.conversation import Conversation, Message
-from mcpd.core.task_follower import Ask, Follower, Pause, Reply, Request
+from mcpd.core.task_follower import CANCEL_TIMEOUT, Ask, Follower, Pause, Reply, Request
 from mcpd.wire import jsontext
 from mcpd.wire.errors import INTERNAL_ERROR, McpdError, from_reply
-
-CANCEL_TIMEOUT = 2.0
 
 
 def set_deadline(connection: Connection, deadline: float | None) -> None:
@@ -72,14 +70,13 @@ class Requester:
         return message
 
     def follow(self, follower: Follower, first: Reply) -> Reply:
-        """Goes from a request's first reply to its last. Whatever cuts that short ends its task."""
+        """Goes from a request's first reply to its last. A task that is given up is cancelled."""
         try:
-            step = follower.begin(first)
+            step = follower.resume(first)
             while not isinstance(step, Reply):
                 step = follower.resume(self._carry_out(step))
-        except BaseException:
+        finally:
             self._cancel_task(follower)
-            raise
         return step
 
     def _carry_out(self, step: Request | Pause | Ask) -> object:

@@ -100,7 +100,7 @@ def tell_legacy_log(exchange: Exchange, params: Json, request: bytes) -> None:
             if client in readers:
                 exchange.emit(client, line, readers[client])
             elif client.legacy and (client.log_level or 0) <= level:
-                exchange.emit(client, line)
+                exchange.emit(client, line, _only_call(client))
     elif call and call.is_open:
         least = call.log_level if call.modern else call.client.log_level or 0
         if least is not None and least <= level:
@@ -126,6 +126,13 @@ def tell_modern_log(
         exchange.emit(client, line, id)
     else:
         _keep_in_log(exchange, line)
+
+
+def _only_call(client: ClientState) -> bytes:
+    """What a server logs during a client's one open call must reach it before that call's reply."""
+    if len(client.calls) != 1:
+        return b""
+    return next(iter(client.calls)).id
 
 
 def _log_line(params: Json) -> tuple[bytes, int]:

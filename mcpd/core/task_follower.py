@@ -1,8 +1,8 @@
 """Follows a request from its first reply to its real end, as a client must: through a task of
 either era, and through a modern server's requests for input.
 
-There is no I/O here. `Follower.begin` and `Follower.resume` return the next step. Their caller
-carries it out, on a socket or as a job inside the daemon, and resumes with what came of it.
+There is no I/O here. `Follower.resume` takes what came of the last step, and returns the next. Its
+caller carries the steps out: a shell call, the Python API, or a job inside the daemon.
 
     Request  send it; resume with its `Reply`
     Pause    show the status and wait; resume with None
@@ -10,9 +10,14 @@ carries it out, on a socket or as a job inside the daemon, and resumes with what
     Reply    this is the end
 
 A legacy server asks its questions as requests of its own. Whoever carries out a step answers them.
+
+A task outlives its request and its client. So whoever stops following, at the end or before it,
+sends `Follower.cancellation()` if there is one.
+
+The daemon also follows a modern server's task for a legacy client, and must go on polling while
+that client's questions are open. It takes no steps, but reads each poll by the same `read_poll`.
 """
 
-from collections.abc import Generator
 from typing import Any, NamedTuple
 
 from mcpd.wire import jsontext
@@ -21,9 +26,12 @@ from mcpd.wire.jsontext import Verbatim, member
 from mcpd.wire.protocol import CAPABILITIES_KEY, LOG_LEVEL_KEY, MODERN_REVISION, VERSION_KEY
 
 MAX_ROUNDS = 100
+MAX_FAILURES = 8  # With a pause that doubles each time, these take about two minutes.
 DEFAULT_POLL_INTERVAL = 0.5
 MIN_POLL_INTERVAL = 0.05
 MAX_POLL_INTERVAL = 60.0
+CANCEL_TIMEOUT = 2.0  # Leaving would cancel `tasks/cancel` too, so its reply is awaited this long.
+RUNNING = ("working", "input_required")
 
 _TASKS = "io.modelcontextprotocol/tasks"
 _MODERN_CAPABILITIES: dict[str, object] = {"elicitation": {}, "extensions": {_TASKS: {}}}
@@ -49,7 +57,14 @@ class Ask(NamedTuple):
 
 
 Step = Request | Pause | Ask | Reply
-Steps = Generator[Request | Pause | Ask, Any, Reply]
+
+
+class Poll(NamedTuple):
+    """What one reply says of a task that may still run."""
+
+    status: str  # empty after a passing failure
+    pause: Pause
+    questions: dict[str, Verbatim]
 
 
 def needs_modern_task(reply: Reply) -> bool:
@@ -59,160 +74,231 @@ def needs_modern_task(reply: Reply) -> bool:
     )
 
 
-class Follower:
-    def __init__(self, request: Request, *, wants_logs: bool = False) -> None:
-        self._request = request
-        self._wants_logs = wants_logs
-        self._meta: dict[str, object] = {}  # what each request carries once the era is modern
-        self._task_id: Verbatim | None = None
-        self._steps: Steps | None = None
+def read_poll(reply: Reply, failures: int) -> Poll | Reply:
+    """Takes a modern reply to `tasks/get`, after that many failures in a row.
 
-    def begin(self, reply: Reply) -> Step:
-        """`reply` is the one to the request as it was first sent."""
-        self._steps = self._steps_after(reply)
-        return self.resume(None)
+    A `Reply` is the end of the call. If the poll itself has failed, the task may still run.
+    """
+    if not reply.ok:
+        pause = _pause_after_failure(reply.body, failures)
+        return Poll("", pause, {}) if pause else reply
+    state = _members(reply.body)
+    status = _string(state.get("status"))
+    if status == "completed":
+        return Reply(True, state.get("result", "{}"))
+    if status not in RUNNING:
+        return _ended(state)
+    return Poll(status, _pause(state, "pollIntervalMs"), _members(state.get("inputRequests")))
+
+
+class Follower:
+    """Every attribute is a JSON value, so `vars(follower)` is all that another process needs."""
+
+    def __init__(self, request: Request, *, wants_logs: bool = False) -> None:
+        """The request has been sent, and the first `resume` takes its reply."""
+        self._method = request.method
+        self._params = jsontext.dumps(request.params)
+        self._may_be_legacy_task = "task" in request.params
+        self._wants_logs = wants_logs
+        self._is_modern = False
+        self._awaited = "reply"  # or "pause", "answer", or the method of a request about the task
+        self._task_id = ""  # as JSON, while the task may run
+        self._failures = 0  # in a row
+        self._rounds = 0
+        self._request_state = ""  # as JSON
+        self._asked: list[str] = []  # A task's question may show in later polls too.
+        self._questions: dict[str, str] = {}  # the params of those that wait to be asked, by key
+        self._answers: dict[str, str] = {}  # those that the server has yet to get, by key
+        self._last_poll = "{}"  # of a legacy task
 
     def resume(self, outcome: object) -> Step:
-        assert self._steps
-        try:
-            return self._steps.send(outcome)
-        except StopIteration as end:
-            return Reply(*end.value)
+        if self._awaited == "answer":
+            key = next(iter(self._questions))
+            del self._questions[key]
+            self._answers[key] = jsontext.dumps(outcome)
+            return self._go_on()
+        if self._awaited == "pause":
+            return self._go_on()
+        assert isinstance(outcome, Reply)
+        if self._awaited == "reply":
+            return self._on_reply(outcome)
+        if self._awaited == "tasks/update":
+            return self._on_update(outcome)
+        if self._awaited == "tasks/result":
+            return self._on_legacy_result(outcome)
+        if self._is_modern:
+            return self._on_modern_poll(outcome)
+        return self._on_legacy_poll(outcome)
 
     def cancellation(self) -> Request | None:
-        """What ends the task, if one is running. A task outlives its request and its client."""
+        """What ends the task, if it may still run."""
         return self._about_task("tasks/cancel") if self._task_id else None
 
-    def _steps_after(self, reply: Reply) -> Steps:
-        if needs_modern_task(reply):
-            reply = yield from self._send_as_modern()
-        if not reply.ok:
-            return reply
-        legacy_task = member(reply.body, "task") if "task" in self._request.params else ""
-        if task_id := member(legacy_task, "taskId"):
-            self._task_id = Verbatim(task_id)
-            reply = yield from self._legacy_task()
-        elif self._meta and _string(reply.body, "resultType") == "task":
-            self._task_id = Verbatim(member(reply.body, "taskId") or "null")
-            reply = yield from self._modern_task()
-        self._task_id = None
-        return reply
+    # What is sent
+
+    def _go_on(self) -> Step:
+        if self._questions:
+            self._awaited = "answer"
+            return Ask(next(iter(self._questions.values())))
+        if not self._task_id:
+            return self._send_as_modern()
+        if self._answers:
+            return self._about_task("tasks/update", inputResponses=_verbatim(self._answers))
+        return self._about_task("tasks/get")
+
+    def _send_as_modern(self) -> Step:
+        if self._rounds == MAX_ROUNDS:
+            return _failure(f"the server still asks for input after {MAX_ROUNDS} rounds")
+        self._rounds += 1
+        self._awaited = "reply"
+        params: dict[str, object] = {**_members(self._params)}
+        params.pop("task", None)
+        params["_meta"] = _members(member(self._params, "_meta")) | self._modern_meta()
+        if self._answers:
+            params["inputResponses"] = _verbatim(self._answers)
+            self._answers = {}
+        if self._request_state:
+            params["requestState"] = Verbatim(self._request_state)
+        return Request(self._method, params)
 
     def _about_task(self, method: str, **params: object) -> Request:
-        if self._meta:
-            params["_meta"] = self._meta
-        return Request(method, {"taskId": self._task_id, **params})
+        self._awaited = method
+        if self._is_modern:
+            params["_meta"] = self._modern_meta()
+        return Request(method, {"taskId": Verbatim(self._task_id), **params})
 
-    # The legacy era
-
-    def _legacy_task(self) -> Steps:
-        """`tasks/result` would wait for the end, but only polling gives the task's status."""
-        while True:
-            state: Reply = yield self._about_task("tasks/get")
-            if not state.ok:
-                return state
-            status = _string(state.body, "status")
-            if status == "cancelled":
-                return _ended(state.body)
-            if status != "working":
-                # This is also the request that makes the server ask its questions.
-                reply: Reply = yield self._about_task("tasks/result")
-                has_timed_out = not reply.ok and _string(reply.body, "data", "reason") == "timeout"
-                if status != "input_required" or not has_timed_out:
-                    return reply
-            yield _pause(state.body, "pollInterval")
-
-    # The modern era
-
-    def _send_as_modern(self) -> Steps:
-        self._meta = {VERSION_KEY: MODERN_REVISION, CAPABILITIES_KEY: _MODERN_CAPABILITIES}
+    def _modern_meta(self) -> dict[str, object]:
+        meta: dict[str, object] = {
+            VERSION_KEY: MODERN_REVISION,
+            CAPABILITIES_KEY: _MODERN_CAPABILITIES,
+        }
         if self._wants_logs:
-            self._meta[LOG_LEVEL_KEY] = "debug"
-        method, first = self._request
-        params = {key: value for key, value in first.items() if key != "task"}
-        params["_meta"] = first.get("_meta", {}) | self._meta
-        resumption: dict[str, object] = {}
-        for _ in range(MAX_ROUNDS):
-            reply: Reply = yield Request(method, params | resumption)
-            if not reply.ok or _string(reply.body, "resultType") != "input_required":
-                return reply
-            questions = _questions(reply.body)
-            if refusal := _refusal(questions):
-                return refusal
-            resumption = {}
-            if questions:
-                resumption["inputResponses"] = yield from _ask(questions)
-            else:
-                yield Pause(DEFAULT_POLL_INTERVAL, "")
-            if state := member(reply.body, "requestState"):
-                resumption["requestState"] = Verbatim(state)
-        return _failure(f"the server still asks for input after {MAX_ROUNDS} rounds")
+            meta[LOG_LEVEL_KEY] = "debug"
+        return meta
 
-    def _modern_task(self) -> Steps:
-        answered: set[str] = set()  # a question may show in later polls too
-        while True:
-            state: Reply = yield self._about_task("tasks/get")
-            if not state.ok:
-                return state
-            status = _string(state.body, "status")
-            if status == "completed":
-                return Reply(True, member(state.body, "result") or "{}")
-            if status not in ("working", "input_required"):
-                return _ended(state.body)
-            questions = {
-                key: text for key, text in _questions(state.body).items() if key not in answered
-            }
-            if refusal := _refusal(questions):
-                yield self._about_task("tasks/cancel")
-                return refusal
-            if not questions:
-                yield _pause(state.body, "pollIntervalMs")
-                continue
-            answers = yield from _ask(questions)
-            answered.update(questions)
-            update: Reply = yield self._about_task("tasks/update", inputResponses=answers)
-            if not update.ok:
-                return update
+    def _wait(self, pause: Pause) -> Pause:
+        self._awaited = "pause"
+        return pause
+
+    def _ask(self, questions: dict[str, Verbatim]) -> Step:
+        for question in questions.values():
+            if (method := _string(member(question, "method"))) != "elicitation/create":
+                return _failure(f"the server needs {method}, which a shell lacks", METHOD_NOT_FOUND)
+        for key, question in questions.items():
+            self._questions[key] = str(member(question, "params") or "{}")
+        return self._go_on()
+
+    # What comes back
+
+    def _on_reply(self, reply: Reply) -> Step:
+        if not self._is_modern and needs_modern_task(reply):
+            self._is_modern = True
+            return self._go_on()
+        if not reply.ok or not (self._is_modern or self._may_be_legacy_task):
+            return reply
+        if not self._is_modern:
+            self._task_id = str(member(reply.body, "task", "taskId"))
+            return self._go_on() if self._task_id else reply
+        result = _members(reply.body)
+        kind = _string(result.get("resultType"))
+        if kind == "task":
+            self._task_id = str(result.get("taskId", "null"))
+            return self._go_on()
+        if kind != "input_required":
+            return reply
+        self._request_state = str(result.get("requestState", ""))
+        if questions := _members(result.get("inputRequests")):
+            return self._ask(questions)
+        return self._wait(Pause(DEFAULT_POLL_INTERVAL, ""))
+
+    def _on_modern_poll(self, reply: Reply) -> Step:
+        poll = read_poll(reply, self._failures)
+        if isinstance(poll, Reply):
+            return self._end(poll) if reply.ok else poll
+        self._failures = 0 if reply.ok else self._failures + 1
+        new = {key: text for key, text in poll.questions.items() if key not in self._asked}
+        self._asked += new
+        return self._ask(new) if new else self._wait(poll.pause)
+
+    def _on_update(self, reply: Reply) -> Step:
+        if not reply.ok:
+            return self._on_failure(reply)
+        self._failures, self._answers = 0, {}
+        return self._go_on()
+
+    def _on_legacy_poll(self, reply: Reply) -> Step:
+        """`tasks/result` would wait for the end, but only polling gives the task's status."""
+        if not reply.ok:
+            return self._on_failure(reply)
+        self._last_poll, state = str(reply.body), _members(reply.body)
+        status = _string(state.get("status"))
+        if status == "cancelled":
+            return self._end(_ended(state))
+        if status != "working":
+            # This is also the request that makes the server ask its questions.
+            return self._about_task("tasks/result")
+        self._failures = 0
+        return self._wait(_pause(state, "pollInterval"))
+
+    def _on_legacy_result(self, reply: Reply) -> Step:
+        if reply.ok:
+            return self._end(reply)
+        state = _members(self._last_poll)
+        was_running = _string(state.get("status")) in RUNNING
+        if was_running and _string(member(reply.body, "data", "reason")) == "timeout":
+            return self._wait(_pause(state, "pollInterval"))
+        step = self._on_failure(reply)
+        return self._end(reply) if step is reply and not was_running else step
+
+    def _on_failure(self, reply: Reply) -> Step:
+        pause = _pause_after_failure(reply.body, self._failures)
+        self._failures += 1
+        return self._wait(pause) if pause else reply
+
+    def _end(self, reply: Reply) -> Reply:
+        """The task is over, so there is nothing left to cancel."""
+        self._task_id = ""
+        return reply
 
 
-def _string(text: str, *keys: str) -> str:
-    value = member(text, *keys)
-    return str(jsontext.loads(value)) if value.startswith('"') else ""
+def _members(text: str | None) -> dict[str, Verbatim]:
+    return jsontext.members(text) if text and text.startswith("{") else {}
 
 
-def _pause(state: str, key: str) -> Pause:
-    milliseconds = member(state, key)
+def _string(text: str | None) -> str:
+    return str(jsontext.loads(text)) if text and text.startswith('"') else ""
+
+
+def _verbatim(texts: dict[str, str]) -> dict[str, Verbatim]:
+    return {key: Verbatim(text) for key, text in texts.items()}
+
+
+def _pause(state: dict[str, Verbatim], key: str) -> Pause:
+    milliseconds = state.get(key, "")
     seconds = float(milliseconds) / 1000 if milliseconds[:1].isdecimal() else DEFAULT_POLL_INTERVAL
     seconds = min(max(seconds, MIN_POLL_INTERVAL), MAX_POLL_INTERVAL)
-    return Pause(seconds, _string(state, "statusMessage"))
+    return Pause(seconds, _string(state.get("statusMessage")))
 
 
-def _questions(body: str) -> dict[str, Verbatim]:
-    requests = member(body, "inputRequests")
-    return jsontext.members(requests) if requests.startswith("{") else {}
+def _pause_after_failure(error: str, failures: int) -> Pause | None:
+    """None if it is no use to ask again. A remote server's 429 or 502 says nothing of its task."""
+    data = _members(member(error, "data"))
+    if data.get("transient") != "true" or failures >= MAX_FAILURES:
+        return None
+    seconds = DEFAULT_POLL_INTERVAL * 2**failures
+    if data.get("retryAfter", "")[:1].isdecimal():
+        seconds = max(seconds, float(data["retryAfter"]))
+    return Pause(min(seconds, MAX_POLL_INTERVAL), "")
 
 
-def _refusal(questions: dict[str, Verbatim]) -> Reply | None:
-    for question in questions.values():
-        if (method := _string(question, "method")) != "elicitation/create":
-            return _failure(f"the server needs {method}, which a shell lacks", METHOD_NOT_FOUND)
-    return None
-
-
-def _ask(questions: dict[str, Verbatim]) -> Generator[Ask, object, dict[str, object]]:
-    answers = {}
-    for key, question in questions.items():
-        answers[key] = yield Ask(member(question, "params") or "{}")
-    return answers
-
-
-def _ended(state: str) -> Reply:
+def _ended(state: dict[str, Verbatim]) -> Reply:
     """The outcome of a task that has no result."""
-    if error := member(state, "error"):
-        return Reply(False, error)
-    detail = _string(state, "statusMessage")
-    message = f"the task has ended as {member(state, 'status') or 'null'}"
-    return _failure(f"{message}: {detail}" if detail else message)
+    if state.get("error", "").startswith("{"):
+        return Reply(False, state["error"])
+    message = f"the task has ended as {state.get('status', 'null')}"
+    if detail := _string(state.get("statusMessage")):
+        message += f": {detail}"
+    return _failure(message)
 
 
 def _failure(message: str, code: int = INTERNAL_ERROR) -> Reply:

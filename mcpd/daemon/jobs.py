@@ -8,7 +8,7 @@ from functools import partial
 from mcpd.core.task_follower import Request
 from mcpd.daemon.budget import Account, Holder
 from mcpd.daemon.clients.base import AttachAnywhere
-from mcpd.daemon.clients.job import Job
+from mcpd.daemon.clients.job import Job, JobRecord
 from mcpd.wire.errors import McpdError
 
 MAX_RUNNING = 200
@@ -38,9 +38,9 @@ class Jobs:
         if len(self._running) >= MAX_RUNNING or total > MAX_RUNNING_SIZE:
             fault = f"{len(self._running)} jobs are running, and there is no room for another"
             raise McpdError(f"{fault}; see: mcpd job ls", "overloaded")
-        job = Job(self._new_id(), server, request.params["name"], answers)
-        job.start(attach, request, wants_logs, partial(self._on_end, job))
-        self.by_id[job.id] = job
+        job = Job(JobRecord(self._new_id(), server, request.params["name"], answers), self._on_end)
+        job.start(attach, request, wants_logs)
+        self.by_id[job.record.id] = job
         self._running[job] = _account(job, "job {}", job.drop, size)
         return job
 
@@ -61,7 +61,8 @@ class Jobs:
 
     def _on_end(self, job: Job) -> None:
         self._running.pop(job).set(0)
-        size = sum(map(len, job.activity.logs)) + (len(job.outcome[1]) if job.outcome else 0)
+        record = job.record
+        size = sum(map(len, record.logs)) + (len(record.outcome[1]) if record.outcome else 0)
         self._ended[job] = _account(job, "the result of job {}", partial(self._forget, job), size)
         loop = asyncio.get_running_loop()
         self._expiries[job] = loop.call_later(RESULT_TIMEOUT, self._forget, job)
@@ -72,14 +73,14 @@ class Jobs:
             self._forget(oldest)
 
     def _forget(self, job: Job) -> None:
-        del self.by_id[job.id]
+        del self.by_id[job.record.id]
         self._ended.pop(job).set(0)
         self._expiries.pop(job).cancel()
 
 
 def _account(job: Job, what: str, drop: Callable[[], None], size: int) -> Account:
     """Jobs have bounds of their own, and also share the memory budget of the whole daemon."""
-    account = Account(Holder(job.id), what, drop, may_rest=True)
+    account = Account(Holder(job.record.id), what, drop, may_rest=True)
     account.set(size)
     return account
 

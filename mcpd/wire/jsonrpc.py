@@ -52,6 +52,18 @@ def open_envelope_slowly(line: bytes) -> Envelope:
     return Envelope(decode(found.get("jsonrpc")), decode(found.get("method")), *raw)
 
 
+def read_envelope(line: bytes) -> Envelope:
+    """Reads whatever a server may send. The envelope is empty if the line is no JSON object."""
+    try:
+        return open_envelope(line)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        pass
+    try:
+        return open_envelope_slowly(line)
+    except (ValueError, RecursionError):
+        return Envelope()
+
+
 def members(value: Json | None) -> Members:
     """The members of an object; none for any other value."""
     if not value:

@@ -111,6 +111,16 @@ def test_a_task_that_gives_up_on_its_question_ends_the_call():
     assert (withdrawal["params"]["requestId"], reply["error"]["code"]) == (question["id"], 1)
 
 
+def test_a_passing_failure_is_polled_through_and_any_other_cancels_the_task():
+    rig, client = modern_task()
+    rig.reply_to("tasks/get", error={"code": -31005, "data": {"transient": True}})
+    rig.wait(1)
+    assert len(rig.sent("tasks/get")) == 2 and rig.take(client) == []
+    rig.reply_to("tasks/get", error={"code": 1, "message": "no"})
+    assert [reply["error"]["code"] for reply in rig.take(client)] == [1]
+    assert [each["params"]["taskId"] for each in rig.sent("tasks/cancel")] == ["k"]
+
+
 def legacy_task(**policy):
     """A modern client's call, for which mcpd now waits in `tasks/result`."""
     rig, client = started(LEGACY_TASKS, **policy)

@@ -6,6 +6,7 @@ from mcpd.wire import jsontext
 DONE = {"content": []}
 QUESTION = {"method": "elicitation/create", "params": {"message": "Who?"}}
 NEEDED = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
+BUSY = {"code": -31005, "data": {"reason": "overloaded", "transient": True}}
 REFUSED = {"code": -32021, "data": {"requiredCapabilities": NEEDED}}
 
 
@@ -16,7 +17,7 @@ def reply(body):
 def follow(params, first, *replies):
     """The steps that were taken, and the outcome. Each question is declined."""
     follower, replies, taken = Follower(Request("tools/call", params)), list(replies), []
-    step = follower.begin(reply(first))
+    step = follower.resume(reply(first))
     while not isinstance(step, Reply):
         if isinstance(step, Request):
             taken.append((step.method, json.loads(jsontext.dumps(step.params))))
@@ -24,8 +25,13 @@ def follow(params, first, *replies):
         else:
             taken.append(step)
             outcome = {"action": "decline"} if isinstance(step, Ask) else None
+        # Another process could take over at any step.
+        carried, follower = json.dumps(vars(follower)), Follower(Request("", {}))
+        vars(follower).update(json.loads(carried))
         step = follower.resume(outcome)
-    assert not replies and follower.cancellation() is None
+    assert not replies
+    if cancellation := follower.cancellation():
+        taken.append((cancellation.method, json.loads(jsontext.dumps(cancellation.params))))
     return taken, json.loads(step.body)
 
 
@@ -83,5 +89,28 @@ def test_a_task_without_a_result_ends_in_an_error():
         ended = era({"status": "cancelled", "statusMessage": "by hand"})[1]
         assert ended["message"] == 'the task has ended as "cancelled": by hand'
     sampling = {"status": "input_required", "inputRequests": {"k": {"method": "sampling/x"}}}
-    taken, outcome = modern(sampling, {})
+    taken, outcome = modern(sampling)
     assert taken[-1][0] == "tasks/cancel" and "needs sampling/x" in outcome["message"]
+
+
+def test_a_passing_failure_is_polled_through():
+    later = {"code": -32603, "data": {"transient": True, "retryAfter": 7}}
+    asking = {"status": "input_required", "inputRequests": {"k": QUESTION}}
+    done = {"status": "completed", "result": DONE}
+    taken, outcome = modern(BUSY, BUSY, later, asking, BUSY, {}, done)
+    assert [step.seconds for step in taken if isinstance(step, Pause)] == [0.5, 1, 7, 0.5]
+    first, again = (step[1] for step in taken if step[0] == "tasks/update")
+    assert first == again and outcome == DONE
+    taken, outcome = legacy(BUSY, done, BUSY, done, DONE)
+    assert (taken[-1][0], outcome) == ("tasks/result", DONE)
+
+
+def test_only_a_task_that_is_given_up_is_cancelled():
+    error = {"code": -1, "message": "no"}
+    for era in (modern, legacy):
+        for replies in ([error], [BUSY] * 9):
+            taken, outcome = era(*replies)
+            assert (taken[-1][0], taken[-1][1]["taskId"]) == ("tasks/cancel", "t")
+            assert outcome == replies[-1]
+    assert modern({"status": "failed", "error": error})[0][-1][0] == "tasks/get"
+    assert legacy({"status": "failed"}, error)[0][-1][0] == "tasks/result"

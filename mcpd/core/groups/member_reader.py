@@ -1,7 +1,5 @@
 """What members send. Most of it reaches the client as it is."""
 
-import msgspec
-
 from mcpd.core.groups.calls import Calls
 from mcpd.core.groups.member import Member
 from mcpd.core.groups.state import Hub, is_reply
@@ -9,7 +7,7 @@ from mcpd.core.groups.subscriptions import Subscriptions
 from mcpd.core.router.events import Delivery
 from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import INTERNAL_ERROR
-from mcpd.wire.jsonrpc import Envelope, Json, build, members
+from mcpd.wire.jsonrpc import Json, build, members
 from mcpd.wire.protocol import ACKNOWLEDGED, LIST_CHANGES, LISTS, RESOURCE_UPDATED
 
 # Past this many bytes of one member's notifications that the client has not read, more are dropped.
@@ -17,13 +15,6 @@ MAX_UNREAD_NOTIFICATIONS = 1 << 20
 
 _CANCELLED = "notifications/cancelled"
 _CANNOT_ANSWER = jsonrpc.error(INTERNAL_ERROR, "the client can no longer answer")
-
-
-def _open(line: bytes) -> Envelope:
-    try:
-        return jsonrpc.open_envelope(line)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return jsonrpc.open_envelope_slowly(line)
 
 
 class MemberReader:
@@ -51,10 +42,10 @@ class MemberReader:
                 on_reply = forwarded.on_reply
             try:
                 if on_reply:
-                    on_reply(*_open(line).outcome())
+                    on_reply(*jsonrpc.read_envelope(line).outcome())
                     continue
                 if b'"taskId"' in line:
-                    self._calls.note_task(member, _open(line).result)
+                    self._calls.note_task(member, jsonrpc.read_envelope(line).result)
             except RecursionError:
                 if on_reply:
                     on_reply(False, parse.too_deep("reply"))
@@ -63,7 +54,7 @@ class MemberReader:
 
     def _on_other(self, member: Member, line: bytes, request: bytes) -> None:
         try:
-            message = _open(line)
+            message = jsonrpc.read_envelope(line)
         except RecursionError:
             return
         method, params = message.method, message.params

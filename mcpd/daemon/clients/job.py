@@ -1,161 +1,183 @@
 """A job: one tool call that the daemon makes and holds for a shell that has gone on.
 
-It is a client like any other, so its server sees no difference. It follows a task to its end as
-`mcpd call` does, but keeps each question until somebody answers it.
+A job is a client like any other, so its server sees no difference. It takes the steps of a
+`Follower`, as `mcpd call` does, but keeps each question until somebody answers it.
+
+All that a job knows is plain data: its `JobRecord` and its follower. At any time it waits for one
+thing, which is a reply (`awaited`), an answer, or its timer (`wake_at`). The outcome is settled
+first, and the job leaves its server only once that has been told to end a task that was given up.
 """
 
 import asyncio
-import itertools
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import NamedTuple
 
-from mcpd.core.job_progress import Activity
+from msgspec import Struct, field
+
 from mcpd.core.router.events import Delivery
-from mcpd.core.task_follower import Ask, Follower, Pause, Reply, Request
-from mcpd.daemon import background
+from mcpd.core.task_follower import CANCEL_TIMEOUT, Ask, Follower, Pause, Reply, Request
 from mcpd.daemon.clients.base import AttachAnywhere, Attached
 from mcpd.schemas.answers import acceptance, is_address, take_next
-from mcpd.wire import jsonrpc
+from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError, own_error
 from mcpd.wire.jsonrpc import Json, members, string
 from mcpd.wire.jsontext import encode
 
 MAX_QUESTIONS = 8
 MAX_QUESTION_SIZE = 256 << 10
-CANCEL_TIMEOUT = 2.0
+MAX_LOGS = 100
+MAX_LOG_SIZE = 4096
+MAX_STATUS = 200
 
 
-class Question(NamedTuple):
+class JobQuestion(Struct):
     params: str
-    respond: Callable[[object], None]  # takes the elicitation's result
-    request_id: bytes = b""  # by which a legacy server can withdraw it
+    request_id: bytes = b""  # A legacy server asks by a request, and a modern one in a reply.
 
 
-class Job:
-    def __init__(self, id: str, server: str, tool: str, answers: list[str]) -> None:
-        """`answers` accept the questions in turn, and the last one serves the rest."""
-        self.id = id
-        self.server = server
-        self.tool = tool
-        self.started = time.time()
-        self.ended: float | None = None
-        self.outcome: tuple[bool, bytes] | None = None  # a success or not, and the body
-        self.activity = Activity()
-        self.questions: dict[int, Question] = {}  # by number, oldest first
-        self.waiters: set[asyncio.Event] = set()  # each is set when anything here changes
-        self._final_state = ""
-        self._answers = answers
-        self._numbers = itertools.count(1)
-        self._awaited: tuple[bytes, asyncio.Future[Reply]] | None = None
-        self._attachment: Attached | None = None
-        self._work: asyncio.Task[None] | None = None
+class JobRecord(Struct):
+    id: str
+    server: str
+    tool: str
+    answers: list[str]  # These accept the questions in turn, and the last one serves the rest.
+    started: float = field(default_factory=time.time)
+    ended: float | None = None
+    outcome: tuple[bool, bytes] | None = None  # a success or not, and the body
+    final_state: str = ""
+    questions: dict[int, JobQuestion] = {}  # by number, oldest first
+    progress: dict[str, float | str | None] = field(
+        default_factory=lambda: dict.fromkeys(("progress", "total", "message"))
+    )
+    logs: list[bytes] = []  # the params of the latest messages
+    logs_heard: int = 0
+    last_number: int = 0  # of a request or a question
+    awaited: bytes = b""  # the id of the open request
+    held_back: tuple[str, bytes] | None = None  # The call waits for the log level to be set.
+    wake_at: float | None = None  # by the loop's clock
 
     @property
     def state(self) -> str:
         """In the words that MCP has for a task."""
-        return self._final_state or ("input_required" if self.questions else "working")
+        return self.final_state or ("input_required" if self.questions else "working")
 
-    def start(
-        self, attach: AttachAnywhere, request: Request, wants_logs: bool, on_end: Callable[[], None]
-    ) -> None:
+    def logs_after(self, count: int) -> list[bytes]:
+        """Those that are still kept of the messages after the first `count`."""
+        unseen = self.logs_heard - count
+        return self.logs[-unseen:] if unseen > 0 else []
+
+
+class Job:
+    def __init__(self, record: JobRecord, on_end: Callable[["Job"], None]) -> None:
+        self.record = record
+        self.follower: Follower | None = None  # It is there until the outcome is.
+        self.waiters: set[asyncio.Event] = set()  # Each is set when the record changes.
+        self._on_end = on_end
+        self._attachment: Attached | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._has_left = asyncio.Event()
+
+    def start(self, attach: AttachAnywhere, request: Request, wants_logs: bool) -> None:
+        self.follower = Follower(request, wants_logs=wants_logs)
         self._attachment = attach(self)
         self._attachment.client.has_task = True
-        self._work = background.spawn(self._run(request, wants_logs))
-        self._work.add_done_callback(lambda _: self._leave(on_end))
+        if wants_logs:
+            self.record.held_back = (request.method, encode(request.params))
+            request = Request("logging/setLevel", {"level": "debug"})
+        self._send(request.method, encode(request.params))
 
     def answer(self, number: int, content: str | None) -> None:
         """Accepts that question with the content, or declines it for None."""
-        if number not in self.questions:
-            raise McpdError(f"job {self.id} no longer waits for the answer to that question")
-        question = self.questions.pop(number)
-        if content is None:
-            question.respond({"action": "decline"})
+        record = self.record
+        if number not in record.questions:
+            raise McpdError(f"job {record.id} no longer waits for the answer to that question")
+        result: object = {"action": "decline"}
+        if content is not None:
+            result = acceptance(record.questions[number].params, content)
+        request_id = record.questions.pop(number).request_id
+        if request_id:
+            self._write(jsonrpc.response(request_id, True, encode(result)))
         else:
-            question.respond(acceptance(question.params, content))
+            self._resume(result)
         self._changed()
 
     async def cancel(self) -> None:
         """Returns once the server has been told."""
         error = jsonrpc.error(INTERNAL_ERROR, "the job was cancelled", {"reason": "cancelled"})
-        self._abort(error, "cancelled")
-        if self._work:
-            await asyncio.wait([self._work])
+        self._end(False, error, "cancelled")
+        await self._has_left.wait()
 
     def drop(self) -> None:
         error = own_error("overloaded", "the daemon dropped the job for lack of memory")
-        self._abort(encode(error), "failed")
+        self._end(False, encode(error), "failed")
 
-    # The call
+    # The follower's steps
 
-    async def _run(self, request: Request, wants_logs: bool) -> None:
-        follower = Follower(request, wants_logs=wants_logs)
+    def _resume(self, outcome: object) -> None:
+        if not self.follower:
+            self._leave()  # The server has answered `tasks/cancel`, or has had its time.
+            return
         try:
-            if wants_logs:
-                await self._send(Request("logging/setLevel", {"level": "debug"}))
-            step = follower.begin(await self._send(request))
-            while not isinstance(step, Reply):
-                step = follower.resume(await self._carry_out(step))
-        except asyncio.CancelledError:
-            if cancellation := follower.cancellation():
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._send(cancellation), CANCEL_TIMEOUT)
-            raise
-        reply = step
-        body = reply.body.encode()
-        has_failed = not reply.ok or jsonrpc.is_true(members(body).get("isError"))
-        self._end(reply.ok, body, "failed" if has_failed else "completed")
-
-    async def _carry_out(self, step: Request | Pause | Ask) -> object:
-        if isinstance(step, Ask):
-            answer = asyncio.get_running_loop().create_future()
-            self._hold(Question(step.params, answer.set_result))
-            return await answer
-        if isinstance(step, Pause):
-            self.activity.set_status(step.status)
+            step = self.follower.resume(outcome)
+        except RecursionError:
+            self._end(False, parse.too_deep("reply"), "failed")
+            return
+        if isinstance(step, Request):
+            self._send(step.method, encode(step.params))
+        elif isinstance(step, Ask):
+            self._hold(JobQuestion(step.params))
+        elif isinstance(step, Pause):
+            self._set_status(step.status)
             self._changed()
-            await asyncio.sleep(step.seconds)
-            return None
-        return await self._send(step)
+            self._wake_in(step.seconds)
+        else:
+            body = step.body.encode()
+            has_failed = not step.ok or jsonrpc.is_true(members(body).get("isError"))
+            self._end(step.ok, body, "failed" if has_failed else "completed")
 
-    async def _send(self, request: Request) -> Reply:
-        if not self._attachment or not self._attachment.is_attached:
-            return Reply(False, self._server_gone().decode())
-        id = encode(next(self._numbers))
-        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        self._awaited = (id, reply)
-        self._write(jsonrpc.request(id, request.method, encode(request.params)))
-        return await reply
+    def _send(self, method: str, params: bytes) -> None:
+        id = self.record.awaited = b"%d" % self._next_number()
+        self._write(jsonrpc.request(id, method, params))
 
     def _write(self, line: bytes) -> None:
         if self._attachment:
             self._attachment.send([line.removesuffix(b"\n")])
 
+    def _next_number(self) -> int:
+        self.record.last_number += 1
+        return self.record.last_number
+
+    def _wake_in(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._wake)
+        self.record.wake_at = self._timer.when()
+
+    def _wake(self) -> None:
+        self._timer = self.record.wake_at = None
+        self._resume(None)
+
     def _end(self, ok: bool, body: bytes, state: str) -> None:
-        if not self.outcome:
-            self.outcome, self._final_state, self.ended = (ok, body), state, time.time()
-            self.questions.clear()
-            self._changed()
-
-    def _abort(self, error: bytes, state: str) -> None:
-        if not self.outcome and self._work:
-            self._end(False, error, state)
-            self._work.cancel()
-
-    def _leave(self, on_end: Callable[[], None]) -> None:
         """Lets go of all but the outcome, which may be kept for long."""
-        self._end(False, jsonrpc.error(INTERNAL_ERROR, "the job broke off"), "failed")
-        attachment = self._attachment
-        self._attachment = self._work = self._awaited = None
-        self._answers = []
+        if not self.follower:
+            return
+        record, cancellation = self.record, self.follower.cancellation()
+        record.outcome, record.final_state, record.ended = (ok, body), state, time.time()
+        record.questions, record.answers, record.awaited = {}, [], b""
+        self.follower = record.held_back = None
+        self._changed()
+        if cancellation and self._attachment and self._attachment.is_attached:
+            self._wake_in(CANCEL_TIMEOUT)
+            self._send(cancellation.method, encode(cancellation.params))
+        else:
+            self._wake_in(0)  # The server may be delivering to this job just now.
+
+    def _leave(self) -> None:
+        attachment, self._attachment = self._attachment, None
         if attachment:
             attachment.leave()
-        on_end()
-
-    def _server_gone(self) -> bytes:
-        return encode(own_error("server_unavailable", f"{self.server} ended before the job did"))
+            self._has_left.set()
+            self._on_end(self)
 
     def _changed(self) -> None:
         for waiter in self.waiters:
@@ -165,55 +187,82 @@ class Job:
 
     def deliver(self, messages: list[Delivery]) -> None:
         for line, _ in messages:
-            fields = members(line)
-            method, id = string(fields.get("method")), bytes(fields.get("id", b""))
-            if method is None:
-                self._on_reply(id, "error" not in fields, fields.get("error") or fields["result"])
+            message = jsonrpc.read_envelope(line)
+            id, params = bytes(message.id), message.params or b"{}"
+            if message.method is None:
+                self._on_reply(id, *message.outcome())
             elif id:
-                self._on_question(id, method, fields.get("params", b"{}"))
+                self._on_question(id, str(message.method), params)
             else:
-                self._on_notification(method, fields.get("params", b"{}"))
+                self._on_notification(str(message.method), params)
 
     def pause(self, is_paused: bool) -> None:
         """A job has only one request open, so it has nothing to hold back."""
 
     def close(self) -> None:
-        # A reply that was delivered just now has its turn first.
-        asyncio.get_running_loop().call_soon(self._abort, self._server_gone(), "failed")
+        error = own_error("server_unavailable", f"{self.record.server} ended before the job did")
+        self._end(False, encode(error), "failed")
 
     def _on_reply(self, id: bytes, ok: bool, body: Json) -> None:
-        if not self._awaited:
-            return
-        awaited_id, reply = self._awaited
+        record = self.record
         # A request that could not be read is refused under the id null.
-        if id in (awaited_id, b"null") and not reply.done():
-            reply.set_result(Reply(ok, str(body, "utf-8")))
+        if not record.awaited or id not in (record.awaited, b"null"):
+            return
+        held_back, record.held_back, record.awaited = record.held_back, None, b""
+        if held_back:
+            self._send(*held_back)
+        elif self.follower:
+            self._resume(Reply(ok, str(body, "utf-8")))
+        else:
+            self._wake_in(0)
 
     def _on_question(self, id: bytes, method: str, params: Json) -> None:
-        has_room = len(self.questions) < MAX_QUESTIONS and len(params) <= MAX_QUESTION_SIZE
-        if method == "elicitation/create" and has_room and not self.outcome:
-            self._hold(Question(str(params, "utf-8"), partial(self._respond, id), id))
+        has_room = len(self.record.questions) < MAX_QUESTIONS and len(params) <= MAX_QUESTION_SIZE
+        if method == "elicitation/create" and has_room and self.follower:
+            self._hold(JobQuestion(str(params, "utf-8"), id))
         else:
             error = jsonrpc.error(METHOD_NOT_FOUND, f"a job cannot take this {method}")
             self._write(jsonrpc.response(id, False, error))
 
-    def _respond(self, id: bytes, result: object) -> None:
-        self._write(jsonrpc.response(id, True, encode(result)))
-
-    def _hold(self, question: Question) -> None:
-        number = next(self._numbers)
-        self.questions[number] = question
-        if self._answers and not is_address(question.params):
+    def _hold(self, question: JobQuestion) -> None:
+        record, number = self.record, self._next_number()
+        record.questions[number] = question
+        if record.answers and not is_address(question.params):
             with suppress(McpdError):  # After a misspelt key, the question waits for `job answer`.
-                self.answer(number, take_next(self._answers, question.params))
+                self.answer(number, take_next(record.answers, question.params))
         self._changed()
 
     def _on_notification(self, method: str, params: Json) -> None:
+        record, fields = self.record, members(params)
         if method == "notifications/cancelled":
-            withdrawn = bytes(members(params).get("requestId", b"null"))
-            for number, question in list(self.questions.items()):
+            withdrawn = bytes(fields.get("requestId", b"null"))
+            for number, question in list(record.questions.items()):
                 if question.request_id == withdrawn:
-                    del self.questions[number]
-        else:
-            self.activity.take(method, params)
+                    del record.questions[number]
+        elif method == "notifications/progress":
+            for key in ("progress", "total"):
+                record.progress[key] = _finite_number(fields.get(key))
+            self._set_status(string(fields.get("message")))
+        elif method == "notifications/tasks/status":
+            self._set_status(string(fields.get("statusMessage")))
+        elif method == "notifications/message":
+            record.logs = [*record.logs[1 - MAX_LOGS :], _shortened_log(params)]
+            record.logs_heard += 1
         self._changed()
+
+    def _set_status(self, status: str | None) -> None:
+        if status:
+            self.record.progress["message"] = status[:MAX_STATUS]
+
+
+def _finite_number(text: Json | None) -> float | None:
+    value = jsonrpc.decode(text)
+    return value if type(value) in (int, float) and abs(value) < 1e18 else None
+
+
+def _shortened_log(params: Json) -> bytes:
+    if len(params) <= MAX_LOG_SIZE:
+        return bytes(params)
+    fields = members(params)
+    start = bytes(fields.get("data", b""))[: MAX_LOG_SIZE // 2].decode("utf-8", "ignore")
+    return encode({"level": (string(fields.get("level")) or "")[:20], "data": f"{start}..."})

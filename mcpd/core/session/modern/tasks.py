@@ -6,6 +6,7 @@ answers its call with the outcome.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec import Struct
 
@@ -14,15 +15,11 @@ from mcpd.core.session import bridge
 from mcpd.core.session.base import Session
 from mcpd.core.session.modern.questions import Inputs
 from mcpd.core.state import Call, ClientState, OnReply
+from mcpd.core.task_follower import MIN_POLL_INTERVAL, RUNNING, Reply, read_poll
 from mcpd.core.timers import Timers
 from mcpd.wire import jsonrpc
-from mcpd.wire.errors import INTERNAL_ERROR
 from mcpd.wire.jsonrpc import Json, Members, build, members, string
-
-_DEFAULT_POLL_INTERVAL = 0.5
-_MIN_POLL_INTERVAL = 0.05
-_MAX_POLL_INTERVAL = 60.0
-_RUNNING = ("working", "input_required")
+from mcpd.wire.jsontext import encode
 
 
 class _Task(Struct):
@@ -30,7 +27,8 @@ class _Task(Struct):
     id: bytes
     poll: Call | None = None
     asked: set[str] = set()  # A question shows in every poll until the server has its answer.
-    status_message: bytes = b""
+    failures: int = 0  # of the latest polls, in a row
+    status_message: str = ""
     status_messages: int = 0
 
 
@@ -41,7 +39,7 @@ def note_relayed(client: ClientState, result: Json, method: str, now: float) -> 
     if not task:
         return
     # A new task is still to be polled, even if it is over already.
-    if method == "tools/call" or string(fields.get("status")) in _RUNNING:
+    if method == "tools/call" or string(fields.get("status")) in RUNNING:
         client.follow_task(task, now)
     else:
         client.tasks.pop(task, None)
@@ -82,49 +80,32 @@ class ModernTasks:
         return self._exchange.ask_server(method, params, on_reply)
 
     def _poll(self, task: _Task) -> None:
-        def on_reply(ok: bool, body: Json) -> None:
-            if ok:
-                self._on_state(task, members(body))
-            else:
-                self._end(task, False, body)
-
         if task.call in self._tasks:
-            task.poll = self._ask(task, "tasks/get", {}, on_reply)
+            task.poll = self._ask(task, "tasks/get", {}, partial(self._on_poll, task))
 
-    def _on_state(self, task: _Task, state: Members) -> None:
-        status = string(state.get("status"))
-        if status == "completed":
-            self._end(task, True, state.get("result", b"{}"))
-        elif status not in _RUNNING:
-            cause = f"the task has ended as {status}"
-            if detail := string(state.get("statusMessage")):
-                cause += f": {detail}"
-            error = state.get("error", b"")
-            if not jsonrpc.is_object(error):
-                error = jsonrpc.error(INTERNAL_ERROR, cause)
-            self._end(task, False, error)
-        else:
-            if status == "working":
-                self._exchange.restart_clock(task.call)  # It counts as progress.
-            self._show_status(task, bytes(state.get("statusMessage", b"")))
-            self._ask_client(task, members(state.get("inputRequests")))
-            self._timers.after(self._poll_interval(state), lambda: self._poll(task))
-
-    def _poll_interval(self, state: Members) -> float:
-        milliseconds = jsonrpc.decode(state.get("pollIntervalMs"))
-        seconds = _DEFAULT_POLL_INTERVAL
-        if isinstance(milliseconds, int):
-            seconds = min(max(milliseconds, 0), _MAX_POLL_INTERVAL * 1000) / 1000
+    def _on_poll(self, task: _Task, ok: bool, body: Json) -> None:
+        poll = read_poll(Reply(ok, str(body, "utf-8")), task.failures)
+        if isinstance(poll, Reply):
+            if not ok:
+                self.cancel(task.call)
+            self._end(task, poll.ok, poll.body.encode())
+            return
+        task.failures = 0 if ok else task.failures + 1
+        if poll.status == "working":
+            self._exchange.restart_clock(task.call)  # A task that works counts as progress.
+        self._show_status(task, poll.pause.status)
+        self._ask_client(task, {key: text.encode() for key, text in poll.questions.items()})
+        seconds = poll.pause.seconds
         if self._exchange.policy.timeout:
-            seconds = min(seconds, self._exchange.policy.timeout / 2)
-        return max(seconds, _MIN_POLL_INTERVAL)
+            seconds = max(min(seconds, self._exchange.policy.timeout / 2), MIN_POLL_INTERVAL)
+        self._timers.after(seconds, partial(self._poll, task))
 
-    def _show_status(self, task: _Task, message: bytes) -> None:
-        if string(message) and message != task.status_message:
+    def _show_status(self, task: _Task, message: str) -> None:
+        if message and message != task.status_message:
             task.status_message = message
             task.status_messages += 1
-            progress = b"%d" % task.status_messages
-            self._session.tell_progress(task.call, {"progress": progress, "message": message})
+            fields: Members = {"progress": b"%d" % task.status_messages, "message": encode(message)}
+            self._session.tell_progress(task.call, fields)
 
     def _ask_client(self, task: _Task, questions: Members) -> None:
         def on_error(error: Json) -> None:
@@ -146,7 +127,7 @@ class ModernTasks:
             self._inputs.gather(task.call, new, on_answers, on_error)
 
     def _end(self, task: _Task, ok: bool, body: Json) -> None:
-        del self._tasks[task.call]
+        self._tasks.pop(task.call, None)
         self._inputs.withdraw(task.call, "the task has ended")
         if ok:
             self._succeed(task.call, body)

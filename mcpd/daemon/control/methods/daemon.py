@@ -11,7 +11,7 @@ from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.differences import between_definitions
 from mcpd.version import VERSION
 
-API_VERSION = 2
+API_VERSION = 3
 
 _START_TIMEOUT = 10.0  # one server that hangs must not hold up a reload
 

@@ -9,7 +9,7 @@ from mcpd.core.task_follower import Request
 from mcpd.daemon.clients.attachment import new_client
 from mcpd.daemon.clients.base import AttachAnywhere
 from mcpd.daemon.clients.group import GroupClient
-from mcpd.daemon.clients.job import Job
+from mcpd.daemon.clients.job import JobRecord
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Named, Nothing
 from mcpd.schemas import arguments
@@ -28,18 +28,18 @@ def _json_of(value: Object) -> Verbatim:
     return Verbatim(arguments.checked_json("", "object", text))
 
 
-def _summary(job: Job) -> dict[str, object]:
+def _summary(job: JobRecord) -> dict[str, object]:
     return {
         "id": job.id,
         "server": job.server,
         "tool": job.tool,
         "state": job.state,
-        **job.activity.progress,
+        **job.progress,
         "seconds": round((job.ended or time.time()) - job.started, 3),
     }
 
 
-def _detail(job: Job) -> dict[str, object]:
+def _detail(job: JobRecord) -> dict[str, object]:
     detail = _summary(job)
     if job.outcome:
         ok, body = job.outcome
@@ -80,12 +80,12 @@ async def start(control: Control, params: Start) -> object:
     answers = [str(_json_of(answer)) for answer in params.answers]
     attach = await _attacher(control, params)
     job = control.registry.jobs.start(params.name, attach, request, answers, params.verbose)
-    return _summary(job)
+    return _summary(job.record)
 
 
 @method("jobs/list", Nothing)
 async def list_jobs(control: Control, params: Nothing) -> object:
-    return {"jobs": [_summary(job) for job in control.registry.jobs.by_id.values()]}
+    return {"jobs": [_summary(job.record) for job in control.registry.jobs.by_id.values()]}
 
 
 class Identified(Struct):
@@ -94,7 +94,7 @@ class Identified(Struct):
 
 @method("jobs/get", Identified)
 async def get(control: Control, params: Identified) -> object:
-    return _detail(control.registry.jobs.get(params.id))
+    return _detail(control.registry.jobs.get(params.id).record)
 
 
 class Wait(Identified):
@@ -104,17 +104,15 @@ class Wait(Identified):
 @method("jobs/wait", Wait)
 async def wait(control: Control, params: Wait) -> object:
     """A slow reader gets only the latest progress, and the log messages that are still kept."""
-    job = control.registry.jobs.get(params.id)
-    logs_seen, progress_seen = params.logs_seen, None
-    job.waiters.add(control.woken)
+    running = control.registry.jobs.get(params.id)
+    job, logs_seen, progress_seen = running.record, params.logs_seen, None
+    running.waiters.add(control.woken)
     try:
         while not control.peer.is_closed:
-            lines = [
-                jsonrpc.notification("jobs/log", log) for log in job.activity.logs_after(logs_seen)
-            ]
-            if job.activity.progress != progress_seen and job.state == "working":
-                lines.append(jsonrpc.notification("jobs/progress", encode(job.activity.progress)))
-            logs_seen, progress_seen = job.activity.logs_heard, dict(job.activity.progress)
+            lines = [jsonrpc.notification("jobs/log", log) for log in job.logs_after(logs_seen)]
+            if job.progress != progress_seen and job.state == "working":
+                lines.append(jsonrpc.notification("jobs/progress", encode(job.progress)))
+            logs_seen, progress_seen = job.logs_heard, dict(job.progress)
             if lines:
                 await control.notify(lines)
             elif job.state == "working":
@@ -123,7 +121,7 @@ async def wait(control: Control, params: Wait) -> object:
             else:
                 break
     finally:
-        job.waiters.discard(control.woken)
+        running.waiters.discard(control.woken)
     return _detail(job) | {"logs_seen": logs_seen}
 
 
@@ -136,15 +134,16 @@ class Answer(Identified):
 @method("jobs/answer", Answer)
 async def answer(control: Control, params: Answer) -> object:
     job = control.registry.jobs.get(params.id)
-    if not job.questions:
-        raise McpdError(f"job {job.id} has no open question; its state is {job.state}")
-    number = next(iter(job.questions)) if params.number is None else params.number
+    record = job.record
+    if not record.questions:
+        raise McpdError(f"job {record.id} has no open question; its state is {record.state}")
+    number = next(iter(record.questions)) if params.number is None else params.number
     job.answer(number, None if params.decline else _json_of(params.content))
-    return _summary(job)
+    return _summary(record)
 
 
 @method("jobs/cancel", Identified)
 async def cancel(control: Control, params: Identified) -> object:
     job = control.registry.jobs.get(params.id)
     await job.cancel()
-    return _summary(job)
+    return _summary(job.record)

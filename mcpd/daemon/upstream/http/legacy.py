@@ -4,7 +4,6 @@ import asyncio
 import time
 from contextlib import suppress
 
-from mcpd.daemon.upstream.http import messages
 from mcpd.daemon.upstream.http.channel import Channel
 from mcpd.daemon.upstream.http.failures import HttpError, SessionLost
 from mcpd.daemon.upstream.http.messages import Outgoing
@@ -49,7 +48,7 @@ class LegacyCarrier:
 
     def _deliver_handshake(self, line: bytes | Oversize, request_id: bytes) -> None:
         if isinstance(line, bytes):
-            result = jsonrpc.members(messages.envelope(line).result)
+            result = jsonrpc.members(jsonrpc.read_envelope(line).result)
             if version := jsonrpc.string(result.get("protocolVersion")):
                 self._headers["MCP-Protocol-Version"] = version
         self._deliver(line, request_id)

@@ -3,7 +3,7 @@
 import msgspec
 
 from mcpd.wire import jsonrpc, parse
-from mcpd.wire.jsonrpc import Envelope, Json, Members
+from mcpd.wire.jsonrpc import Json, Members
 
 
 class Outgoing(msgspec.Struct, frozen=True):
@@ -19,22 +19,10 @@ class Outgoing(msgspec.Struct, frozen=True):
 
 
 def outgoing(line: bytes) -> Outgoing:
-    message = envelope(line)
+    message = jsonrpc.read_envelope(line)
     if not isinstance(message.method, str):
         return Outgoing(line, "", b"", b"", bytes(message.id))
     return Outgoing(line, message.method, bytes(message.id), message.params)
-
-
-def envelope(line: bytes) -> Envelope:
-    """An empty one, if the line is no JSON object."""
-    try:
-        return jsonrpc.open_envelope(line)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        pass
-    try:
-        return jsonrpc.open_envelope_slowly(line)
-    except (ValueError, RecursionError):
-        return Envelope()
 
 
 def lines_of(data: bytes) -> list[bytes]:
@@ -50,7 +38,7 @@ def lines_of(data: bytes) -> list[bytes]:
 
 def reply_to(request_id: bytes, line: bytes) -> bytes | None:
     """The line as the reply to this request, if it is one. It came in that request's response."""
-    message = envelope(line)
+    message = jsonrpc.read_envelope(line)
     if message.method is not None or not (message.result or message.error):
         return None
     if bytes(message.id) == request_id and message.jsonrpc:
@@ -65,6 +53,6 @@ def reply_to(request_id: bytes, line: bytes) -> bytes | None:
 
 def error_code(line: bytes) -> int | None:
     """The code of a JSON-RPC error. Other APIs have an `error` too, but no `jsonrpc`."""
-    message = envelope(line)
+    message = jsonrpc.read_envelope(line)
     code = jsonrpc.decode(jsonrpc.members(message.error).get("code"))
     return code if message.jsonrpc and isinstance(code, int) else None

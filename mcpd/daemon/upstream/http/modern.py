@@ -132,7 +132,9 @@ class ModernCarrier:
 
         def keep(line: bytes | Oversize, request_id: bytes) -> None:
             if isinstance(line, bytes):
-                result.update(jsonrpc.members(messages.envelope(self._tools.learn(line)).result))
+                result.update(
+                    jsonrpc.members(jsonrpc.read_envelope(self._tools.learn(line)).result)
+                )
 
         request = messages.outgoing(jsonrpc.request(_OWN_ID, "tools/list", params))
         await self._read(await self._post(request), _OWN_ID, keep)
@@ -143,5 +145,5 @@ def _supports_ours_after_all(error: HttpError) -> bool:
     """The specification says to try again with a listed version. Replicas may differ in theirs."""
     if error.code != UNSUPPORTED_VERSION:
         return False
-    data = jsonrpc.members(jsonrpc.members(messages.envelope(error.body).error).get("data"))
+    data = jsonrpc.members(jsonrpc.members(jsonrpc.read_envelope(error.body).error).get("data"))
     return MODERN_REVISION in map(jsonrpc.string, jsonrpc.elements(data.get("supported")))

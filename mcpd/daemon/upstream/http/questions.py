@@ -3,7 +3,7 @@
 An answer travels in a request of its own. If that fails, the call would wait for ever.
 """
 
-from mcpd.daemon.upstream.http import messages
+from mcpd.wire import jsonrpc
 from mcpd.wire.framing import Oversize
 from mcpd.wire.protocol import QUESTIONS
 from mcpd.wire.recovery import recover_id
@@ -26,7 +26,7 @@ class Questions:
             if is_reply:
                 self.on_call_ended(id)
             return
-        message = messages.envelope(line)
+        message = jsonrpc.read_envelope(line)
         if message.method is None:
             self.on_call_ended(bytes(message.id))
         elif message.id and isinstance(message.method, str) and message.method in QUESTIONS:

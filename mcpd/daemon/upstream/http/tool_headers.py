@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from mcpd.daemon.upstream.http import messages
 from mcpd.wire import http_headers, jsonrpc
 from mcpd.wire.errors import McpdError
 from mcpd.wire.jsonrpc import Json, Members
@@ -19,7 +18,7 @@ class ToolHeaders:
 
     def learn(self, reply: bytes) -> bytes:
         """Takes a reply to `tools/list`. Returns it without the tools that clients must not get."""
-        message = messages.envelope(reply)
+        message = jsonrpc.read_envelope(reply)
         result = jsonrpc.members(message.result)
         if "tools" not in result:
             return reply

@@ -256,7 +256,8 @@ class Transport:
     def _fail(self, request_id: bytes, error: McpdError) -> None:
         self._questions.on_call_ended(request_id)
         if isinstance(error, HttpError) and error.code is not None:
-            refusal = messages.envelope(error.body).error  # The server's own error is the reply.
+            # The server's own error is the reply.
+            refusal = jsonrpc.read_envelope(error.body).error
             self._deliver(jsonrpc.response(request_id, False, refusal).rstrip(), request_id)
             return
         text = self._recipe.secrets.mask(f"{self._recipe.name} {error}")
