@@ -1,1 +1,1 @@
-"""What mcpd makes of a tool's JSON Schema: typed arguments, signatures, outlines and examples."""
+"""Reads, checks and compares tools' JSON Schemas, and builds arguments and examples from them."""

@@ -26,8 +26,6 @@ MAX_STEPS = 50
 _NAME = re.compile(r"[^.\[\]]+")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 
-Container = dict[str, Any] | list[Any]
-
 
 def build(
     given: Sequence[Sequence[str]], root: object, *, check: bool = True
@@ -43,6 +41,7 @@ def build(
     if root is None and any(form == "text" for _, form, _ in given):
         builder.warnings.append("the tool's schema cannot be had, so the values went as text")
     if check:
+        builder.warnings += builder.guesses
         builder.warnings += unknown_keys.check(jsontext.loads(text, exact=True), builder.schema)
     return text, builder.warnings
 
@@ -52,6 +51,7 @@ class _Builder:
         self.schema = schema
         self.arguments: dict[str, Any] = {}
         self.warnings: list[str] = []
+        self.guesses: list[str] = []  # warnings of what was sent where the schema says nothing
         self._assigned: set[tuple[str | int, ...]] = set()
 
     def add(self, key: str, form: str, value: str) -> None:
@@ -60,7 +60,10 @@ class _Builder:
         if form == "object":
             self.arguments.update(jsontext.members(value))
             return
-        path, schema = _follow(key, self.schema, self.arguments)
+        path, schema = self._follow(key)
+        is_unlisted = len(path) == 1 and not self.schema.lists(key)
+        if form == "text" and not schema.types() and not is_unlisted:
+            self._note_text(key, value)
         container: Any = self.arguments
         for step in path[:-1]:
             container = container[step]
@@ -77,6 +80,47 @@ class _Builder:
         if is_repeated:
             self.warnings.append(f"{key} is given more than once, and the last one counts")
         container[step] = self._value(key, form, value, schema)
+
+    def _follow(self, key: str) -> tuple[list[str | int], Schema]:
+        """The steps of a key and the schema at their end. Makes the containers on the way."""
+        path: list[str | int] = []
+        container: Any = self.arguments
+        rest, schema = key, self.schema
+        while True:
+            place = key[: len(key) - len(rest)]
+            name, is_bracketed, rest = _next_name(key, rest, schema)
+            if path:
+                held = container[path[-1]]
+                container[path[-1]] = _container(held, place, name, is_bracketed, schema)
+                container = container[path[-1]]
+                if held is None and name == "0" and not is_bracketed and not schema.types():
+                    self.guesses.append(
+                        f"{place} has no type in the schema, so it went as an object with the key "
+                        f'"0"; for an array write {place}[0]{rest}=... or {place}:=JSON'
+                    )
+            if isinstance(container, list):
+                index = _index(key, place, name, container)
+                path.append(index)
+                schema = schema.item(index)
+            else:
+                container.setdefault(name, None)
+                path.append(name)
+                schema = schema.member(name)
+            if not rest:
+                return path, schema
+            if len(path) == MAX_STEPS:
+                raise McpdError(f"'{key[:80]}' has over {MAX_STEPS} steps; write its value as JSON")
+
+    def _note_text(self, key: str, value: str) -> None:
+        """Warns if text that has no type in the schema could have been meant as JSON."""
+        try:
+            jsontext.check(value)
+        except jsontext.BadJson:
+            return
+        shown = value if value.isalnum() and len(value) <= 80 else "JSON"
+        self.guesses.append(
+            f"{key} has no type in the schema, so it went as text; {key}:={shown} sends it as JSON"
+        )
 
     def _value(self, key: str, form: str, value: str, schema: Schema) -> object:
         types = schema.types()
@@ -114,31 +158,6 @@ def checked_json(key: str, form: str, value: str) -> str:
     if form == "object" and not value.startswith("{"):
         raise McpdError("the arguments must be a JSON object")
     return value
-
-
-def _follow(key: str, schema: Schema, top: Container) -> tuple[list[str | int], Schema]:
-    """The steps of a key and the schema at their end. Makes the containers on the way."""
-    path: list[str | int] = []
-    container: Any = top
-    rest = key
-    while True:
-        place = key[: len(key) - len(rest)]
-        name, is_bracketed, rest = _next_name(key, rest, schema)
-        if path:
-            container[path[-1]] = _container(container[path[-1]], place, name, is_bracketed, schema)
-            container = container[path[-1]]
-        if isinstance(container, list):
-            index = _index(key, place, name, container)
-            path.append(index)
-            schema = schema.item(index)
-        else:
-            container.setdefault(name, None)
-            path.append(name)
-            schema = schema.member(name)
-        if not rest:
-            return path, schema
-        if len(path) == MAX_STEPS:
-            raise McpdError(f"'{key[:80]}' has over {MAX_STEPS} steps; write its value as JSON")
 
 
 def _next_name(key: str, rest: str, schema: Schema) -> tuple[str, bool, str]:

@@ -18,7 +18,7 @@ _SAFE_INTEGERS = (2**53 - 1, 1 - 2**53)
 
 def outline(root: object) -> list[str]:
     """Each definition is spelled out once, so a recursive schema ends and a large one is quick."""
-    schema, writer = Schema.of(root), _Writer()
+    schema, writer = Schema.of(root), _OutlineWriter()
     if schema.types() not in ([], ["object"]) or schema.unresolved_reference():
         writer.lines.append(_label(schema))
     writer.contents(schema, "the whole", 0)
@@ -27,7 +27,7 @@ def outline(root: object) -> list[str]:
     return writer.lines
 
 
-class _Writer:
+class _OutlineWriter:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.is_cut = False

@@ -1,9 +1,9 @@
-"""Reads a JSON Schema as a server wrote it, however odd. It validates nothing and fetches nothing.
+"""Reads a JSON Schema as a server wrote it, however odd. Nothing is validated or fetched here.
 
 A schema is spread over `$ref`, `allOf`, `anyOf` and `oneOf`. A `Schema` gathers all those parts, so
 that it can say what a value may be. Its `variants` take the alternatives apart again.
 
-`mcpd tools` loads this module, so it imports nothing.
+This module imports nothing, since `mcpd tools` loads it.
 """
 
 TYPE_CHECKING = False
@@ -67,7 +67,7 @@ class Schema:
         return found
 
     def types(self) -> list[str]:
-        """The names of the types that a value may have. With none, it may be anything."""
+        """The names of the types that a value may have. With none, any value fits."""
         names = [name for part in self.parts for name in _declared_types(part)]
         names += [
             _TYPE_NAMES.get(kind, "null") for kind in dict.fromkeys(map(type, self.choices()))
@@ -97,7 +97,7 @@ class Schema:
         return [table for table in self.values_of("properties") if isinstance(table, dict)]
 
     def names(self) -> list[str]:
-        """The properties that it lists."""
+        """The properties that the schema lists."""
         return list(dict.fromkeys(name for table in self._property_tables() for name in table))
 
     def lists(self, name: str) -> bool:
@@ -112,6 +112,13 @@ class Schema:
                     names.append(name)
         return list(dict.fromkeys(name for name in names if isinstance(name, str)))
 
+    def always_required(self) -> set[str]:
+        """The properties that every alternative requires, where `required` has those of any."""
+        objects = [variant for variant in self.variants() if variant.names()]
+        if not objects:
+            return set()
+        return set.intersection(*(set(variant.required()) for variant in objects))
+
     def member(self, name: str) -> "Schema":
         if self.lists(name):
             return self._joined([table[name] for table in self._property_tables() if name in table])
@@ -121,7 +128,7 @@ class Schema:
         return self._joined(self.values_of("additionalProperties"))
 
     def provides_for_more(self) -> bool:
-        """Whether its author expects properties that it does not list."""
+        """Whether the schema's author expects properties that are not listed."""
         if self.unresolved_reference() or self.values_of("patternProperties"):
             return True
         stated = self.values_of("additionalProperties") + self.values_of("unevaluatedProperties")

@@ -22,14 +22,14 @@ def signature(tool: "dict[str, Any]") -> str:
 def parameters(tool: "dict[str, Any]") -> str:
     """The part in brackets. Nested shapes give way, the deepest first, until the line fits."""
     for depth in range(MAX_DEPTH, -1, -1):
-        writer = _Writer()
+        writer = _SignatureWriter()
         text = writer.members(Schema.of(tool.get("inputSchema")), depth)
         if len(text) <= MAX_LENGTH and not writer.is_full:
             return f"({text})"
     return f"({text[:MAX_LENGTH].rpartition(', ')[0]}, ...)"
 
 
-class _Writer:
+class _SignatureWriter:
     """Stops writing once the line is too long anyway, so that a huge schema costs little."""
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class _Writer:
         return self._room < 0
 
     def members(self, schema: Schema, depth: int) -> str:
-        required = _always_required(schema)
+        required = schema.always_required()
         texts: list[str] = []
         self._enclosing.append(schema.identity())
         for name in sorted(schema.names(), key=lambda name: name not in required):
@@ -74,10 +74,3 @@ class _Writer:
         if name == "object" and schema.names():
             return f"{{{self.members(schema, depth - 1)}}}"
         return name
-
-
-def _always_required(schema: Schema) -> set[str]:
-    objects = [variant for variant in schema.variants() if variant.names()]
-    if not objects:
-        return set()
-    return set.intersection(*(set(variant.required()) for variant in objects))

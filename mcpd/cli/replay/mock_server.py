@@ -5,7 +5,7 @@ from collections import deque
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 
-from mcpd.cli.replay.script import DAEMON, Request, Step
+from mcpd.cli.replay.script import DAEMON, RecordedRequest, Step
 from mcpd.client.conversation import Message
 from mcpd.wire import jsontext, protocol, text
 from mcpd.wire.errors import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR
@@ -23,7 +23,9 @@ Outcome = dict[str, object]  # the `result` or the `error` of a reply
 class Mock:
     def __init__(self, steps: list[Step]) -> None:
         requests = [step.subject for step in steps if not step.waits]
-        recorded = [each for each in requests if isinstance(each, Request) and not each.skipped]
+        recorded = [
+            each for each in requests if isinstance(each, RecordedRequest) and not each.skipped
+        ]
         self._methods = {str(each.message.method) for each in recorded}
         self._handshakes: dict[str, Outcome] = {}
         self._answers: dict[str, deque[Outcome]] = {}  # by the request's plain form

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from mcpd.cli import output
 from mcpd.cli.replay import compare
-from mcpd.cli.replay.script import Question, Request, Step, own_failure
+from mcpd.cli.replay.script import RecordedQuestion, RecordedRequest, Step, own_failure
 from mcpd.cli.ui import tables
 from mcpd.client.connection import TICK, Connection
 from mcpd.client.conversation import Conversation, Message
@@ -29,7 +29,7 @@ class Player:
         self._ignored = ignored
         self._selector = selectors.DefaultSelector()
         self._connections: dict[str, Connection] = {}
-        self._questions: dict[str, list[Question]] = defaultdict(list)
+        self._questions: dict[str, list[RecordedQuestion]] = defaultdict(list)
         self._conversations: dict[str, Conversation] = defaultdict(Conversation)
         self._replies: dict[Message, Message] = {}  # by request
         self._handles: dict[tuple[str, object], object] = {}  # by param and recorded value
@@ -37,7 +37,7 @@ class Player:
 
     def play(self, steps: list[Step]) -> int:
         for step in steps:
-            if isinstance(step.subject, Question):
+            if isinstance(step.subject, RecordedQuestion):
                 self._questions[step.client].append(step.subject)
         last_steps = {step.client: step for step in steps}
         for step in steps:
@@ -53,7 +53,7 @@ class Player:
         client, subject, waits = step
         if isinstance(subject, Message):
             self._send(client, subject)
-        elif isinstance(subject, Question):
+        elif isinstance(subject, RecordedQuestion):
             while not subject.was_asked and self._is_due(subject):
                 self._receive()
         elif waits:
@@ -99,7 +99,7 @@ class Player:
                     error = jsontext.loads(message.fields["error"])
                     output.complain(f"a recorded message was refused: {error['message']}")
 
-    def _is_due(self, question: Question) -> bool:
+    def _is_due(self, question: RecordedQuestion) -> bool:
         """Whether one of the requests during which it was asked is open."""
         requests = self._conversations[question.message.client].open
         return any(
@@ -127,7 +127,7 @@ class Player:
         answer = self._conversations[client].answer(asked.id or "", **outcome)
         self._connections[client].send(answer.outgoing())
 
-    def _judge(self, request: Request, reply: Message) -> None:
+    def _judge(self, request: RecordedRequest, reply: Message) -> None:
         assert request.reply
         failure = own_failure(reply)
         if failure and failure.reason in ("server_unavailable", "daemon_exited"):
@@ -172,7 +172,7 @@ def _handles_in(outcome: object) -> dict[str, str]:
 
 
 def _is_handle(difference: compare.Difference) -> bool:
-    path, recorded, now = difference
+    path, recorded, now, _ = difference
     is_place = path[:-1] in (("result",), ("result", "task")) and path[-1] in _HANDLE_PARAMS
     return is_place and type(recorded) is type(now) is str
 

@@ -19,17 +19,17 @@ _OWN_LINE = re.compile(rb'\{"seq":\d|\{"(s(e(q(":?)?)?)?)?\s*$')
 
 
 @dataclass(eq=False)
-class Request:
+class RecordedRequest:
     message: Message
     reply: Message | None = None
     skipped: str = "unanswered"  # why it is not sent; empty if it is
-    rivals: list["Request"] = field(default_factory=list)  # sent later, under the same id
+    rivals: list["RecordedRequest"] = field(default_factory=list)  # sent later, under the same id
 
 
 @dataclass(eq=False)
-class Question:
+class RecordedQuestion:
     message: Message
-    during: list[Request]
+    during: list[RecordedRequest]
     answer: Message | None = None
     was_asked: bool = False
 
@@ -38,7 +38,7 @@ class Step(NamedTuple):
     """A message to send, or a reply or a question to wait for."""
 
     client: str
-    subject: Request | Question | Message
+    subject: RecordedRequest | RecordedQuestion | Message
     waits: bool = False
 
 
@@ -48,14 +48,14 @@ def own_failure(reply: Message) -> McpdError | None:
     return None if error.reason == "server_error" else error
 
 
-class _Writer:
+class _StepWriter:
     """Follows each recorded client's conversation, and writes down its steps."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self._conversations: dict[str, Conversation] = defaultdict(Conversation)
-        self._requests: dict[Message, Request] = {}
-        self._questions: dict[Message, Question] = {}
+        self._requests: dict[Message, RecordedRequest] = {}
+        self._questions: dict[Message, RecordedQuestion] = {}
 
     def from_client(self, message: Message) -> None:
         conversation = self._conversations[message.client]
@@ -63,7 +63,7 @@ class _Writer:
             if asked := conversation.questions.get(message.id or ""):
                 self._questions[asked].answer = message
         elif message.is_request:
-            request = self._requests[message] = Request(message)
+            request = self._requests[message] = RecordedRequest(message)
             if same_id := conversation.open.get(message.id or ""):
                 self._requests[same_id[-1]].rivals.append(request)
             self.steps.append(Step(message.client, request))
@@ -86,13 +86,13 @@ class _Writer:
             self.steps.append(Step(message.client, request, waits=True))
         elif message.is_request:
             during = [self._requests[same_id[-1]] for same_id in conversation.open.values()]
-            question = self._questions[message] = Question(message, during)
+            question = self._questions[message] = RecordedQuestion(message, during)
             self.steps.append(Step(message.client, question, waits=True))
 
 
 def read(source: str) -> list[Step]:
     """All the steps of a capture, with the daemon's own and those that cannot be played."""
-    writer = _Writer()
+    writer = _StepWriter()
     for message in _messages(inputs.read_bytes(source), inputs.name_of(source)):
         if message.direction == TO_SERVER:
             writer.from_client(message)
@@ -110,7 +110,7 @@ def load(source: str) -> list[Step]:
         if reason:
             output.complain(f"left out {count} request{'s' * (count > 1)}: {reason} in {source}")
     steps = [step for step in steps if not _why_skipped(step)]
-    if not any(isinstance(step.subject, Request) for step in steps):
+    if not any(isinstance(step.subject, RecordedRequest) for step in steps):
         raise McpdError(
             f"nothing to compare: {source} holds no client's request with the server's reply, "
             "as `mcpd capture` prints them"
@@ -119,7 +119,7 @@ def load(source: str) -> list[Step]:
 
 
 def _why_skipped(step: Step) -> str:
-    return step.subject.skipped if isinstance(step.subject, Request) else ""
+    return step.subject.skipped if isinstance(step.subject, RecordedRequest) else ""
 
 
 def _messages(data: bytes, source: str) -> Iterator[Message]:
