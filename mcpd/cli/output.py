@@ -2,7 +2,24 @@
 
 import os
 
+from mcpd.wire.errors import McpdError
+
 STDOUT, STDERR = 1, 2
+
+
+def size_limit(size: str | None) -> int:
+    """How many bytes of a result are printed, given the value of `--max-output`. 0 is no limit."""
+    source = "--max-output"
+    if size is None:
+        source, size = "MCPD_MAX_OUTPUT", os.environ.get("MCPD_MAX_OUTPUT") or None
+    if size is None:
+        return 0
+    from mcpd.wire.units import parse_size
+
+    try:
+        return parse_size(size)
+    except McpdError as error:
+        raise McpdError(f"{source}: {error}") from None
 
 
 def visible(text: str) -> str:

@@ -14,7 +14,7 @@ from mcpd.wire.errors import METHOD_NOT_FOUND
 from mcpd.wire.jsontext import Verbatim
 
 
-class Waiter(Requester):
+class ReplyFollower(Requester):
     def __init__(self, connection: Connection, answers: Sequence[str], verbose: bool) -> None:
         super().__init__(connection)
         self._interaction = Interaction(answers, verbose)
@@ -47,7 +47,7 @@ class Waiter(Requester):
 
 
 class _Signalled(BaseException):
-    """Its argument is the signal's number."""
+    """Carries the number of the signal that is to end the process."""
 
 
 @contextmanager

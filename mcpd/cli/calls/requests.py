@@ -1,7 +1,7 @@
 """What `call` and its kin share: their options, one request, and the printing of its result.
 
-A plain `call` loads this module. So it holds only the case in which the next message is the reply
-and the reply is text; all else is imported when it happens.
+A plain `call` loads this module, which therefore holds only the case in which the next message is
+the reply and the reply is text. All else is imported when it happens.
 """
 
 import os
@@ -32,7 +32,20 @@ RAW = Option("--raw", "add no newline to the output, and drop no BOM from key@FI
 STRUCTURED = Option("--structured", "print the result's structuredContent")
 VERBOSE = Option("-v, --verbose", "show the server's log messages on stderr")
 NO_CHECK = Option("--no-check", "send keys that the schema does not list, without a word")
-OUTPUT_OPTIONS = (WHOLE, STRUCTURED, RAW, SAVE, ANSWER, VERBOSE)
+MAX_OUTPUT = Option("--max-output SIZE", "print that much, like 6KB, and save the whole to a file")
+OUTPUT_OPTIONS = (WHOLE, STRUCTURED, RAW, SAVE, MAX_OUTPUT, ANSWER, VERBOSE)
+
+
+def with_tool_apart(words: list[str]) -> list[str]:
+    """A first word like `SERVER__TOOL` is a tool of `@all`, unless a server has that name."""
+    name = words[0]
+    names_tool_next = len(words) > 1 and not {"=", "@"}.intersection(words[1])
+    if "__" not in name or name.startswith("@") or names_tool_next:
+        return words
+    from mcpd.cli.servers.reports import server_state
+
+    with Connection.open() as connection:
+        return words if server_state(connection, name) else ["@all", *words]
 
 
 def answers_from(arguments: Arguments, files: values.Files) -> list[str]:
@@ -43,6 +56,7 @@ def prepare_output(arguments: Arguments) -> None:
     """Runs before the call, whose result would be lost if this failed afterwards."""
     if arguments.has("--json") and arguments.has("--structured"):
         raise McpdError("--json and --structured print different things; give one of them")
+    output.size_limit(arguments.get("--max-output"))
     folder = arguments.get("--save")
     if not folder:
         return
@@ -157,21 +171,31 @@ def _result(
     first = connection.receive()
     if "result" in first and "task" not in params:
         return first["result"]
-    from mcpd.cli.calls.reply_follower import Waiter
+    from mcpd.cli.calls.reply_follower import ReplyFollower
 
-    return Waiter(connection, answers, verbose).finish(method, params, first)
+    return ReplyFollower(connection, answers, verbose).finish(method, params, first)
 
 
 def print_result(arguments: Arguments, tool: str, text: str) -> int:
     """Prints a tool's result as the output options say, and returns the exit status."""
     result = jsontext.loads(text)
     blocks = objects_in(result, "content")
-    is_text = bool(blocks) and all(block.get("type") == "text" for block in blocks)
+    is_text = bool(blocks) and all(_says_something(block) for block in blocks)
     has_option = arguments.has("--raw") or arguments.has("--structured")
-    if is_text and not has_option and result.get("isError") is not True:
+    limit = output.size_limit(arguments.get("--max-output"))
+    fits = not limit or len(text.encode("utf-8", "backslashreplace")) < limit
+    if is_text and fits and not has_option and result.get("isError") is not True:
         for line in [text] if arguments.has("--json") else [b.get("text", "") for b in blocks]:
             output.line_if_read(str(line))
         return 0
     from mcpd.cli.ui.content import Printer
 
-    return Printer(arguments, tool).tool_result(text, result)
+    with Printer(arguments, tool) as printer:
+        return printer.tool_result(text, result)
+
+
+def _says_something(block: "dict[str, Any]") -> bool:
+    text = block.get("text")
+    return (
+        block.get("type") == "text" and isinstance(text, str) and text != "" and not text.isspace()
+    )

@@ -7,7 +7,7 @@ import os
 
 from mcpd.cli import output
 from mcpd.cli.calls import lists, requests, values
-from mcpd.cli.calls.requests import ANSWER, ARGS, SAVE, VERBOSE, WHOLE, objects_in
+from mcpd.cli.calls.requests import ANSWER, ARGS, MAX_OUTPUT, SAVE, VERBOSE, WHOLE, objects_in
 from mcpd.cli.options import JSON, SESSION, TIMEOUT, Arguments, Command, Option
 from mcpd.cli.ui import tables
 from mcpd.client.connection import Connection, caller
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MAX_PADDING = 48  # one long signature must not push every description to the right
 
 _ARRAY = Option("--json", "print one JSON array")
+_RAW = Option("--raw", "add no newline")
 
 
 def info(arguments: Arguments) -> None:
@@ -61,9 +62,9 @@ def _show_list(arguments: Arguments, method: str, columns: dict[str, str]) -> No
 
 
 def tools(arguments: Arguments) -> None:
-    name = arguments.words[0] if arguments.words else "@all"
-    if len(arguments.words) == 2:
-        lists.show_tool(name, arguments.words[1], as_json=arguments.has("--json"))
+    name, *tool = requests.with_tool_apart(arguments.words or ["@all"])
+    if tool:
+        lists.show_tool(name, tool[0], as_json=arguments.has("--json"))
         return
     items = lists.fetch(name, "tools/list")
     if arguments.has("--json"):
@@ -138,11 +139,11 @@ def read(arguments: Arguments) -> None:
     text = _request(arguments, "resources/read", {"uri": uri}, values.Files())
     parts = objects_in(jsontext.loads(text), "contents")
     blocks = [{"type": "resource", "resource": part} for part in parts]
-    printer = Printer(arguments, uri.rpartition("/")[2])
-    if arguments.has("--json"):
-        printer.json(text, blocks)
-    else:
-        printer.resource(blocks)
+    with Printer(arguments, uri.rpartition("/")[2]) as printer:
+        if arguments.has("--json"):
+            printer.json(text, blocks)
+        else:
+            printer.resource(blocks)
 
 
 def prompt(arguments: Arguments) -> None:
@@ -162,11 +163,11 @@ def prompt(arguments: Arguments) -> None:
         if block.get("type") == "text" and len(messages) > 1:
             block = block | {"text": f"{message.get('role')}: {block.get('text')}"}
         blocks.append(block)
-    printer = Printer(arguments, name)
-    if arguments.has("--json"):
-        printer.json(text, blocks)
-    else:
-        printer.blocks(blocks)
+    with Printer(arguments, name) as printer:
+        if arguments.has("--json"):
+            printer.json(text, blocks)
+        else:
+            printer.blocks(blocks)
 
 
 COMMANDS = {
@@ -183,7 +184,8 @@ COMMANDS = {
         "list tools with their signatures, or show one tool in full",
         "mcpd tools time get_current_time",
         (_ARRAY, SESSION, TIMEOUT),
-        "With no NAME, it lists the tools of all servers, as `mcpd tools @all` does.",
+        "With no NAME, it lists the tools of all servers, as `mcpd tools @all` does.\n"
+        "A name from that list, SERVER__TOOL, may stand for NAME TOOL.",
     ),
     "resources": Command(
         resources,
@@ -204,14 +206,14 @@ COMMANDS = {
         "NAME URI",
         "print a resource",
         "mcpd read demo demo://about",
-        (WHOLE, Option("--raw", "add no newline"), SAVE, ANSWER, VERBOSE, SESSION, TIMEOUT),
+        (WHOLE, _RAW, SAVE, MAX_OUTPUT, ANSWER, VERBOSE, SESSION, TIMEOUT),
     ),
     "prompt": Command(
         prompt,
         "NAME PROMPT [ARG...]",
         "print a prompt",
         "mcpd prompt demo greet name=world",
-        (ARGS, WHOLE, SAVE, ANSWER, VERBOSE, SESSION, TIMEOUT),
+        (ARGS, WHOLE, SAVE, MAX_OUTPUT, ANSWER, VERBOSE, SESSION, TIMEOUT),
         "`mcpd prompt NAME PROMPT --help` shows that prompt's arguments and an example.",
         has_own_help=True,
     ),

@@ -1,36 +1,67 @@
-"""`call`."""
+"""`call`, which waits for a tool's result or hands the call to the daemon as a job."""
 
+from mcpd.cli import output
 from mcpd.cli.calls import requests, values
 from mcpd.cli.options import SESSION, TIMEOUT, Arguments, Command, Option
-from mcpd.client.connection import Connection
+from mcpd.client.connection import Connection, caller
+from mcpd.wire import jsontext
+from mcpd.wire.errors import McpdError
 
 
 def call(arguments: Arguments) -> int:
-    name, tool, *words = arguments.words
+    name, *words = requests.with_tool_apart(arguments.words)
     if arguments.wants_help:
-        from mcpd.cli.calls.lists import show_tool
-
-        return show_tool(name, tool, as_json=arguments.has("--json"))
+        return _help(name, words, as_json=arguments.has("--json"))
+    if not words:
+        raise McpdError("TOOL is missing; usage: mcpd call NAME TOOL [ARG...]")
+    tool = words.pop(0)
     files = values.Files(raw=arguments.has("--raw"))
     given = values.gather(words, arguments.get("--args"), files, arguments.all("--base64"))
     answers = requests.answers_from(arguments, files)
     if arguments.has("--detach"):
-        from mcpd.cli.calls.detach import detach
-
-        return detach(arguments, given, answers)
-    requests.prepare_output(arguments)
+        _refuse_output_options(arguments)
+    else:
+        requests.prepare_output(arguments)
     connection = Connection.open()
     check, verbose = not arguments.has("--no-check"), arguments.has("--verbose")
     params = requests.call_params(connection, name, tool, given, check=check)
+    if arguments.has("--detach"):
+        job = connection.ask(
+            "jobs/start",
+            name=name,
+            **caller(),
+            tool=tool,
+            arguments=str(params["arguments"]),
+            task="task" in params,
+            answers=answers,
+            verbose=verbose,
+        )
+        output.line(jsontext.dumps(job) if arguments.has("--json") else job["id"])
+        return 0
     params["_meta"] = {"progressToken": 1}
     result = requests.call_tool(connection, name, params, answers, verbose=verbose)
     return requests.print_result(arguments, tool, result)
 
 
+def _help(name: str, words: list[str], *, as_json: bool) -> int:
+    from mcpd.cli.calls.lists import show_tool
+    from mcpd.cli.help import describe
+
+    if words:
+        return show_tool(name, words[0], as_json=as_json)
+    return describe("call", COMMANDS["call"])
+
+
+def _refuse_output_options(arguments: Arguments) -> None:
+    for flag in ("--save", "--structured", "--max-output"):
+        if arguments.has(flag):
+            raise McpdError(f"--detach prints only a job's id; give {flag} to `mcpd job wait`")
+
+
 COMMANDS = {
     "call": Command(
         call,
-        "NAME TOOL [ARG...]",
+        "NAME [TOOL] [ARG...]",
         "call a tool and print its answer",
         "mcpd call time get_current_time timezone=Asia/Tokyo",
         (
@@ -42,6 +73,7 @@ COMMANDS = {
             SESSION,
             TIMEOUT,
         ),
+        "NAME TOOL may also be one word, SERVER__TOOL, as `mcpd tools` prints it.\n\n"
         "arguments:\n"
         "  key=text    gets the type that the tool's schema names; repeat it for an array\n"
         "  key:=JSON   is sent exactly; key:=@FILE reads the JSON from a file\n"

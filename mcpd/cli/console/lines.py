@@ -147,7 +147,10 @@ def _outcome(reply: Message) -> tuple[str, bool]:
         str(block.get("text", f"[{block.get('mimeType') or block.get('type')}]"))
         for block in objects_in(result, "content")
     ]
-    return "\n".join(blocks) or text, isinstance(result, dict) and result.get("isError") is True
+    said = "\n".join(blocks)
+    return said if said.strip() else text, isinstance(result, dict) and result.get(
+        "isError"
+    ) is True
 
 
 def from_event(event: Event, says_outcome: bool = True) -> Line:

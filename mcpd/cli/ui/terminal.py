@@ -9,7 +9,7 @@ from rich.table import Column
 from mcpd.cli import output
 from mcpd.cli.ui import form, tables
 
-_MAX_AMOUNT = 1e18  # It also keeps out NaN and the infinities, on which rich fails.
+_MAX_AMOUNT = 1e18  # The bound also keeps out NaN and the infinities, on which rich fails.
 _MAX_MESSAGE = 200
 
 
