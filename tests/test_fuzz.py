@@ -14,7 +14,7 @@ from mcpd.cli.calls import values
 from mcpd.cli.commands import all_commands
 from mcpd.cli.options import parse
 from mcpd.client.messages import MessageReader
-from mcpd.client.tracker import SessionTracker
+from mcpd.client.reconnect import SessionTracker
 from mcpd.core.router import events
 from mcpd.schemas import arguments
 from mcpd.wire import jsontext, protocol

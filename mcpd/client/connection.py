@@ -78,7 +78,7 @@ def _means_closed(error: OSError) -> bool:
     return isinstance(error, ConnectionError) or error.errno == errno.ENOTCONN
 
 
-def _check_that_daemon_answers() -> None:
+def check_that_daemon_answers() -> None:
     """A daemon that is gone or going is not frozen: its connections end by themselves."""
     from mcpd.client.dialing import ANSWER_TIMEOUT, DaemonFrozen
 
@@ -127,6 +127,11 @@ class Connection:
     def close(self) -> None:
         self.socket.close()
 
+    def detach(self) -> tuple[int, bytes]:
+        """Gives up the descriptor, and what has been read from it but not received."""
+        unread = b"\n".join([*reversed(self._unread), b"".join(self._unfinished)])
+        return self.socket.detach(), unread
+
     def __enter__(self) -> "Connection":
         return self
 
@@ -140,7 +145,7 @@ class Connection:
         self._silence += TICK
         if self._silence >= SILENCE_TIMEOUT:
             self._silence = 0
-            _check_that_daemon_answers()
+            check_that_daemon_answers()
 
     def send(self, message: object) -> None:
         unsent = memoryview(jsontext.encode(message) + b"\n")
@@ -264,4 +269,6 @@ class Connection:
         # An old daemon ignores the label, and would silently offer the shared process.
         if params["session"] and "session" not in server:
             raise too_old("sessions")
+        if options.get("tagged") and not server.get("tagged"):
+            raise too_old("this `mcpd serve`")
         return server

@@ -10,7 +10,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from mcpd.client.conversation import CANCELLED
-from mcpd.client.tracker import SessionTracker
+from mcpd.client.reconnect import SessionTracker
 from mcpd.serve.errors import as_json, refusal
 from mcpd.serve.posts import Post
 from mcpd.serve.session import VERSION_HEADER, Session

@@ -122,7 +122,8 @@ class ModernSession(Session):
                     tools.learn(page)
                     cursor = None
                     with suppress(McpdError):  # If the pages go round, there is no more to see.
-                        cursor = pages.add(page.decode())
+                        pages.add(page.decode())
+                        cursor = (pages.params or {}).get("cursor")
                     tools.is_complete = cursor is None
                     params = {"cursor": encode(cursor)}
 

@@ -37,13 +37,15 @@ class Cursors:
 
 
 class Pages:
+    """One list. While there are `params`, ask with them, and `add` the result."""
+
     def __init__(self, method: str) -> None:
         self.items: list[jsontext.Verbatim] = []  # each as the server wrote it
+        self.params: dict[str, object] | None = {}  # of the request for the next page
         self._method = method
         self._cursors = Cursors(method)
 
-    def add(self, result: str) -> jsontext.Verbatim | None:
-        """Takes one page. Returns the cursor of the next, or None after the last."""
+    def add(self, result: str) -> None:
         key = LISTS[self._method][1]
         try:
             page = jsontext.members(result)
@@ -53,7 +55,7 @@ class Pages:
         cursor = page.get("nextCursor", "").encode("utf-8", "backslashreplace")
         if not self._cursors.is_repeat(cursor):
             self.items += [item for item in items if item.startswith("{")]
-        return page["nextCursor"] if self._cursors.goes_on(cursor) else None
+        self.params = {"cursor": page["nextCursor"]} if self._cursors.goes_on(cursor) else None
 
 
 def list_all(
@@ -61,7 +63,6 @@ def list_all(
 ) -> list[jsontext.Verbatim]:
     """Every page's items. `ask` takes a method and its params, and returns the result as JSON."""
     pages = Pages(method)
-    cursor = pages.add(ask(method, {}))
-    while cursor:
-        cursor = pages.add(ask(method, {"cursor": cursor}))
+    while pages.params is not None:
+        pages.add(ask(method, pages.params))
     return pages.items

@@ -5,7 +5,7 @@ from support import M, cancellation, json_lines, request
 
 from mcpd import McpdError
 from mcpd.client.conversation import Conversation, Message
-from mcpd.client.tracker import SessionTracker
+from mcpd.client.reconnect import SessionTracker
 from mcpd.wire import jsontext, pager
 
 

@@ -2,12 +2,11 @@
 
 import os
 import sys
-import time
 
 from mcpd.cli import output
 from mcpd.cli.servers.definitions import require_support, tell
 from mcpd.client.connection import TICK, Connection, caller
-from mcpd.client.dialing import DaemonFrozen
+from mcpd.client.reconnect import reach
 from mcpd.launch import launch
 from mcpd.wire.errors import McpdError
 
@@ -15,8 +14,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_MAX_TRIES = 5
-_RETRY_DELAY = 0.05
 _OLD_DAEMON = (
     "the running daemon is of an earlier release, and does not check whether this host may share "
     "the server; run: mcpd daemon restart"
@@ -86,23 +83,13 @@ class Joiner:
     def _open(
         self, session: list[str] | None, *, start_daemon: bool, create: bool
     ) -> Connection | None:
-        """Tries again if it meets the end of a daemon: a host gives up on a server that exits."""
-        tries = 0
-        while True:
-            connection = Connection.existing()
-            if not connection and not start_daemon:
-                return None
-            connection = connection or launch(Connection.existing, self._daemon_environment())
-            try:
-                self._prepare(connection, session, create)
-                return connection
-            except McpdError as error:
-                connection.close()
-                tries += 1
-                has_ended = error.reason == "daemon_exited" and not isinstance(error, DaemonFrozen)
-                if not has_ended or tries == _MAX_TRIES:
-                    raise
-                time.sleep(_RETRY_DELAY)
+        return reach(
+            lambda connection: self._prepare(connection, session, create),
+            self._start_daemon if start_daemon else None,
+        )
+
+    def _start_daemon(self) -> Connection:
+        return launch(Connection.existing, self._daemon_environment())
 
     def _daemon_environment(self) -> dict[str, str]:
         """One entry's key must not become every other server's, through a daemon that it starts."""

@@ -7,12 +7,11 @@ that it starts, and `mcpd.launch` starts a daemon through a new process.
 import os
 import select
 
-from mcpd import paths
 from mcpd.cli import output
 from mcpd.cli.connect.reconnect import Joiner
 from mcpd.client.connection import TICK, Connection
 from mcpd.client.dialing import DaemonFrozen
-from mcpd.client.tracker import SessionTracker, holds_request
+from mcpd.client.reconnect import SessionTracker, connection_lost, daemon_has_crashed, holds_request
 from mcpd.wire.errors import McpdError
 from mcpd.wire.framing import Framer
 from mcpd.wire.recovery import refuse_oversize_request
@@ -133,11 +132,10 @@ class Relay:
         connection.close()
         self._connection = None
         self._unsent.clear()
-        cause = "the connection to the mcpd daemon was lost"
-        output.write_bytes(self._tracker.fail_all("daemon_exited", cause))
+        lost = connection_lost()
+        output.write_bytes(self._tracker.fail_all(lost.reason, str(lost)))
         if not self._input_has_ended:
-            # A daemon that stops removes its socket first. One that crashed could not.
-            self._reconnect(start_daemon=os.path.exists(paths.control_socket()), asked=False)
+            self._reconnect(start_daemon=daemon_has_crashed(), asked=False)
 
     def _reconnect(self, *, start_daemon: bool, asked: bool) -> McpdError | None:
         session = self._tracker.session()

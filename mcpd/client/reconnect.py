@@ -1,14 +1,73 @@
-"""What `connect` must know of its host's conversation to outlive the daemon.
+"""How a client outlives the daemon. `connect`, `serve` and the Python API all go by these rules.
 
-The lines themselves pass untouched. The tracker only reads along, so that it can fail the open
-requests when the daemon is lost, and rebuild the session on the next one.
+- A request that was open when the connection ended may have run. It fails, and is not sent again.
+- A new request starts the daemon if none runs. So does a client that waits for notifications, but
+  only if the daemon has crashed: one that was stopped stays stopped.
+- The requests that had built the session go to the next daemon as the `restore` of
+  `servers/connect`. A `SessionTracker` reads along to find them, and changes no line.
 """
 
+import os
+import time
+
+from mcpd import paths
+from mcpd.client.connection import Connection
 from mcpd.client.conversation import CANCELLED, Conversation, Message
+from mcpd.client.dialing import DaemonFrozen
 from mcpd.wire import jsontext, text
-from mcpd.wire.errors import INVALID_REQUEST, own_error
+from mcpd.wire.errors import INVALID_REQUEST, McpdError, own_error
+from mcpd.wire.protocol import LISTEN
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 _SUBSCRIBE, _UNSUBSCRIBE = "resources/subscribe", "resources/unsubscribe"
+# A tracker that is shown only the requests with these methods still knows the whole session.
+LASTING_METHODS = frozenset({"initialize", "logging/setLevel", _SUBSCRIBE, _UNSUBSCRIBE, LISTEN})
+
+_MAX_TRIES = 5
+_RETRY_DELAY = 0.05
+
+
+def reach(
+    attach: "Callable[[Connection], object]", start_daemon: "Callable[[], Connection] | None"
+) -> Connection | None:
+    """Connects, and calls `attach`. None if no daemon runs, and there is no `start_daemon`.
+
+    A daemon that is on its way out still takes a connection, so that case is tried again.
+    """
+    tries = 0
+    while True:
+        connection = Connection.existing()
+        if not connection:
+            if not start_daemon:
+                return None
+            connection = start_daemon()
+        try:
+            attach(connection)
+            return connection
+        except BaseException as error:
+            connection.close()
+            tries += 1
+            if not _is_end_of_daemon(error) or tries == _MAX_TRIES:
+                raise
+        time.sleep(_RETRY_DELAY)
+
+
+def _is_end_of_daemon(error: BaseException) -> bool:
+    if not isinstance(error, McpdError) or isinstance(error, DaemonFrozen):
+        return False
+    return error.reason == "daemon_exited"
+
+
+def daemon_has_crashed() -> bool:
+    """Asked after a connection has ended. A daemon that stops removes its socket first."""
+    return os.path.exists(paths.control_socket())
+
+
+def connection_lost() -> McpdError:
+    return McpdError("the connection to the mcpd daemon was lost", "daemon_exited")
 
 
 class SessionTracker:
@@ -20,6 +79,10 @@ class SessionTracker:
     @property
     def is_waiting(self) -> bool:
         return bool(self._conversation.open)
+
+    def is_listen(self, id: str) -> bool:
+        """Whether that request is an acknowledged listen, which lasts beyond its connection."""
+        return id in self._conversation.listens
 
     def session(self) -> list[str]:
         """The requests that rebuild the session, as `servers/connect` takes them."""
