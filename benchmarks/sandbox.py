@@ -40,10 +40,10 @@ class Sandbox:
     def processes(self) -> list[psutil.Process]:
         """A daemon leaves its parent, but keeps this HOME, which nothing else has."""
         found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get("HOME") == self.env["HOME"] and process.pid != os.getpid():
-                    found.append(process)
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                if pid != os.getpid() and _has_home(pid, self.env["HOME"]):
+                    found.append(psutil.Process(pid))
         return found
 
     def daemons(self) -> list[psutil.Process]:
@@ -61,6 +61,13 @@ class Sandbox:
                 with suppress(psutil.Error):
                     process.kill()
             time.sleep(0.02)
+
+
+def _has_home(pid: int, home: str) -> bool:
+    if sys.platform == "linux":  # Every test asks this of every process, and psutil is slow at it.
+        with open(f"/proc/{pid}/environ", "rb", 0) as file:
+            return os.fsencode(f"\0HOME={home}\0") in b"\0" + file.read()
+    return psutil.Process(pid).environ().get("HOME") == home
 
 
 def peak_mebibytes(process: psutil.Process) -> float:

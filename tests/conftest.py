@@ -1,7 +1,9 @@
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
+import fork_server
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -22,6 +24,21 @@ settings.load_profile("seeded")
 
 # A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would too.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cold", action="store_true", help="start every mcpd command by exec")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cold: starts mcpd by exec, and not by tests/fork_server.py")
+    # Without cached bytecode, every worker would compile mcpd and the tests anew.
+    sys.dont_write_bytecode = False
+
+
+def pytest_runtest_setup(item):
+    marks = {mark.name for mark in item.iter_markers()}
+    fork_server.is_enabled = not (marks & {"cold", "slow"} or item.config.getoption("cold"))
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ import fcntl
 import os
 import select
 import struct
-import subprocess
 import termios
 import time
 
+import fork_server
 import pyte
 from support import MCPD, PATIENCE
 
@@ -24,17 +24,17 @@ class Terminal:
     def __init__(self, mcpd, *words, program=MCPD, env=None, columns=160, rows=50):
         self.screen = pyte.Screen(columns, rows)
         self.raw = b""
+        self._rows = [""] * rows
         self._stream = pyte.ByteStream(self.screen)
         self._master, self._slave = os.openpty()
         fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
         self._modes = termios.tcgetattr(self._slave)
-        self.process = subprocess.Popen(
+        self.process = fork_server.start(
             [program, *map(str, words)],
             env=mcpd.env | {"TERM": "xterm-256color"} | (env or {}),
             cwd=mcpd.folder,
             **dict.fromkeys(("stdin", "stdout", "stderr"), self._slave),
-            start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            in_terminal=True,
         )
 
     def __enter__(self):
@@ -47,9 +47,17 @@ class Terminal:
         self.process.wait()
         assert b"Traceback" not in self.raw and b"internal error" not in self.raw, self.text
 
+    def _display(self):
+        """Like `screen.display`, which is slow, since it draws every row anew."""
+        for number in self.screen.dirty:
+            row = self.screen.buffer[number]
+            self._rows[number] = "".join(row[x].data for x in range(self.screen.columns))
+        self.screen.dirty.clear()
+        return self._rows
+
     @property
     def lines(self):
-        return [line.rstrip() for line in self.screen.display]
+        return [line.rstrip() for line in self._display()]
 
     @property
     def text(self):
@@ -58,7 +66,7 @@ class Terminal:
     @property
     def cursor_line(self):
         """Up to the cursor."""
-        return self.screen.display[self.screen.cursor.y][: self.screen.cursor.x]
+        return self._display()[self.screen.cursor.y][: self.screen.cursor.x]
 
     @property
     def colours(self):

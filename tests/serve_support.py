@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import fork_server
 import support
 from support import MODERN_META, PATIENCE, M, request
 
@@ -65,7 +66,7 @@ class Serve:
         if limits:
             command = [sys.executable, "-c", _WITH_LIMITS, json.dumps(limits), "serve"]
         with self.errors.open("wb") as errors:
-            self.process = subprocess.Popen(
+            self.process = fork_server.start(
                 [*command, "--port", "0", *words],
                 env=mcpd.env,
                 cwd=mcpd.folder,

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import fork_server
 import psutil
 import pytest
 
@@ -187,11 +188,12 @@ class Mcpd(Sandbox):
             | ({"stdin": subprocess.DEVNULL} if input is None else {})
             | options
         )
-        done = subprocess.run(
+        done = fork_server.run(
             [MCPD, *map(str, words)],
             input=input,
             env=self.env | (env or {}),
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             **options,
         )
         done.stdout, done.stderr = (
@@ -219,7 +221,7 @@ class Mcpd(Sandbox):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         options = {"cwd": self.folder, **pipes, **options}
         self._children.append(
-            subprocess.Popen([MCPD, *map(str, words)], env=self.env | (env or {}), **options)
+            fork_server.start([MCPD, *map(str, words)], env=self.env | (env or {}), **options)
         )
         return self._children[-1]
 
@@ -269,26 +271,31 @@ class Mcpd(Sandbox):
         wire.process = process
         return wire
 
+    def _stop_daemon(self):
+        self("daemon", "stop", "--timeout", PATIENCE, status=None)
+
+    def _end_processes(self):
+        deadline = time.monotonic() + 15
+        while left := self.processes():
+            assert time.monotonic() < deadline, [process.cmdline() for process in left]
+            # A `connect` may have launched a daemon that was not yet listening for the stop.
+            if self.daemons():
+                self._stop_daemon()
+            time.sleep(0.01)
+
     def clean_up(self):
         for wire in self._wires:
             wire.close()
-        if self._children:  # one of them may be the daemon
-            self("daemon", "stop", "--timeout", PATIENCE, status=None)
+        self._stop_daemon()  # This comes first, since one of the children may be the daemon.
         for child in self._children:
             child.kill()
             with suppress(OSError), child:
                 pass
         try:
-            self("daemon", "stop", "--timeout", PATIENCE, status=None)
-            deadline = time.monotonic() + 15
-            while self.processes() and time.monotonic() < deadline:
-                # A `connect` may have launched a daemon that was not yet listening for the stop.
-                if self.daemons():
-                    self("daemon", "stop", "--timeout", PATIENCE, status=None)
-                time.sleep(0.02)
-            assert not [process.cmdline() for process in self.processes()]
-        finally:
+            self._end_processes()
+        except BaseException:
             self.kill_processes()
+            raise
         for log in self.folder.rglob("daemon.log"):
             if log.is_file():
                 assert "internal error" not in log.read_text(), log.read_text()

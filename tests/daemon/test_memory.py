@@ -12,7 +12,10 @@ from support import PUPPET, reason_of, request, text_of, tool_call, wait_for
 from benchmarks.sandbox import peak_mebibytes
 from benchmarks.speed.crowds import NOISY_SERVER
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads another process's peak")
+pytestmark = [
+    pytest.mark.cold,
+    pytest.mark.skipif(sys.platform != "linux", reason="reads another process's peak"),
+]
 
 MIB = 1 << 20
 MAX_PEAK = 400

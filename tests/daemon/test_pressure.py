@@ -40,6 +40,7 @@ def serves_others_while_reading(mcpd, daemon, amount):
     )
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize(
     ("fd", "unit", "amount"),
     [
@@ -56,6 +57,7 @@ def test_a_server_that_floods(mcpd, daemon, fd, unit, amount):
     mcpd("kill", "p")
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize(
     ("unit", "amount"),
     [

@@ -1,18 +1,16 @@
 """An MCP server of either era that does, and misbehaves, as its tools' callers say.
 
-Each request runs in a thread of its own, so replies come out of order.
+Each request runs in a thread of its own, so replies come out of order. The tests start a thousand
+puppets, so this file imports little, and nothing early that few of them need.
 """
 
-import argparse
 import itertools
 import json
 import os
-import queue
-import signal
-import subprocess
 import sys
 import threading
 import time
+from _queue import SimpleQueue
 
 M = "io.modelcontextprotocol/"
 MODERN = "2026-07-28"
@@ -32,15 +30,20 @@ TYPED = {
     "required": ["text"],
 }
 
-parser = argparse.ArgumentParser()
-parser.add_argument("--modern", action="store_true")
-parser.add_argument("--version", default="2025-11-25")
-parser.add_argument("--journal", help="append every line that is received to this file")
-parser.add_argument("--banner", default="", help="print this, with no newline, at the start")
-parser.add_argument("--cursors", default='["next"]', help="the cursors between pages of tools")
-parser.add_argument("--dies-of-cancellation", action="store_true")
-parser.add_argument("--stubborn", action="store_true", help="ignore SIGTERM and the end of stdin")
-options, _ = parser.parse_known_args()
+
+def given(flag, default=""):
+    return sys.argv[sys.argv.index(flag) + 1] if flag in sys.argv else default
+
+
+class options:
+    modern = "--modern" in sys.argv
+    version = given("--version", "2025-11-25")
+    journal = given("--journal")  # Every line that is received is appended to this file.
+    banner = given("--banner")  # This is printed at the start, with no newline.
+    cursors = given("--cursors", '["next"]')  # These stand between the pages of tools.
+    dies_of_cancellation = "--dies-of-cancellation" in sys.argv
+    stubborn = "--stubborn" in sys.argv  # The puppet ignores SIGTERM and the end of stdin.
+
 
 writing = threading.Lock()
 reading = threading.Lock()
@@ -184,6 +187,8 @@ def flood(request, fd, unit):
 @tool
 def shell(request, command):
     """Runs a command that shares this server's stdout and stderr."""
+    import subprocess
+
     subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, check=True)
     return text("done")
 
@@ -211,7 +216,7 @@ def ask(request, message="Who?", method="elicitation/create", rounds=1, after="/
 
 def question(method, params):
     id = next(question_ids)
-    answers[id] = queue.Queue()
+    answers[id] = SimpleQueue()
     send(id=id, method=method, params=params)
     answer = answers[id].get()
     return answer["result"] if "result" in answer else {"error": answer["error"]}
@@ -356,6 +361,8 @@ def answer(request):
 
 def main():
     if options.stubborn:
+        import signal
+
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     write(options.banner.encode())
     journal = options.journal and os.open(options.journal, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
@@ -365,7 +372,7 @@ def main():
                 os.write(journal, line)
         message = json.loads(line) | {"line": line}
         if "method" not in message:
-            answers.get(message["id"], queue.Queue()).put(message)
+            answers.get(message["id"], SimpleQueue()).put(message)
         elif message["method"] == "notifications/cancelled":
             if options.dies_of_cancellation:
                 os._exit(1)
