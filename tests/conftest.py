@@ -36,6 +36,11 @@ def pytest_configure(config):
     sys.dont_write_bytecode = False
 
 
+def pytest_itemcollected(item):
+    if item.path.parent.name in ("compat", "real"):
+        item.add_marker("slow")
+
+
 def pytest_runtest_setup(item):
     marks = {mark.name for mark in item.iter_markers()}
     fork_server.is_enabled = not (marks & {"cold", "slow"} or item.config.getoption("cold"))

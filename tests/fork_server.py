@@ -36,7 +36,7 @@ MODULE = [sys.executable, "-m", "mcpd"]
 
 _LEAN_COMMANDS = ("daemon", "new", "add", "kill", "call", "send", "connect", "status", "socket")
 _HEAVY_COMMANDS = ("attach", "doctor", "import", "login", "serve", "top", "watch")
-_OPTIONS = {"cwd", "env", "stdin", "stdout", "stderr", "start_new_session", "text", "encoding"}
+_OPTIONS = {"cwd", "env", "stdin", "stdout", "stderr", "start_new_session", "umask"}
 _INTERPRETER_VARIABLES = ("PYTHON", "LANG", "LC_", "LD_")
 _ROOM = 16384  # The bytes in which a child shows its arguments, and as many for its environment.
 _LOCALE = {"LANG": "C.UTF-8"}
@@ -94,8 +94,14 @@ class _Forked(subprocess.Popen):
     """A child of the server. Its connection gives its pid, and later its exit status."""
 
     def __init__(self, args, in_terminal, **options):
-        self._setup = (options["env"], options["start_new_session"], in_terminal)
-        self._cwd = os.path.abspath(options.get("cwd") or ".")
+        os.umask(own_umask := os.umask(0o022))
+        self._setup = (
+            os.path.abspath(options.get("cwd") or "."),
+            options["env"],
+            options.get("umask", own_umask),
+            options["start_new_session"],
+            in_terminal,
+        )
         self._is_heavy = any(word in _HEAVY_COMMANDS for word in args[1:2])
         super().__init__(args, **options)
 
@@ -105,9 +111,7 @@ class _Forked(subprocess.Popen):
         streams = [own if fd == -1 else fd for own, fd in enumerate(given)]
         self._connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._connection.connect(_address("heavy" if self._is_heavy else "lean"))
-        socket.send_fds(
-            self._connection, [pickle.dumps((self.args, self._cwd, *self._setup))], streams
-        )
+        socket.send_fds(self._connection, [pickle.dumps((self.args, *self._setup))], streams)
         self.pid = int(self._connection.recv(16))
         self._close_pipe_fds(*pipes)
 
@@ -197,7 +201,7 @@ def _report_exit(pid, connection):
 def _become_command(fd):
     with socket.socket(fileno=fd) as connection:
         request, streams, _, _ = socket.recv_fds(connection, 4 * _ROOM, 3)
-        args, cwd, env, has_own_session, in_terminal = pickle.loads(request)
+        args, cwd, env, umask, has_own_session, in_terminal = pickle.loads(request)
         for own, given in enumerate(streams):
             os.dup2(given, own)
         if has_own_session:
@@ -205,6 +209,7 @@ def _become_command(fd):
         if in_terminal:
             _take_terminal()
         os.chdir(cwd)
+        os.umask(umask)
         os.environ.clear()
         os.environ.update({name: os.fspath(value) for name, value in env.items()})
         time.tzset()

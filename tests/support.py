@@ -26,10 +26,10 @@ PATIENCE = 60
 
 
 def outside(path):
-    """A program or package that `make test` installs."""
+    """A program or package that `make test-all` installs. A test that needs one is `slow`."""
     found = ROOT / ".scratch" / "servers" / path
     if not found.exists():
-        pytest.skip(f"needs {'node and ' * path.startswith('node')}{path}; `make test` installs it")
+        pytest.skip(f"needs {'node and ' * path.startswith('node')}{path}; see `make test-all`")
     return str(found)
 
 
@@ -49,10 +49,11 @@ def shared(pattern):
 
 
 def wait_for(condition, what="the condition"):
-    deadline = time.monotonic() + PATIENCE
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        waited = time.monotonic() - start
+        assert waited < PATIENCE, f"gave up waiting for {what}"
+        time.sleep(min(0.01 + waited / 10, 0.1))  # Many conditions run a command.
     return value
 
 

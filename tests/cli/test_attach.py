@@ -203,6 +203,7 @@ def test_needs_a_terminal_and_a_server(mcpd):
         assert "did you mean 'puppet'" in console.text
 
 
+@pytest.mark.slow
 def test_on_a_real_server(mcpd):
     mcpd("new", "e", "--", *everything())
     with Terminal(mcpd, "attach", "e") as console:

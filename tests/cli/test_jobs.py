@@ -85,6 +85,7 @@ def test_a_job_ends_with_a_cancellation_or_with_its_server(mcpd):
     wait_for(lambda: mcpd.journal("q", "notifications/cancelled"))
 
 
+@pytest.mark.slow
 def test_forgotten_jobs_take_bounded_memory(mcpd):
     mcpd.puppet(capture_size=1000)
     control = mcpd.wire(None)

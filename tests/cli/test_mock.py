@@ -86,6 +86,7 @@ def test_a_file_that_is_no_capture_is_refused(mcpd):
     assert "missing: No such file" in mcpd("mock", "missing", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_real_servers_capture_satisfies_an_sdk_client_and_replay(mcpd):
     mcpd("new", "real", "--", *everything())
     calls = [["echo", {"message": "one"}], ["get-sum", {"a": 1, "b": 2}]]

@@ -4,6 +4,7 @@ import re
 import signal
 import stat
 
+import pytest
 from support import PUPPET, is_alive, json_lines, text_of, wait_for
 
 
@@ -54,6 +55,7 @@ def test_it_goes_on_after_a_crash_has_cut_its_last_line(mcpd):
     assert "1 reply compared" in mcpd("replay", "p", recording(mcpd)).stderr
 
 
+@pytest.mark.slow
 def test_it_is_rotated_and_holds_what_memory_has_lost(mcpd):
     start(mcpd, capture_size="1MiB")
     wire = mcpd.wire()

@@ -98,6 +98,7 @@ def test_passes_on_the_same_server_and_names_the_field_on_a_changed_one(mcpd):
     mcpd("replay", "c", "f", "--ignore", "result.tools[*].description")
 
 
+@pytest.mark.slow
 def test_a_real_servers_time_is_ignored_inside_its_text(mcpd):
     mcpd("new", "a", "--", *time_server())
     mcpd("call", "a", "get_current_time", "timezone=UTC")
@@ -106,6 +107,7 @@ def test_a_real_servers_time_is_ignored_inside_its_text(mcpd):
     mcpd("replay", "a", "f", "--ignore", "**.datetime", "--ignore", "**.day_of_week")
 
 
+@pytest.mark.slow
 def test_a_real_servers_task_is_polled_by_its_new_id(mcpd):
     mcpd("new", "a", "--", *everything())
     wire = mcpd.wire("a")

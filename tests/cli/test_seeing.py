@@ -35,12 +35,14 @@ def check_examples(mcpd, tools):
         jsonschema.validate(sent, tool["inputSchema"], format_checker=jsonschema.FormatChecker())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("server", REAL)
 def test_every_example_of_a_real_server_fits_its_schema(mcpd, server):
     mcpd("new", "real", "--", *REAL[server]())
     check_examples(mcpd, mcpd.json("tools", "real", "--json"))
 
 
+@pytest.mark.slow
 def test_a_misspelt_dry_run_changes_no_file(mcpd):
     mcpd("new", "fs", "--", *REAL["filesystem"]())
     (file := mcpd.folder / "note").write_text("old")
@@ -69,6 +71,7 @@ def test_examples_survive_awkward_names_and_values(mcpd):
     assert not (mcpd.folder / "x").exists()
 
 
+@pytest.mark.slow
 def test_a_pydantic_server_can_be_seen_in_full(mcpd):
     mcpd("new", "m", "--", *MODELS)
     assert "plant  (tree: {label: string, parent: object," in mcpd("tools", "m").stdout
@@ -128,6 +131,7 @@ def test_odd_schemas_are_shown_and_nothing_is_fetched(mcpd):
     assert "arguments:\n  none" in mcpd("tools", "s", "u").stdout
 
 
+@pytest.mark.slow
 def test_a_list_that_the_server_lacks_is_named(mcpd):
     mcpd("new", "t", "--", *time_server())
     assert "t has refused prompts/list" in mcpd("prompts", "t", status=1).stderr

@@ -84,6 +84,7 @@ def test_ctrl_c_at_a_prompt_cancels_the_call(mcpd):
     wait_for(lambda: mcpd.status()["in_flight"] == 0)
 
 
+@pytest.mark.slow
 def test_a_real_servers_form(mcpd):
     mcpd("new", "e", "--", *everything())
     with Terminal(mcpd, "call", "e", "trigger-elicitation-request", rows=200) as terminal:

@@ -33,6 +33,7 @@ def test_watch_prints_log_messages_and_says_why_it_ends(mcpd):
     assert "no subscriptions" in mcpd("watch", "d", "u", status=1).stderr
 
 
+@pytest.mark.slow
 def test_watch_leaves_out_the_log_line_about_its_own_subscription(mcpd):
     mcpd("new", "s", "--", *everything())
     watcher = mcpd.spawn("watch", "s", "demo://resource/dynamic/text/1")

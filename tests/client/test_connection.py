@@ -35,6 +35,7 @@ def frozen(pid):
         os.kill(pid, signal.SIGCONT)
 
 
+@pytest.mark.slow
 def test_commands_say_that_the_daemon_is_frozen(mcpd):
     mcpd.puppet()
     host, sender = (

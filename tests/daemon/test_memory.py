@@ -30,6 +30,7 @@ def peak(mcpd):
     return peak_mebibytes(psutil.Process(mcpd.daemon_pid()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("clients", "count", "size"), [(300, 400, 250_000), (20, 1, 50 * MIB)])
 def test_what_many_clients_leave_unread_is_held_once(mcpd, clients, count, size):
     mcpd("new", "p", "--", *NOISY_SERVER)
@@ -42,6 +43,7 @@ def test_what_many_clients_leave_unread_is_held_once(mcpd, clients, count, size)
     assert mcpd.status()["clients"] == clients
 
 
+@pytest.mark.slow
 def test_unfinished_lines_go_and_the_largest_legal_messages_pass(mcpd):
     mcpd.puppet()
     hoarders = mcpd.wires(None, 30)
@@ -60,6 +62,7 @@ def test_unfinished_lines_go_and_the_largest_legal_messages_pass(mcpd):
     assert all("result" in wire.ask("daemon/info") for wire in hoarders)
 
 
+@pytest.mark.slow
 def test_clients_that_do_not_read_go_and_one_that_reads_stays(mcpd):
     mcpd.puppet()
     reader, *deaf = mcpd.wires("p", 17)
@@ -73,6 +76,7 @@ def test_clients_that_do_not_read_go_and_one_that_reads_stays(mcpd):
         assert "which does not read" in log and PAST_THE_BUDGET in log
 
 
+@pytest.mark.slow
 def test_requests_that_wait_count_across_servers_and_may_then_all_go_at_once(mcpd):
     gate = mcpd.folder / "gate"
     late = ["sh", "-c", 'until [ -e "$0" ]; do sleep 0.1; done; exec "$@"', str(gate), *PUPPET]
@@ -105,6 +109,7 @@ def test_a_reply_that_there_is_no_memory_for_fails_alone(mcpd):
     assert mcpd.status()["pid"] == pid
 
 
+@pytest.mark.slow
 def test_a_capture_that_is_larger_than_the_budget_can_be_read(mcpd):
     mcpd("new", "p", "--set", "capture_size=300MiB", "--", *NOISY_SERVER)
     reader, *_ = wires = mcpd.wires("p", 27)
@@ -118,6 +123,7 @@ def test_a_capture_that_is_larger_than_the_budget_can_be_read(mcpd):
     assert json.loads(line)["result"]["seq"] == len(sizes) and sum(sizes) > 270 * MIB
 
 
+@pytest.mark.slow
 def test_control_requests_that_wait_for_a_server_are_freed_when_they_are_dropped(mcpd):
     mcpd("new", "p", "--no-wait", "--", "sh", "-c", "cat >/dev/null")
     params = {"name": "p", "tool": "t", "given": [["a", "text", "x" * 10 * MIB]]}

@@ -84,6 +84,7 @@ def test_deep_nesting_passes_or_gets_a_clear_error(wire):
     assert wire.ask("ping")["result"] == {}
 
 
+@pytest.mark.slow
 def test_sixty_mebibytes_pass_and_more_than_the_limit_does_not(mcpd):
     mcpd.puppet(max_request="61MiB")
     wire = mcpd.wire()

@@ -40,7 +40,7 @@ def serves_others_while_reading(mcpd, daemon, amount):
     )
 
 
-@pytest.mark.cold
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fd", "unit", "amount"),
     [

@@ -23,6 +23,7 @@ def restarts(mcpd, name):
     return mcpd("logs", name).stdout.count("restarting:")
 
 
+@pytest.mark.slow
 def test_a_save_brings_the_new_tool_and_a_syntax_error_waits_for_its_fix(mcpd):
     file = mcpd.folder / "server.py"
     file.write_text(SOURCE.format(name="old"))

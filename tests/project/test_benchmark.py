@@ -20,6 +20,8 @@ from benchmarks.speed.results import Goal, Table
 from benchmarks.speed.sections import SECTIONS
 from benchmarks.speed.setting import ECHO_SERVER, Pressure, Setting, Sizes
 
+pytestmark = pytest.mark.slow
+
 TINY = Setting(
     {"venv": Path(MCPD).parent},
     sizes=Sizes(

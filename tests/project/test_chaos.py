@@ -2,7 +2,10 @@ import json
 import subprocess
 import sys
 
+import pytest
 from support import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_short_chaos_run_breaks_no_promise():
