@@ -13,6 +13,9 @@ MAX_SUMMARY = 200
 
 
 def find(arguments: Arguments) -> None:
+    if arguments.has("--setup"):
+        _set_up(arguments.words)
+        return
     query = " ".join(arguments.words)
     count, group = arguments.number("-n", least=1), arguments.get("--in")
     if not query.strip():
@@ -26,6 +29,8 @@ def find(arguments: Arguments) -> None:
         params["name"] = group
     result = jsontext.members(Connection.open().ask_text("tools/find", params))
     lists.tell_missing(result["missing"])
+    if "words_only" in result:
+        output.complain(f"ranked by words alone: {jsontext.loads(result['words_only'])}")
     tools = jsontext.loads(result["tools"])
     if arguments.has("--json"):
         output.line(result["tools"])
@@ -33,6 +38,27 @@ def find(arguments: Arguments) -> None:
         output.line("\n".join(map(_entry, tools)))
     else:
         output.complain(f"no tool matches '{query}'")
+
+
+def _set_up(words: list[str]) -> None:
+    from pathlib import Path
+
+    from mcpd.config import folders
+    from mcpd.daemon.search import model
+
+    if len(words) > 1:
+        raise McpdError("--setup takes one folder at most, and no words to look for")
+    if not model.has_extra():
+        raise McpdError("search by meaning needs an extra; install 'mcp-sessiond[search]'")
+    from mcpd.daemon.search.embedder import Encoder
+
+    state = folders.state_folder()
+    folder = Path(words[0]).expanduser().absolute() if words else model.download(state)
+    Encoder.checked(folder)
+    model.choose(state, folder)
+    output.note(f"find now ranks by meaning too, with the model in {folder}")
+    if connection := Connection.existing():
+        connection.require_api(3, "search by meaning")
 
 
 def _entry(tool: dict[str, object]) -> str:
@@ -47,15 +73,18 @@ def _entry(tool: dict[str, object]) -> str:
 COMMANDS = {
     "find": Command(
         find,
-        "WORDS...",
+        "[WORDS...]",
         "search the tools of all servers, best first",
         "mcpd find current time",
         (
             Option("-n N", "print that many tools; the default is 5"),
             Option("--in @GROUP", "search only the tools of that group"),
             Option("--json", "print one JSON array of tools, each with its server"),
+            Option("--setup", "download the model that ranks by meaning"),
             SESSION,
             TIMEOUT,
         ),
+        "With the extra [search] installed, `mcpd find --setup` makes the search go by meaning\n"
+        "as well as by words. `mcpd find --setup DIR` takes the ONNX model in that folder instead.",
     )
 }

@@ -1,49 +1,103 @@
-"""Keeps the search index in step with the members' lists, away from the event loop."""
+"""Ranks a group's tools for a query: by words, and by meaning where a model is set up.
+
+A tool whose very name is the query comes first. For the others, the score is the cosine between the
+query and the tool, plus a bonus for the words that they share.
+"""
 
 import asyncio
-from collections.abc import Container
+import unicodedata
+from collections.abc import Callable, Container
+from functools import cached_property
+from typing import TYPE_CHECKING
 
+from mcpd.config import folders
 from mcpd.core.groups.directory import Directory, Listing
 from mcpd.core.groups.names import Route
 from mcpd.daemon import background
+from mcpd.daemon.search.meaning import MeaningIndex, WordsOnly
 from mcpd.wire import jsonrpc
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mcpd.daemon.search.word_index import ToolIndex
+
+WORD_BONUS = 0.2  # for the best match by words; the others get their share of it
+MIN_COSINE = 0.15  # Below this, a tool that shares no word with the query is not found.
+CANDIDATES = 100  # from each of the two rankings
 
 
 class Finder:
     def __init__(self, servers: Container[str]) -> None:
         """`servers` holds the names of those that exist. The index forgets the others."""
         self._servers = servers
-        self._index: ToolIndex | None = None
         self._indexed: dict[str, Listing] = {}
+        self._meaning = MeaningIndex(folders.state_folder())
         # Two clients may have other lists of one server, so an update and its query go together.
         self._turn = asyncio.Lock()
 
-    async def search(self, directory: Directory, query: str, limit: int) -> list[Route]:
-        """The best of the tools that the directory shows."""
+    async def search(
+        self,
+        directory: Directory,
+        query: str,
+        limit: int,
+        tell: Callable[[str], None] | None = None,
+    ) -> list[Route]:
+        """The best of the tools that the directory shows. `tell` hears why words rank alone."""
+        count = max(limit, CANDIDATES)
         async with self._turn:
-            return await background.in_thread(lambda: self._search(directory, query, limit))
+            by_words = await background.in_thread(lambda: self._by_words(directory, query, count))
+            try:
+                cosines = await self._by_meaning(directory, query, count)
+            except WordsOnly as reason:
+                cosines = {}
+                if tell and str(reason):
+                    tell(str(reason))
+        return combine(query, by_words, cosines)[:limit]
 
-    def _search(self, directory: Directory, query: str, limit: int) -> list[Route]:
-        if self._index is None:
-            from mcpd.daemon.search.word_index import (
-                ToolIndex,  # SQLite would cost every daemon megabytes.
-            )
+    async def _by_meaning(self, directory: Directory, query: str, count: int) -> dict[Route, float]:
+        if not _is_in_latin_letters(query):
+            return {}  # The small models know English, and would spoil what the words have found.
+        hidden = sum(map(len, directory.listings.values())) - len(directory.names)
+        cosines = await self._meaning.nearest(directory.listings, query, count + hidden)
+        return {route: cosine for route, cosine in cosines.items() if route in directory.names}
 
-            self._index = ToolIndex()
+    @cached_property
+    def _words(self) -> "ToolIndex":
+        # SQLite would cost every daemon megabytes.
+        from mcpd.daemon.search.word_index import ToolIndex
+
+        return ToolIndex()
+
+    def _by_words(self, directory: Directory, query: str, count: int) -> dict[Route, float]:
         for server in [server for server in self._indexed if server not in self._servers]:
-            self._index.update(server, [])
+            self._words.update(server, [])
             del self._indexed[server]
         for server, listing in directory.listings.items():
             known = self._indexed.get(server)
             if known is not listing and known != listing:
-                self._index.update(server, map(jsonrpc.decode, listing.values()))
+                self._words.update(server, map(jsonrpc.decode, listing.values()))
             self._indexed[server] = listing
 
         def is_visible(server: str, name: str) -> bool:
             return Route(server, name) in directory.names
 
-        return [Route(*match) for match in self._index.search(query, limit, is_visible)]
+        scores = self._words.search(query, count, is_visible)
+        return {Route(*match): score for match, score in scores.items()}
+
+
+def combine(query: str, by_words: dict[Route, float], cosines: dict[Route, float]) -> list[Route]:
+    """Both rankings as one. Each has its best first."""
+    if not cosines:
+        return list(by_words)
+    best_by_words = max(by_words.values(), default=0) or 1
+    least_cosine = min(cosines.values())  # A tool that has no cosine here is no nearer than this.
+
+    def rank(route: Route) -> tuple[bool, float]:
+        bonus = WORD_BONUS * by_words.get(route, 0) / best_by_words
+        return route.key == query.strip(), cosines.get(route, least_cosine) + bonus
+
+    near = [route for route, cosine in cosines.items() if cosine >= MIN_COSINE]
+    return sorted(dict.fromkeys([*by_words, *near]), key=rank, reverse=True)
+
+
+def _is_in_latin_letters(query: str) -> bool:
+    return all("LATIN" in unicodedata.name(letter, "") for letter in query if letter.isalpha())

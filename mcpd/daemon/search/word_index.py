@@ -38,7 +38,10 @@ _SCHEMA = """
 """
 _INSERT = "INSERT INTO tools (name, server, description, parameters) VALUES (?, ?, ?, ?)"
 # The numbers weigh the columns: a tool's name says the most about it, its parameters the least.
-_SELECT = "SELECT rowid FROM tools WHERE tools MATCH ? ORDER BY bm25(tools, 3, 2, 1, 0.3), rowid"
+_SELECT = """
+    SELECT rowid, -bm25(tools, 3, 2, 1, 0.3) AS score FROM tools
+    WHERE tools MATCH ? ORDER BY score DESC, rowid
+"""
 
 
 class Match(NamedTuple):
@@ -77,33 +80,39 @@ class ToolIndex:
 
     def search(
         self, query: str, limit: int, is_visible: Callable[[str, str], bool] | None = None
-    ) -> list[Match]:
-        """The best `limit` tools, of those that `is_visible(server, name)` lets through.
+    ) -> dict[Match, float]:
+        """The best `limit` tools with their scores, of those that `is_visible(server, name)` lets through.
 
         A tool whose very name is the query comes first.
         """
-        found: list[Match] = []
+        found: dict[Match, float] = {}
         with self._lock:
-            for row in self._ranked_rows(query):
+            for row, score in self._ranked_rows(query).items():
                 if len(found) >= limit:
                     break
                 match = self._match_of_row[row]
                 if is_visible is None or is_visible(match.server, match.name):
-                    found.append(match)
+                    found[match] = score
         return found
 
     def close(self) -> None:
         with self._lock:
             self._database.close()
 
-    def _ranked_rows(self, query: str) -> list[int]:
+    def _ranked_rows(self, query: str) -> dict[int, float]:
         name = query.strip()
-        rows = [rows[name] for rows in self._row_of_name.values() if name in rows]
+        scores = {rows[name]: 0.0 for rows in self._row_of_name.values() if name in rows}
         expression = _match_expression(query)
         if expression:
             with closing(self._database.execute(_SELECT, (expression,))) as cursor:
-                rows += [row for (row,) in cursor]
-        return list(dict.fromkeys(rows))
+                scores.update(cursor)
+        return scores
+
+
+def summary_of(tool: dict[str, Any]) -> str:
+    """A tool in plain words, for a model to read."""
+    name = " ".join(_words(_INNER_START.sub(" ", tool["name"])))
+    return f"{name}: {_text(tool, 'description') or _text(tool, 'title')}"
 
 
 def _columns(server: str, tool: dict[str, Any]) -> tuple[str, str, str, str]:
