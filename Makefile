@@ -3,6 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 SERVERS := .scratch/servers
 SUITE := .scratch/conformance
+MODEL := .scratch/model
 
 .PHONY: demo test check bench chaos soak conformance clean
 
@@ -54,6 +55,14 @@ $(SERVERS)/.installed: Makefile | .venv/.dev
 		@modelcontextprotocol/server-filesystem@2026.8.31 \
 		@modelcontextprotocol/server-memory@2026.8.31 @modelcontextprotocol/sdk@1.32.3; fi
 	touch $@
+
+# The extra [search] and its model. Without the download, the tests that need them are skipped.
+.venv/.search: .venv/.dev
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[search]'
+	touch $@
+
+$(MODEL)/.installed: .venv/.search
+	-MCPD_HOME=$(MODEL) $(BIN)/mcpd find --setup && touch $@
 
 # The official conformance suite, and a node that is new enough for it.
 $(SUITE)/.installed: Makefile

@@ -6,12 +6,13 @@ import os
 import signal
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from . import report
 from .chart import chart
 from .errors import Failure
-from .install import ROOT, install_mcpd, install_peers
+from .install import ROOT, install_mcpd, install_model, install_peers
 from .results import Outcome
 from .sections import SECTIONS
 from .setting import Setting, Sizes
@@ -55,6 +56,13 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
         setting = Setting(installs, sizes=QUICK, earlier=earlier)
     else:
         setting = Setting(installs, install_peers(scratch), earlier=earlier)
+    if "groups" in (options.only or SECTIONS):
+        try:
+            with_search = install_mcpd(scratch, "search")
+            model = install_model(scratch, with_search["uv"])
+            setting = replace(setting, search_installs=with_search, model=model)
+        except Failure as error:
+            say(f"The search by meaning is left out: {error}")
     outcomes: dict[str, Outcome] = {}
     texts = []
     for name in options.only or SECTIONS:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, sleep
 
 from .calls import INITIALIZE, INITIALIZED, Call, check_replies, encode
 from .channels import LineChannel
@@ -45,6 +45,8 @@ _NOUNS = [
     "label",
 ]
 _NEEDLE = "calibrate_barometer"
+_SYNONYMS = "adjust atmospheric pressure gauge"
+_EMBEDDING_PATIENCE = 600
 
 
 def groups(setting: Setting) -> Outcome:
@@ -71,6 +73,13 @@ def groups(setting: Setting) -> Outcome:
             _add_tools(Mcpd(home, programs, setting.server, 0), sizes.idle_servers, sizes.tools)
             find_trials[f"python -c pass ({how})"] = partial(_bare_start, home, programs)
             find_trials[f"mcpd find ({how})"] = partial(_find, home, programs)
+        for how, programs in setting.search_installs.items():
+            home = stack.enter_context(Home())
+            _add_tools(Mcpd(home, programs, setting.server, 0), sizes.idle_servers, sizes.tools)
+            _embed(home, programs, setting.model)
+            find_trials[f"mcpd find, by meaning ({how})"] = partial(
+                _find_by_meaning, home, programs
+            )
         calls.measure(call_trials, sizes.rounds, lambda seconds: seconds * 1e6)
         finding.measure(find_trials, sizes.rounds, lambda seconds: seconds * 1e3)
     goals = [
@@ -93,6 +102,17 @@ def groups(setting: Setting) -> Outcome:
             lambda how: finding.ratio(f"mcpd find ({how})", f"python -c pass ({how})"),
         ),
     ]
+    if setting.search_installs:
+        goals.append(
+            setting.goal(
+                f"`mcpd find` by meaning among {sizes.tools:,} tools ÷ `python -c pass`",
+                "at most",
+                6,
+                lambda how: finding.ratio(
+                    f"mcpd find, by meaning ({how})", f"python -c pass ({how})"
+                ),
+            )
+        )
     return Outcome([memory, calls, finding], goals)
 
 
@@ -154,7 +174,7 @@ def _add_tools(mcpd: Mcpd, servers: int, tools: int) -> None:
     for number in range(servers):
         listed = [tool() for _ in range(tools // servers)]
         if number == 0:
-            listed[0]["name"] = _NEEDLE
+            listed[0] |= {"name": _NEEDLE, "description": "Sets the weather instrument right."}
         path = mcpd.home.folder / f"tools{number}.json"
         path.write_text(json.dumps(listed))
         mcpd.home.run(mcpd.program, "new", f"many{number}", "--", *ECHO_SERVER, path)
@@ -162,6 +182,23 @@ def _add_tools(mcpd: Mcpd, servers: int, tools: int) -> None:
 
 def _bare_start(home: Home, programs: Path) -> float:
     return home.run(programs / "python", "-c", "pass").seconds
+
+
+def _embed(home: Home, programs: Path, model: Path | None) -> None:
+    home.run(programs / "mcpd", "find", "--setup", str(model))
+    deadline = perf_counter() + _EMBEDDING_PATIENCE
+    while not home.run(programs / "mcpd", "find", _SYNONYMS).output:
+        if perf_counter() > deadline:
+            raise Failure(f"the tools were not embedded within {_EMBEDDING_PATIENCE} s")
+        sleep(1)
+
+
+def _find_by_meaning(home: Home, programs: Path) -> float:
+    """The word `report` matches many tools, and the needle can be found only by its meaning."""
+    done = home.run(programs / "mcpd", "find", _SYNONYMS, "report")
+    if f"many0 {_NEEDLE}(".encode() not in done.output:
+        raise WrongAnswer(f"mcpd find printed {excerpt(done.output)}")
+    return done.seconds
 
 
 def _find(home: Home, programs: Path) -> float:

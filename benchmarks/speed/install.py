@@ -35,18 +35,27 @@ def output_of(*command: Word, programs: Path | None = None) -> str:
     return done.stdout.decode().strip()
 
 
-def install_mcpd(scratch: Path) -> dict[str, Path]:
+def install_mcpd(scratch: Path, extra: str = "") -> dict[str, Path]:
     """Builds a wheel of the checkout as it is now. Returns each installation's `bin`."""
     shutil.rmtree(scratch / "wheel", ignore_errors=True)
     output_of(UV, "build", "--wheel", "--out-dir", scratch / "wheel", ROOT)
     (wheel,) = (scratch / "wheel").glob("*.whl")
-    with_pip, with_uv = scratch / "mcpd-pip" / "bin", scratch / "mcpd-uv" / "bin"
+    requirement = f"{wheel}[{extra}]" if extra else wheel
+    with_pip, with_uv = (scratch / f"{extra or 'mcpd'}-{how}" / "bin" for how in ("pip", "uv"))
     if not (with_pip / "pip").exists():
         output_of(sys.executable, "-m", "venv", with_pip.parent)
     output_of(with_pip / "pip", "uninstall", "--yes", "mcp-sessiond")
-    output_of(with_pip / "pip", "install", wheel)
-    _install_with_uv(with_uv.parent, wheel)
+    output_of(with_pip / "pip", "install", requirement)
+    _install_with_uv(with_uv.parent, requirement)
     return {"pip": with_pip, "uv": with_uv}
+
+
+def install_model(scratch: Path, programs: Path) -> Path:
+    """The folder of the model for the search by meaning, which is downloaded once."""
+    home = scratch / "model"
+    if not (home / "state" / "search" / "model.json").exists():
+        output_of("env", f"MCPD_HOME={home}", programs / "mcpd", "find", "--setup")
+    return home / "state" / "search" / "model"
 
 
 def install_peers(scratch: Path) -> list[Peer]:

@@ -55,6 +55,9 @@ class Setting:
     peers: Sequence[Peer] = ()
     sizes: Sizes = field(default_factory=Sizes)
     server: Sequence[str] = ECHO_SERVER
+    # With the extra [search]: the same folders, and that of the model.
+    search_installs: dict[str, Path] = field(default_factory=dict)
+    model: Path | None = None
     earlier: Path | None = None  # the folder with the `mcpd` of an earlier release
 
     def goal(self, text: str, relation: str, limit: float, figure: Callable[[str], float]) -> Goal:

@@ -71,7 +71,7 @@ def test_the_tools_of_real_servers_are_found(mcpd, index):
         wire = mcpd.wire(server)
         wire.initialize()
         index.update(server, wire.ask("tools/list")["result"]["tools"])
-    assert index.search("what is the current time?", 1) == [("time", "get_current_time")]
+    assert list(index.search("what is the current time?", 1)) == [("time", "get_current_time")]
     assert names(index, "convert between timezones", 1) == ["convert_time"]
     assert names(index, "add two numbers", 1) == ["get-sum"]
     assert names(index, "environment variables", 1) == ["get-env"]

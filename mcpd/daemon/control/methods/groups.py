@@ -45,7 +45,8 @@ async def find(control: Control, params: Find) -> object:
     instances = {server: control.instance(server, caller) for server in group.servers.values()}
     directory, missing = await catalogs.gather(group, instances, TOOLS, may_start=True)
     tools = []
-    for route in await group.search(directory, params.query, params.limit):
+    reasons: list[str] = []
+    for route in await group.search(directory, params.query, params.limit, reasons.append):
         tool = members(directory.original(route)) | {"server": encode(route.server)}
         tools.append(Verbatim(build(tool).decode()))
-    return {"tools": tools, "missing": missing}
+    return {"tools": tools, "missing": missing} | {"words_only": reason for reason in reasons}
