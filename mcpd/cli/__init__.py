@@ -35,6 +35,11 @@ def _run(words: list[str]) -> int:
         output.line(f"mcpd {VERSION}")
         return 0
     if words[:1] == ["help"]:
+        from mcpd.cli import topics
+
+        if words[1:] and words[1] in topics.TOPICS:
+            output.line(topics.page(words[1]))
+            return 0
         words = [*words[1:], "--help"]
     if not words or words[0] in ("--help", "-h"):
         from mcpd.cli.help import overview

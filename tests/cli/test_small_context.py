@@ -15,7 +15,10 @@ from support import DEMO, SERVERS
 from mcpd.cli import options
 from mcpd.cli.calls import requests
 from mcpd.cli.commands import commands_with
+from mcpd.cli.topics import config_keys
 from mcpd.cli.ui import overflow
+from mcpd.config.groups import GroupSettings
+from mcpd.config.settings import Settings
 
 
 @pytest.fixture
@@ -151,3 +154,17 @@ def test_names_as_listed_and_the_limit_through_every_command(mcpd):
     mcpd("new", "d__add", "--", sys.executable, SERVERS / "listed.py", "tools.json")
     assert [tool["name"] for tool in mcpd.json("tools", "d__add", "--json")] == ["own"]
     assert mcpd.json("call", "d__add__own", "a=b") == {"a": "b"}
+
+
+def test_the_help_topics(mcpd):
+    page = mcpd("help", "agents").stdout
+    assert re.match(r"---\nname: mcpd\ndescription: [^:\n]{1,1024}\n---\n", page)
+    assert len(page.encode()) < 8000
+    listing = mcpd("help", "config").stdout
+    assert '\n  share = "all"\n' in listing and "\n  oauth.client_id\n" in listing
+    assert "\n  servers\n" in listing
+
+
+def test_every_key_of_the_config_has_its_meaning():
+    keys = [key for table in (Settings, GroupSettings) for key, _ in config_keys.keys_of(table)]
+    assert [key for key in keys if key not in config_keys.MEANINGS] == []

@@ -35,7 +35,7 @@ def matches(shown, output):
         "docs/control-api.md",
         "docs/groups.md",
         "docs/calling.md",
-        "docs/agents.md",
+        "mcpd/cli/topics/agents.md",
     ],
 )
 def test_the_commands_run_and_print_what_is_shown(mcpd, page):

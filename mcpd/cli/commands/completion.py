@@ -6,6 +6,7 @@ from mcpd.cli import candidates, options, output
 from mcpd.cli.candidates import Candidates, Typed
 from mcpd.cli.commands import all_commands, commands_with
 from mcpd.cli.options import Arguments, Command, Option
+from mcpd.cli.topics import TOPICS
 from mcpd.cli.ui import tables
 from mcpd.client.connection import SESSION_VARIABLE
 from mcpd.wire.errors import McpdError, suggest
@@ -72,14 +73,22 @@ def _setting_keys(word: str) -> list[str]:
     return list(Settings.__struct_fields__)
 
 
+def _is_a_groups_tool(word: str) -> bool:
+    return "__" in word and word not in candidates.servers()
+
+
 def _values(name: str, placeholder: str, positionals: list[str], word: str) -> Candidates:
     match placeholder.strip("[.]"):
         case "@GROUP":
             return candidates.groups()
         case "NAME" if word.startswith("@") and name in _TAKES_A_GROUP:
             return candidates.groups()
+        case "NAME" if "__" in word and name in ("call", "tools"):
+            return candidates.tools("@all") | candidates.servers()
         case "NAME" if name not in _NAMES_A_NEW_SERVER:
             return candidates.servers()
+        case "TOOL" | "ARG" if name == "call" and _is_a_groups_tool(positionals[0]):
+            return candidates.tool_arguments("@all", positionals[0], positionals[1:], word)
         case "TOOL":
             return candidates.tools(positionals[0])
         case "ARG" if name == "call":
@@ -150,6 +159,8 @@ def _options(name: str, command: Command, positionals: list[str], word: str) -> 
 def _complete(earlier: list[str], word: str) -> Candidates:
     if not earlier and word.startswith("-"):
         return {"--help": "list the commands", "--version": "print the version"}
+    if earlier == ["help"]:
+        return _commands([]) | TOPICS
     if not earlier or earlier[0] == "help":
         return _commands(earlier[1:])
     commands = commands_with(earlier[0])

@@ -129,7 +129,11 @@ def _serve(state: Path) -> None:
     index = VectorIndex(encoder, model.search_folder(state) / "vectors.npz")
     for line in sys.stdin.buffer:
         request = json.loads(line)
-        answer = index.nearest(**request) if "query" in request else index.update(**request)
+        answer = None
+        if "query" in request:
+            answer = index.nearest(**request)
+        else:
+            index.update(**request)
         print(json.dumps(answer), flush=True)
 
 

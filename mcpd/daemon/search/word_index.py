@@ -81,7 +81,7 @@ class ToolIndex:
     def search(
         self, query: str, limit: int, is_visible: Callable[[str, str], bool] | None = None
     ) -> dict[Match, float]:
-        """The best `limit` tools with their scores, of those that `is_visible(server, name)` lets through.
+        """The best `limit` tools that `is_visible(server, name)` lets through, with their scores.
 
         A tool whose very name is the query comes first.
         """

@@ -49,4 +49,7 @@ async def find(control: Control, params: Find) -> object:
     for route in await group.search(directory, params.query, params.limit, reasons.append):
         tool = members(directory.original(route)) | {"server": encode(route.server)}
         tools.append(Verbatim(build(tool).decode()))
-    return {"tools": tools, "missing": missing} | {"words_only": reason for reason in reasons}
+    result: dict[str, object] = {"tools": tools, "missing": missing}
+    if reasons:
+        result["words_only"] = reasons[0]
+    return result
