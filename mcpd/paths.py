@@ -39,7 +39,12 @@ def _address(*parts: str) -> str:
     path = os.path.join(run_folder(), *parts)
     if len(os.fsencode(path)) <= _MAX_ADDRESS:
         return path
-    return f"/tmp/mcpd-{os.geteuid()}/{digest(path)}.sock"
+    return f"{spare_socket_folder()}/{digest(path)}.sock"
+
+
+def spare_socket_folder() -> str:
+    """Holds the sockets whose usual path is too long for an address."""
+    return f"/tmp/mcpd-{os.geteuid()}"
 
 
 def control_socket() -> str:

@@ -20,11 +20,11 @@ CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
     *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
 )
-NETWORK_VARIABLES = (
-    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
-    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
-    *CERTIFICATE_VARIABLES,
+PROXY_VARIABLES = (
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"),
+    *("http_proxy", "https_proxy", "all_proxy"),
 )
+NETWORK_VARIABLES = (*PROXY_VARIABLES, "NO_PROXY", "no_proxy", *CERTIFICATE_VARIABLES)
 BASE_VARIABLES = (
     *("HOME", "LOGNAME", "USER", "SHELL", "PATH"),
     *("LANG", "LC_ALL", "LC_CTYPE", "XDG_RUNTIME_DIR"),
@@ -48,6 +48,7 @@ class Launch(msgspec.Struct):
     env: dict[str, str]
     roots: list[str]
     variables: dict[str, str] = {}  # All that `${NAME}` could be read from.
+    env_files: list[Path] = []
 
     def program(self) -> str:
         """The file to run, or an error that shows where it was looked for."""
@@ -98,17 +99,18 @@ def expand(text: str, variables: Mapping[str, str], key: str) -> str:
     return _VARIABLE.sub(value, text)
 
 
-def _path(text: str, variables: Mapping[str, str], key: str) -> str:
+def expand_path(text: str, variables: Mapping[str, str], key: str) -> str:
     return os.path.expanduser(expand(text, variables, key))
 
 
 def _directory(settings: Settings, variables: Mapping[str, str]) -> str:
-    return os.path.join(os.path.expanduser("~"), _path(settings.cwd or "~", variables, "cwd"))
+    cwd = expand_path(settings.cwd or "~", variables, "cwd")
+    return os.path.join(os.path.expanduser("~"), cwd)
 
 
 def env_files(settings: Settings, variables: Mapping[str, str]) -> list[Path]:
     cwd = _directory(settings, variables)
-    return [Path(cwd, _path(file, variables, "env_file")) for file in settings.env_file]
+    return [Path(cwd, expand_path(file, variables, "env_file")) for file in settings.env_file]
 
 
 def read_env_file(path: Path) -> dict[str, str]:
@@ -169,7 +171,8 @@ def prepare(
     secrets.add_named(variables)
     cwd = _directory(settings, variables)
     from_files: dict[str, str] = {}
-    for file in env_files(settings, variables):
+    sources = env_files(settings, variables)
+    for file in sources:
         from_files |= read(file)
     secrets.add(from_files.values())
     base = {name: variables[name] for name in BASE_VARIABLES if name in variables}
@@ -179,9 +182,9 @@ def prepare(
     own = {name: expand(value, variables, f"env.{name}") for name, value in settings.env.items()}
     secrets.add_named(own)
     variables |= own
-    argv = [_path(program, variables, "command") for program in settings.argv[:1]]
+    argv = [expand_path(program, variables, "command") for program in settings.argv[:1]]
     argv += [expand(arg, variables, "args") for arg in settings.argv[1:]]
     secrets.add_arguments(argv)
     env = {"HOME": os.path.expanduser("~"), "PATH": os.defpath} | base | from_files | own
-    roots = [_path(root, variables, "roots") for root in settings.roots]
-    return Launch(argv, cwd, env, roots, variables)
+    roots = [expand_path(root, variables, "roots") for root in settings.roots]
+    return Launch(argv, cwd, env, roots, variables, sources)

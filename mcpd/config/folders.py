@@ -56,6 +56,10 @@ def recording_file(state: Path, name: str) -> Path:
     return state / "recordings" / f"{name}.jsonl"
 
 
+def sandbox_home(state: Path, name: str) -> Path:
+    return state / "homes" / name
+
+
 def with_rotated(path: Path) -> list[Path]:
     """The files that a log or a recording consists of, oldest first."""
     older = [path.with_name(f"{path.name}.{number}") for number in range(9, 0, -1)]

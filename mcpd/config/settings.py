@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from mcpd.config import remote
+from mcpd.config.sandbox import Grants, check_sandbox
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError, suggest
 from mcpd.wire.protocol import LEGACY_REVISIONS, MODERN_REVISION
@@ -54,10 +55,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_request: int = 10_000_000
     max_reply: int = 64 << 20
     capture_size: int = 16 << 20
+    max_memory: int = 0
+    sandbox: bool | dict[str, tuple[str, ...]] = False  # If set, the keys are those of `Grants`.
 
     @property
     def argv(self) -> tuple[str, ...]:
         return self.command + self.args
+
+    @property
+    def grants(self) -> Grants | None:
+        """What the server's sandbox lets through, if it has one."""
+        return Grants(**self.sandbox) if isinstance(self.sandbox, dict) else None
 
     @property
     def may_sleep(self) -> bool:
@@ -66,7 +74,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 _DURATIONS = ("idle_timeout", "start_timeout", "timeout", "probe_interval")
-_SIZES = ("max_request", "max_reply", "capture_size")
+_SIZES = ("max_request", "max_reply", "capture_size", "max_memory")
 _ONE_OR_MANY = (
     "command",
     "env_file",
@@ -130,9 +138,11 @@ def _check(key: str, value: Any) -> object:
     if key in _DURATIONS:
         return parse_duration(amount)
     if key in _SIZES:
-        if not (size := parse_size(amount)) and key != "capture_size":
+        if not (size := parse_size(amount)) and key not in ("capture_size", "max_memory"):
             raise McpdError("must be more than 0")
         return size
+    if key == "sandbox":
+        return check_sandbox(value)
     if key == "client_capabilities":
         value = _plain_json(value)
     if key in _CHOICES:
@@ -201,6 +211,8 @@ def settle(table: object, defaults: Table, place: str = "") -> Settings:
     if settings.url:
         if settings.argv:
             raise McpdError(f"{place}url: a server has a command or a url, never both")
+        if settings.sandbox:
+            raise McpdError(f"{place}sandbox: is for a server with a command")
         return settings
     for key in _REMOTE:
         if key in own:
@@ -214,7 +226,7 @@ def _applicable(defaults: Table, own: Table) -> Table:
     """A remote server takes no default command, and a local one no default url."""
     foreign: tuple[str, ...] = ()
     if own.get("url"):
-        foreign = ("command", "args")
+        foreign = ("command", "args", "sandbox")
     elif own.get("command"):
         foreign = _REMOTE
     return {key: value for key, value in defaults.items() if key not in foreign}

@@ -67,6 +67,8 @@ class Log:
         self.path = path
         self.last_stderr: deque[str] = deque(maxlen=_RECENT_LINES)
         self.stderr_since_start: deque[str] = deque(maxlen=_RECENT_LINES)
+        # What a sandbox has refused since the last start, as entries that `hosts` lacks.
+        self.refused_hosts: deque[str] = deque(maxlen=_RECENT_LINES)
 
     def note(self, text: str) -> None:
         self.write("mcpd", [*text.encode("utf-8", "replace").split(b"\n")])

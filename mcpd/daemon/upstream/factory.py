@@ -8,11 +8,11 @@ from mcpd.daemon.upstream.stdio.upstream import StdioUpstream
 
 
 def upstream_factory(state: Path) -> UpstreamFactory:
-    """`state` is the folder in which the logins of remote servers are kept."""
+    """`state` is the folder that holds remote servers' logins and sandboxed servers' homes."""
 
     def make_upstream(recipe: Recipe, events: UpstreamEvents) -> Upstream:
         if recipe.settings.url:
             return RemoteUpstream(recipe, events, state)
-        return StdioUpstream(recipe, events)
+        return StdioUpstream(recipe, events, state)
 
     return make_upstream

@@ -1,23 +1,29 @@
-"""A child process and its three pipes."""
+"""A child process and its three pipes.
+
+A `Child` is only a pid and descriptors, so it stays good if the daemon replaces its own program. A
+`Process` puts a child on the event loop, and reports its death once, after its last output. A child
+is dead when it has exited, or when it has closed its stdin or stdout and so cannot serve any more.
+"""
 
 import asyncio
 import os
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import IO, ClassVar
+from typing import ClassVar
+
+import msgspec
 
 from mcpd.daemon import background
 from mcpd.daemon.budget import Holder
 from mcpd.daemon.io.pipes import Lines, Reader, Writer
-from mcpd.daemon.upstream.stdio.tree import Tree
 from mcpd.wire.errors import McpdError
 
-_MAX_LOG_LINE = 1 << 20
-_MAX_OUTPUT = 2 << 20  # No variable can be as long.
+MAX_LOG_LINE = 1 << 20
 _EXIT_AFTER_PIPE = 0.25  # A closed pipe is mostly the first sign of an exit, which says more.
+_SIGNAL_OFFSET = 128  # A wrapper exits with this plus the signal that has killed its command.
 
 
 def describe_exit(status: int) -> str:
@@ -28,21 +34,60 @@ def describe_exit(status: int) -> str:
     return f"was killed by signal {-status}"
 
 
-async def start_child(
-    program: str, argv: Sequence[str], cwd: str, env: Mapping[str, str]
-) -> subprocess.Popen[bytes]:
-    """In a thread, since a start returns only when the system has loaded the program."""
+class Child(msgspec.Struct, frozen=True):
+    """A process that leads a session of its own, and the daemon's ends of its pipes."""
+
+    pid: int
+    stdin: int
+    stdout: int
+    stderr: int
+    is_wrapped: bool = False  # The pid is that of a sandbox, which exits when its server does.
+
+    def discard(self) -> None:
+        """Ends a child that never became a `Process`. The call blocks."""
+        for descriptor in (self.stdin, self.stdout, self.stderr):
+            os.close(descriptor)
+        with suppress(OSError):
+            os.killpg(self.pid, signal.SIGKILL)
+        with suppress(OSError):
+            os.waitpid(self.pid, 0)
+
+
+def with_pipes(spawn: Callable[[Sequence[int]], int], is_wrapped: bool = False) -> Child:
+    """`spawn` gets the child's ends of stdin, stdout and stderr, and returns its pid."""
+    ours, theirs = [], []
+    with ExitStack() as always, ExitStack() as on_failure:
+        for is_input in (True, False, False):
+            reading, writing = os.pipe()
+            ours.append(writing if is_input else reading)
+            theirs.append(reading if is_input else writing)
+            on_failure.callback(os.close, ours[-1])
+            always.callback(os.close, theirs[-1])
+        pid = spawn(theirs)
+        on_failure.pop_all()
+    stdin, stdout, stderr = ours
+    return Child(pid, stdin, stdout, stderr, is_wrapped)
+
+
+async def check_directory(cwd: str) -> None:
     if not await background.in_one_thread(("is a folder", cwd), partial(os.path.isdir, cwd)):
         raise McpdError(f"its directory {cwd} does not exist")
-    pipe = subprocess.PIPE
 
-    def start() -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
-            argv, 0, program, pipe, pipe, pipe, cwd=cwd, env=env, start_new_session=True
+
+async def start_child(program: str, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> Child:
+    """Works in a thread, since a start returns only when the system has loaded the program."""
+    await check_directory(cwd)
+
+    def spawn(pipes: Sequence[int]) -> int:
+        stdin, stdout, stderr = pipes
+        started = subprocess.Popen(
+            argv, 0, program, stdin, stdout, stderr, cwd=cwd, env=env, start_new_session=True
         )
+        started.returncode = 0  # Otherwise `subprocess` would collect the child's status itself.
+        return started.pid
 
     try:
-        return await background.in_thread(start, undo=_kill)
+        return await background.in_thread(partial(with_pipes, spawn), undo=Child.discard)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         # The system says the same of a missing interpreter as of a missing program.
@@ -53,17 +98,12 @@ async def start_child(
         raise McpdError(f"cannot run {program}: {cause}") from None
 
 
-def _kill(child: subprocess.Popen[bytes]) -> None:
-    with child, suppress(OSError):
-        os.killpg(child.pid, signal.SIGKILL)
-
-
 class Process:
     _unreaped: ClassVar[set["Process"]] = set()
 
     def __init__(
         self,
-        child: subprocess.Popen[bytes],
+        child: Child,
         holder: Holder,
         *,
         limit: int,
@@ -72,31 +112,28 @@ class Process:
         on_drained: Callable[[], None],
         on_death: Callable[[str], None],
     ) -> None:
-        self._child = child
-        self.pid = self._child.pid
+        self.child = child
+        self._status: int | None = None
         self._on_death: Callable[[str], None] | None = on_death
-        self._files: list[IO[bytes]] = [
-            f for f in (self._child.stdin, self._child.stdout, self._child.stderr) if f
-        ]
-        stdin, *self.outputs = (file.fileno() for file in self._files)
+        self._open = {child.stdin, child.stdout, child.stderr}
         self.stdin = Writer(
-            stdin,
+            child.stdin,
             holder,
             on_drained=on_drained,
             on_broken=partial(self._on_pipe_closed, "stdin"),
             on_dropped=partial(self._die, "reads too little of its input"),
         )
         self.stdout = Reader(
-            self.outputs[0], limit, holder, on_stdout, partial(self._on_pipe_closed, "stdout")
+            child.stdout, limit, holder, on_stdout, partial(self._on_pipe_closed, "stdout")
         )
-        self._stderr = Reader(self.outputs[1], _MAX_LOG_LINE, holder, on_stderr, lambda: None)
+        self.stderr = Reader(child.stderr, MAX_LOG_LINE, holder, on_stderr, lambda: None)
         self._unreaped.add(self)
-        # It may have exited before the loop came to know of it.
+        # The child may have exited before the loop came to know of it.
         asyncio.get_running_loop().call_soon(self._check_for_exit)
 
     @classmethod
     def reap(cls) -> None:
-        """For SIGCHLD: an exit counts at once, even if a grandchild keeps the pipes open."""
+        """Handles SIGCHLD. An exit counts at once, even if a grandchild keeps the pipes open."""
         for process in list(cls._unreaped):
             process._check_for_exit()
 
@@ -107,7 +144,14 @@ class Process:
 
     @property
     def status(self) -> int | None:
-        return self._child.poll()
+        """None while the child runs, and negative if a signal has killed it."""
+        if self._status is None:
+            pid, outcome = os.waitpid(self.child.pid, os.WNOHANG)
+            if pid:
+                self._status = os.waitstatus_to_exitcode(outcome)
+                if self.child.is_wrapped and 0 < self._status - _SIGNAL_OFFSET < signal.NSIG:
+                    self._status = _SIGNAL_OFFSET - self._status
+        return self._status
 
     def _on_pipe_closed(self, pipe: str) -> None:
         asyncio.get_running_loop().call_later(_EXIT_AFTER_PIPE, self._die, f"closed its {pipe}")
@@ -115,64 +159,23 @@ class Process:
     def _die(self, how: str) -> None:
         on_death, self._on_death = self._on_death, None
         if on_death:
-            self._stderr.drain()
+            self.stderr.drain()
             self.stdout.drain()
             on_death(how if self.status is None else describe_exit(self.status))
 
     def close_stdin(self) -> None:
         self.stdin.close()
-        self._files[0].close()
+        self._close_pipes({self.child.stdin})
 
     def close(self) -> None:
         self._on_death = None
-        self._stderr.drain()
-        self.close_stdin()
+        self.stderr.drain()
+        self.stdin.close()
         self.stdout.close()
-        self._stderr.close()
-        for file in self._files:
-            file.close()
+        self.stderr.close()
+        self._close_pipes(self._open)
 
-
-async def output_of(command: str, cwd: str, env: Mapping[str, str]) -> str:
-    """What a shell command prints, without the last newline."""
-    output = bytearray()
-    errors: Lines = []
-    ended = asyncio.Event()
-
-    def collect(lines: Lines) -> None:
-        for line in lines:
-            if isinstance(line, bytes) and len(output) < _MAX_OUTPUT:
-                output.extend(line + b"\n")
-
-    def keep_last(lines: Lines) -> None:
-        errors[:] = lines[-1:]
-
-    process = Process(
-        await start_child("/bin/sh", ["sh", "-c", command], cwd, env),
-        Holder("an env_command"),
-        limit=_MAX_LOG_LINE,
-        on_stdout=collect,
-        on_stderr=keep_last,
-        on_drained=lambda: None,
-        on_death=lambda how: ended.set(),
-    )
-    process.close_stdin()
-    # It gets no marker: an agent that it starts, such as gpg's, is meant to stay.
-    tree = Tree.of("unmarked", process.pid, [])
-    tree.remember()
-    try:
-        await ended.wait()
-        while (status := process.status) is None:  # it closed its stdout first
-            await asyncio.sleep(0.05)
-    finally:
-        if process.status is None:
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-        process.close()
-        tree.forget()
-    if status:
-        cause = describe_exit(status)
-        if errors and isinstance(errors[0], bytes):
-            cause += f": {errors[0].decode('utf-8', 'replace')}"
-        raise McpdError(cause)
-    return os.fsdecode(bytes(output)).rstrip("\r\n")
+    def _close_pipes(self, descriptors: set[int]) -> None:
+        for descriptor in self._open & descriptors:
+            self._open.remove(descriptor)
+            os.close(descriptor)

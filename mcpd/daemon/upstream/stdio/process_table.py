@@ -1,4 +1,4 @@
-"""The machine's process table. It is read in a thread, once for all who are waiting.
+"""The machine's process table, which a thread reads once for all who are waiting.
 
 The thread serves nothing else. In a shared pool, reads of env files that never end would keep every
 server from stopping, and a slow table would keep servers from starting.
@@ -96,7 +96,7 @@ class ProcessTable:
 
 
 def _trace(process: psutil.Process) -> Trace:
-    """It is empty for another user's process."""
+    """The trace of another user's process is empty."""
     with skipping_unreadable():
         if process.uids().real == os.getuid():
             marker = process.environ().get(paths.MARKER_VARIABLE, "")
@@ -105,7 +105,7 @@ def _trace(process: psutil.Process) -> Trace:
 
 
 def _outputs(pid: int) -> set[str]:
-    """Where its stdout and stderr lead. Only Linux tells."""
+    """Where a process's stdout and stderr lead. Only Linux tells."""
     found = set()
     for fd in (1, 2):
         with skipping_unreadable():

@@ -1,4 +1,9 @@
-"""Finds and ends all that a server has started, however it got away, also for a dead daemon."""
+"""Finds and ends all that a server has started, however it got away, also for a dead daemon.
+
+A process belongs to a server if it is in the server's session, has its marker in the environment,
+writes to its pipes, or descends from one that does. A pid alone is never enough for a signal, since
+the system gives pids out again.
+"""
 
 import asyncio
 import os
@@ -54,7 +59,7 @@ class Tree(msgspec.Struct):
         return Path(paths.run_folder(), "processes", f"{self.leader}.json")
 
     def remember(self) -> None:
-        """For the next daemon. If the disk is full, it still has the marker to go by."""
+        """Tells the next daemon, which has only the marker to go by if the disk is full."""
         with suppress(OSError):
             files.write_private(self._record, msgspec.json.encode(self), durable=False)
 
@@ -77,15 +82,21 @@ class Tree(msgspec.Struct):
                 roots.append(process)
         return table.with_descendants(roots)
 
-    async def end(self, known: set[psutil.Process], grace: float) -> None:
-        """Gives the processes `grace` to go by themselves, then SIGTERM, then SIGKILL."""
+    async def end(
+        self, known: set[psutil.Process], grace: float, spares_leader: bool = False
+    ) -> None:
+        """Gives the processes `grace` to go by themselves, then SIGTERM, then SIGKILL.
+
+        A leader that only waits for the server is spared SIGTERM, so it can tell how that ended.
+        """
         steps = [(0, grace), (signal.SIGTERM, _TERM_GRACE), *[(signal.SIGKILL, _KILL_GRACE)] * 3]
         for number, timeout in steps:
             known = _living(known) | await self.find()
             if not known:
                 break
-            if number:
-                for process in known:
+            spared = self.leader if spares_leader and number == signal.SIGTERM else None
+            for process in known:
+                if number and process.pid != spared:
                     with suppress(OSError), skipping_unreadable():
                         process.send_signal(number)  # psutil checks the start time first.
             deadline = time.monotonic() + timeout
@@ -109,7 +120,7 @@ def _living(candidates: Iterable[psutil.Process]) -> set[psutil.Process]:
 
 
 async def end_leftovers() -> None:
-    """Ends what a killed daemon of this home left. It must finish before any server starts."""
+    """Ends what a killed daemon of this home left. No server may start before that."""
     trees = [Tree(marker_prefix())]
     for record in Path(paths.run_folder()).glob("processes/*.json"):
         with suppress(OSError, msgspec.DecodeError):

@@ -1,82 +1,101 @@
-"""A server that is a child process: from reading its secrets to the end of its process tree."""
+"""A server that is a child process, from its start to the end of its process tree.
+
+A start yields a `Running`, which is plain data and descriptors. `attach` puts that on the event
+loop, and is all that is needed to take over a server that was started earlier.
+"""
 
 import itertools
 import os
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
 
 from mcpd import paths
-from mcpd.config import environment
-from mcpd.config.environment import Launch
+from mcpd.config import folders
+from mcpd.config.environment import NETWORK_VARIABLES, PROXY_VARIABLES, Launch
+from mcpd.config.sandbox import Grants, allow_command
 from mcpd.daemon import background
 from mcpd.daemon.budget import Holder
 from mcpd.daemon.upstream.base import Description, Recipe, UpstreamEvents
-from mcpd.daemon.upstream.stdio.process import Process, describe_exit, output_of, start_child
+from mcpd.daemon.upstream.launch import prepare as prepare
+from mcpd.daemon.upstream.stdio.process import (
+    Child,
+    Process,
+    check_directory,
+    describe_exit,
+    start_child,
+)
 from mcpd.daemon.upstream.stdio.tree import Tree, marker_prefix
-from mcpd.wire.errors import McpdError
 
-_STDIN_GRACE = 2.0  # `docker run -i` needs it to take its container along.
+if TYPE_CHECKING:
+    from mcpd.daemon.sandbox.proxy import Proxy
+
+_STDIN_GRACE = 2.0  # `docker run -i` needs this long to take its container along.
 _CONGESTED = 256 << 10
 _MAX_UNREAD = 32 << 20  # Requests wait for a server to read, but answers to it cannot.
 _generations = itertools.count(1)
 
 
-async def prepare(recipe: Recipe) -> Launch:
-    """The command and the environment, with the env files read and the env commands run."""
-    settings, inherited, secrets = recipe.settings, recipe.inherited, recipe.secrets
-    variables = environment.variables_from(inherited, recipe.variables)
-    read = {path: await _read_env_file(path) for path in environment.env_files(settings, variables)}
-    launch = environment.prepare(settings, inherited, secrets, recipe.variables, read.__getitem__)
-    # A password manager needs more of the user's session than a server gets.
-    env = dict(os.environ if inherited is None else inherited) | launch.env
-    for name, command in settings.env_command.items():
-        try:
-            launch.env[name] = await output_of(command, launch.cwd, env)
-        except McpdError as error:
-            raise McpdError(f"env_command.{name} {error}") from None
-        secrets.add([launch.env[name]])
-    return launch
+class Running(msgspec.Struct, frozen=True):
+    """A started server. The descriptors are the child's three and `proxy_listener`."""
 
-
-async def _read_env_file(path: Path) -> dict[str, str]:
-    """It may be a pipe that a password manager fills, or that nobody ever does.
-
-    The next start then joins the read that still waits, unless the file has been replaced.
-    """
-    identity = await background.in_one_thread(path, partial(_identity, path))
-    read = partial(environment.read_env_file, path)
-    return await background.in_one_thread((path, identity), read)
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return None  # Reading it gives the error that names the cause.
-    return status.st_dev, status.st_ino
+    child: Child
+    tree: Tree
+    description: Description
+    proxy_listener: int | None = None  # Only a sandboxed server has a proxy.
+    proxy_variables: dict[str, str] = {}  # The user's own proxy, which may have a password.
 
 
 class StdioUpstream:
     _process: Process
 
-    def __init__(self, recipe: Recipe, events: UpstreamEvents) -> None:
+    def __init__(self, recipe: Recipe, events: UpstreamEvents, state: Path) -> None:
+        self.running: Running | None = None
         self._recipe = recipe
         self._events = events
-        self._description = Description()
-        self._tree: Tree | None = None
+        self._state = state
+        self._proxy: Proxy | None = None
         self._max_unread = 0
 
     async def open(self) -> None:
-        recipe, events = self._recipe, self._events
+        recipe = self._recipe
         launch = await prepare(recipe)
-        directory = recipe.directory or launch.cwd
         marker = f"{marker_prefix()}{os.getpid()}:{next(_generations)}:"
+        launch.env[paths.MARKER_VARIABLE] = marker
         # A folder on PATH may be on a mount that does not answer.
         search = (launch.argv[0], launch.cwd, launch.env.get("PATH"))
         program = await background.in_one_thread(search, launch.program)
-        env = launch.env | {paths.MARKER_VARIABLE: marker}
-        self._process = process = Process(
-            await start_child(program, launch.argv, directory, env),
+        launch.cwd = recipe.directory or launch.cwd
+        listener, proxy_variables = None, {}
+        if grants := recipe.settings.grants:
+            child, listener = await self._start_in_sandbox(grants, launch, program)
+            proxy_variables = _proxy_variables(launch)
+        else:
+            child = await start_child(program, launch.argv, launch.cwd, launch.env)
+        tree = Tree.of(marker, child.pid, [child.stdout, child.stderr])
+        tree.remember()
+        description = Description(pid=child.pid, directory=launch.cwd, roots=tuple(launch.roots))
+        self.attach(Running(child, tree, description, listener, proxy_variables))
+        recipe.log.note(f"started{' in a sandbox' if grants else ''}, pid {child.pid}")
+
+    async def _start_in_sandbox(
+        self, grants: Grants, launch: Launch, program: str
+    ) -> tuple[Child, int]:
+        from mcpd.daemon.sandbox import bubblewrap
+
+        await check_directory(launch.cwd)
+        self._recipe.log.refused_hosts.clear()
+        home = folders.sandbox_home(self._state, self._recipe.name)
+        start = partial(bubblewrap.start, grants, launch, program, home, self._recipe.settings.env)
+        return await background.in_thread(start, undo=bubblewrap.Sandboxed.discard)
+
+    def attach(self, running: Running) -> None:
+        recipe, events = self._recipe, self._events
+        self.running = running
+        self._process = Process(
+            running.child,
             Holder(f"server {recipe.name}", recipe.log.note),
             limit=recipe.settings.max_reply,
             on_stdout=events.on_lines,
@@ -84,12 +103,20 @@ class StdioUpstream:
             on_drained=lambda: events.on_congested(False),
             on_death=events.on_lost,
         )
-        self._tree = Tree.of(marker, process.pid, process.outputs)
-        self._tree.remember()
-        self._description = Description(
-            pid=process.pid, directory=directory, roots=tuple(launch.roots)
-        )
-        recipe.log.note(f"started, pid {process.pid}")
+        grants = recipe.settings.grants
+        if grants and running.proxy_listener is not None:
+            from mcpd.daemon.sandbox.proxy import Proxy
+
+            on_refused = partial(self._on_refused, grants)
+            variables = running.proxy_variables
+            self._proxy = Proxy(running.proxy_listener, grants.hosts, variables, on_refused)
+
+    def _on_refused(self, grants: Grants, entry: str, what: str) -> None:
+        log = self._recipe.log
+        if entry not in log.refused_hosts:
+            log.refused_hosts.append(entry)
+            cure = allow_command(self._recipe.name, grants, [entry])
+            log.note(f"the sandbox has refused {what}; to allow it: {cure}")
 
     def send(self, lines: list[bytes]) -> None:
         stdin = self._process.stdin
@@ -108,18 +135,28 @@ class StdioUpstream:
             self._events.on_lost("keeps asking, and reads none of the answers")
 
     async def close(self) -> int | None:
-        if not self._tree:
+        if not self.running:
             return None
-        process = self._process
+        process, child, tree = self._process, self.running.child, self.running.tree
         # The tree is looked up first, since an exit cuts the line from a child to its ancestors.
-        known = await self._tree.find() if process.status is None else set()
+        known = await tree.find() if process.status is None else set()
         process.close_stdin()
-        await self._tree.end(known, _STDIN_GRACE if process.status is None else 0.1)
+        grace = _STDIN_GRACE if process.status is None else 0.1
+        await tree.end(known, grace, spares_leader=child.is_wrapped)
+        if self._proxy:
+            await self._proxy.close()
         process.close()
         status = process.status
         outcome = "could not be ended" if status is None else describe_exit(status)
-        self._recipe.log.note(f"pid {process.pid} {outcome}")
+        self._recipe.log.note(f"pid {child.pid} {outcome}")
         return status
 
     def describe(self) -> Description:
-        return self._description
+        return self.running.description if self.running else Description()
+
+
+def _proxy_variables(launch: Launch) -> dict[str, str]:
+    """What the daemon needs to go through the user's own proxy. Without one, that is nothing."""
+    if not any(launch.env.get(name) for name in PROXY_VARIABLES):
+        return {}
+    return {name: launch.env[name] for name in NETWORK_VARIABLES if name in launch.env}

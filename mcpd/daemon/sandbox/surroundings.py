@@ -1,0 +1,59 @@
+"""What a sandboxed server gets in place of its user's session: variables, and a git identity."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Collection
+
+from mcpd.config.environment import PROXY_VARIABLES, Launch
+from mcpd.daemon.sandbox.view import View
+
+PROXY_PORT = 3128  # The manual names the port, for programs that ignore the proxy variables.
+
+_GIT_TIMEOUT = 5
+# These variables lead to places that the sandbox does not have.
+_OUTSIDE_PLACES = re.compile(
+    r"TMPDIR|XDG_\w+_(HOME|DIR)|(WAYLAND_)?DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS|SSH_AUTH_SOCK"
+)
+
+
+def variables_inside(launch: Launch, view: View, chosen: Collection[str]) -> dict[str, str]:
+    """`chosen` names the variables that the user has set for this server."""
+    variables = {
+        name: value
+        for name, value in launch.env.items()
+        if name in chosen or not _OUTSIDE_PLACES.fullmatch(name)
+    }
+    variables |= dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{PROXY_PORT}")
+    for name in {"no_proxy", "NO_PROXY"}.difference(chosen):
+        variables.pop(name, None)
+    variables.setdefault("NODE_USE_ENV_PROXY", "1")
+    if any(path.endswith("/pyvenv.cfg") for path in view.readable):
+        # Python would otherwise compile a read-only environment anew at each start.
+        variables.setdefault("PYTHONPYCACHEPREFIX", f"{launch.env['HOME']}/.cache/pycache")
+    return variables
+
+
+def git_config(view: View, launch: Launch) -> bytes:
+    """The user's name and address, for a server that may commit. A home of its own lacks them."""
+    repositories = (path for path in sorted(view.writable) if os.path.exists(f"{path}/.git"))
+    repository, git = next(repositories, None), shutil.which("git")
+    if not repository or not git:
+        return b""
+    places = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
+    known = {**launch.variables, **launch.env}
+    env = {name: known[name] for name in places if name in known}
+    # git is asked in the repository, since a config may choose an identity by folder.
+    command = [git, "-C", repository, "config", "--show-scope", "--get-regexp", r"^user\."]
+    try:
+        found = subprocess.run(command, env=env, capture_output=True, timeout=_GIT_TIMEOUT).stdout
+    except subprocess.TimeoutExpired:
+        return b""
+    identity = dict(
+        re.findall(rb"^(?:system|global)\tuser\.(name|email) (.*)", found, re.MULTILINE)
+    )
+    lines = [b"[user]\n"]
+    for key, value in identity.items():
+        lines.append(b'\t%b = "%b"\n' % (key, re.sub(rb'["\\]', rb"\\\g<0>", value)))
+    return b"".join(lines)
