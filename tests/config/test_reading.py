@@ -46,6 +46,8 @@ record = true
 max_request = 1000
 max_reply = "2MB"
 capture_size = "1KiB"
+max_memory = "1GiB"
+sandbox = { write = ".", hosts = ["*.example.org"] }
 """
 SETTINGS = Settings(
     command=("npx",),
@@ -75,6 +77,8 @@ SETTINGS = Settings(
     max_request=1000,
     max_reply=2_000_000,
     capture_size=1024,
+    max_memory=1 << 30,
+    sandbox={"read": (), "write": (".",), "hosts": ("*.example.org",)},
 )
 SAVED_AS = {
     "clean": str.encode,

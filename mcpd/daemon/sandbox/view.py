@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import mcpd
 from mcpd import paths
 from mcpd.config import environment, folders
 from mcpd.config.environment import Launch
@@ -142,7 +141,7 @@ def _check_steers_nothing(label: str, folder: str, launch: Launch, bwrap: str) -
     for path in map(str, launch.env_files):
         if follow(path).touches([folder]):
             raise McpdError(f"{label} would let the server change its env_file; move {path} out")
-    for path in (bwrap, sys.executable, *mcpd.__path__):
+    for path in (bwrap, sys.executable, os.path.dirname(paths.__file__)):
         route = follow(path)
         if route.touches([folder]) or holds(route.real, folder):
             raise McpdError(f"{label} would let the server change {path}, which mcpd runs")
