@@ -5,33 +5,15 @@ A line for many clients is built once, and all of them get that one object.
 
 from collections.abc import Iterable
 
+from mcpd.core.requests import log_level
 from mcpd.core.router.call_table import Exchange
 from mcpd.core.state import ClientState, Listen
 from mcpd.core.subscriptions import LoggedCalls, covering
 from mcpd.wire import jsonrpc
 from mcpd.wire.jsonrpc import Json, members, string
-from mcpd.wire.protocol import LIST_CHANGES, LOG_LEVELS, RESOURCE_UPDATED, SUBSCRIPTION_KEY
+from mcpd.wire.protocol import LIST_CHANGES, RESOURCE_UPDATED, SUBSCRIPTION_KEY
 
 LOG_MESSAGE = "notifications/message"
-
-
-def log_level(value: Json | None) -> int | None:
-    name = string(value)
-    return LOG_LEVELS.index(name) if name in LOG_LEVELS else None
-
-
-# Listens
-
-
-def on_stream(listen: Listen, body: Json) -> bytes:
-    """`body`, marked as a part of this listen."""
-    fields = members(body)
-    meta = members(fields.get("_meta"))
-    return jsonrpc.with_meta(fields, meta | {SUBSCRIPTION_KEY: listen.call.id})
-
-
-def closing_result(listen: Listen) -> bytes:
-    return on_stream(listen, b'{"resultType":"complete"}')
 
 
 def off_stream(params: Json) -> bytes:
@@ -42,26 +24,7 @@ def off_stream(params: Json) -> bytes:
     return jsonrpc.with_meta(fields, meta)
 
 
-def tell_listens(exchange: Exchange, listens: Iterable[Listen], method: str, params: Json) -> None:
-    lines: dict[bytes, bytes] = {}  # A line holds its listen's id, so only equal ids share one.
-    for listen in listens:
-        id = listen.call.id
-        if id not in lines:
-            lines[id] = jsonrpc.notification(method, on_stream(listen, params))
-        exchange.emit(listen.call.client, lines[id], id)
-
-
 # List changes and resource updates
-
-
-def tell_legacy(
-    exchange: Exchange, clients: Iterable[ClientState], method: str, params: Json
-) -> None:
-    """Only a legacy client hears a notification without having asked for it."""
-    line = jsonrpc.notification(method, params)
-    for client in clients:
-        if client.legacy:
-            exchange.emit(client, line)
 
 
 def tell_subscribers(exchange: Exchange, clients: Iterable[ClientState], params: Json) -> None:
@@ -71,9 +34,9 @@ def tell_subscribers(exchange: Exchange, clients: Iterable[ClientState], params:
 
 
 def tell_list_change(exchange: Exchange, method: str, params: Json) -> None:
-    tell_legacy(exchange, exchange.clients, method, params)
+    exchange.tell_legacy(exchange.clients, method, params)
     listens = exchange.subscriptions.listens_by_list.get(LIST_CHANGES[method], ())
-    tell_listens(exchange, listens, method, params)
+    exchange.tell_listens(listens, method, params)
 
 
 def tell_update(exchange: Exchange, params: Json) -> None:
@@ -84,7 +47,7 @@ def tell_update(exchange: Exchange, params: Json) -> None:
         clients.update(subscriptions.clients_by_uri.get(uri, {}))
         listens.update(subscriptions.listens_by_uri.get(uri, {}))
     tell_subscribers(exchange, clients, params)
-    tell_listens(exchange, listens, RESOURCE_UPDATED, params)
+    exchange.tell_listens(listens, RESOURCE_UPDATED, params)
 
 
 # Log messages

@@ -1,37 +1,29 @@
 """Turns a client's request into a call, and into what it says about the client."""
 
-from mcpd.core import fanout
-from mcpd.core.state import NOTIFICATION, Call, ClientState, Introduction, Listen, Policy
+from mcpd.core.state import NOTIFICATION, OPEN, Call, ClientState, Introduction, Listen, Policy
 from mcpd.core.subscriptions import Subscriptions
 from mcpd.wire import jsonrpc, parse
-from mcpd.wire.errors import INVALID_PARAMS, INVALID_REQUEST
-from mcpd.wire.jsonrpc import Envelope, build, is_null, members, string
+from mcpd.wire.errors import INVALID_PARAMS
+from mcpd.wire.jsonrpc import Envelope, Json, build, is_null, members, string
 from mcpd.wire.protocol import (
     CAPABILITIES_KEY,
     CLIENT_INFO_KEY,
     LIST_CHANGES,
     LISTEN,
     LOG_LEVEL_KEY,
+    LOG_LEVELS,
     VERSION_KEY,
 )
 
 
 def open_call(client: ClientState, message: Envelope, now: float) -> Call:
     id, method, params, fields = parse.open_request(message)
-    call = Call(client, id, method, params, fields, {}, now)
-    if not id:
-        call.state = NOTIFICATION
+    call = Call(client, id, method, params, fields, {}, now, OPEN if id else NOTIFICATION)
     if method == "tools/call":
         call.tool = jsonrpc.to_bytes(fields.get("name", b""))
     if "_meta" in fields:
         _open_meta(call)
     return call
-
-
-def check_fits_batch(call: Call) -> None:
-    if call.modern or call.method in ("initialize", LISTEN):
-        cause = "neither initialize nor a modern request may be part of a batch"
-        raise parse.Refusal(jsonrpc.error(INVALID_REQUEST, cause), call.id)
 
 
 def _open_meta(call: Call) -> None:
@@ -47,7 +39,12 @@ def _open_meta(call: Call) -> None:
     if VERSION_KEY in meta:
         call.modern = True
         call.capabilities = bytes(meta.get(CAPABILITIES_KEY, b""))
-        call.log_level = fanout.log_level(meta.get(LOG_LEVEL_KEY))
+        call.log_level = log_level(meta.get(LOG_LEVEL_KEY))
+
+
+def log_level(value: Json | None) -> int | None:
+    name = string(value)
+    return LOG_LEVELS.index(name) if name in LOG_LEVELS else None
 
 
 def screen_tool(call: Call, policy: Policy) -> None:
@@ -82,19 +79,13 @@ def introduction(call: Call) -> Introduction:
     )
 
 
-def read_listen(call: Call) -> Listen:
+def read_listen(call: Call, is_restored: bool = False) -> Listen:
+    """A restored listen has had its acknowledgement."""
     wanted = members(call.fields.get("notifications"))
     kinds = LIST_CHANGES.values()
     lists = [kind for kind in kinds if jsonrpc.is_true(wanted.get(f"{kind}ListChanged"))]
     uris = map(string, jsonrpc.elements(wanted.get("resourceSubscriptions")))
-    return Listen(call, frozenset(lists), frozenset(filter(None, uris)))
-
-
-def add_listen(call: Call) -> Listen:
-    """For a client that no router indexes, as a group's."""
-    listen = read_listen(call)
-    call.client.listens[listen] = None
-    return listen
+    return Listen(call, frozenset(lists), frozenset(filter(None, uris)), is_restored)
 
 
 def restore(call: Call, subscriptions: Subscriptions) -> None:
@@ -105,12 +96,10 @@ def restore(call: Call, subscriptions: Subscriptions) -> None:
         introduce(call)
         client.introduction, client.is_initialized = introduction(call), True
     elif call.method == "logging/setLevel":
-        client.log_level = fanout.log_level(call.fields.get("level"))
+        client.log_level = log_level(call.fields.get("level"))
     elif call.method == "resources/subscribe" and (uri := string(call.fields.get("uri"))):
         subscriptions.subscribe(client, uri)
-    elif call.method == LISTEN and call.is_open:
-        listen = read_listen(call)
-        listen.acknowledged = True
-        subscriptions.add_listen(listen)
+    elif call.method == LISTEN:
+        subscriptions.add_listen(read_listen(call, is_restored=True))
         if call.modern:
             client.introduction = introduction(call)

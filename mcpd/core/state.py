@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from enum import Enum, auto
+from collections.abc import Callable, Iterable
+from enum import IntEnum, auto
 from fnmatch import fnmatchcase
 from math import inf
 
@@ -11,7 +11,9 @@ from msgspec import Struct, field
 
 from mcpd.core.capture import Capture
 from mcpd.core.stats import Stats
-from mcpd.wire.jsonrpc import Json, Members, members
+from mcpd.wire.jsonrpc import Json, Members, members, with_meta
+from mcpd.wire.jsontext import encode
+from mcpd.wire.protocol import SUBSCRIPTION_KEY
 
 # Told whether a response was a success, and its result or error.
 OnReply = Callable[[bool, Json], None]
@@ -107,11 +109,10 @@ class ClientState(Struct, eq=False):
     calls: dict[Call, None] = {}  # It waits for the answers to these.
     parked: dict[Call, None] = {}  # These wait for its retry.
     lingering: set[Call] = set()  # It has cancelled these, and the server may still run them.
-    # It is what a cancellation of each id would end. Most clients never cancel, so calls are
-    # entered only from the first cancellation on.
-    by_id: dict[bytes, Call | Listen] = {}
-    has_cancelled: bool = False
+    # Most clients never cancel, so calls are indexed by id only from the first cancellation on.
+    by_id: dict[bytes, Call] | None = None
     listens: dict[Listen, None] = {}
+    listens_by_id: dict[bytes, Listen] = {}
     uris: set[str] = set()
     questions: dict[bytes, OnReply] = {}
     elicitations: dict[str, None] = {}  # It has been sent to a URL for the ones with these ids.
@@ -124,6 +125,9 @@ class ClientState(Struct, eq=False):
     @property
     def awaits_reply(self) -> bool:
         return bool(self.calls)
+
+    def is_owed_more(self, counts_listens: bool) -> bool:
+        return bool(self.calls or (counts_listens and self.listens))
 
     @property
     def has_call_at_server(self) -> bool:
@@ -138,6 +142,9 @@ class ClientState(Struct, eq=False):
         """Whether one of its calls may be waiting for its answer to a question."""
         return bool(self.parked or (self.questions and self.calls))
 
+    def speak(self, version: str | None) -> None:
+        self.version = version
+
     def follow_task(self, task: str, now: float) -> None:
         self.tasks.pop(task, None)
         self.tasks[task] = now
@@ -150,8 +157,11 @@ class ClientState(Struct, eq=False):
         return bool(self.tasks) and now < next(reversed(self.tasks.values())) + TASK_POLL_TIMEOUT
 
 
-class CallState(Enum):
-    """Whether a client waits for a call. The server may still be running it in any state."""
+class CallState(IntEnum):
+    """Whether a client waits for a call, which the server may be running in any state.
+
+    The steps between the states are drawn in `client_port`.
+    """
 
     NOTIFICATION = auto()  # It has no id, and never gets an answer.
     OPEN = auto()  # The client waits for the answer.
@@ -202,8 +212,12 @@ class Call(Struct, eq=False):
     def is_open(self) -> bool:
         return self.state is OPEN
 
+    def drop_params(self) -> None:
+        """Frees the params of a call that will not be sent again, since they may be large."""
+        self.params, self.fields, self.meta = b"", {}, {}
+
     def become(self, state: CallState) -> None:
-        assert state in _NEXT_STATES[self.state], f"{self.state} cannot become {state}"
+        assert state in _NEXT_STATES[self.state], f"{self.state!r} cannot become {state!r}"
         self.state = state
 
 
@@ -223,3 +237,15 @@ class Listen(Struct, eq=False):
     lists: frozenset[str]
     uris: frozenset[str]
     acknowledged: bool = False
+
+    def marked(self, body: Json) -> bytes:
+        """The params or the result `body`, marked as a part of this listen."""
+        fields = members(body)
+        return with_meta(fields, members(fields.get("_meta")) | {SUBSCRIPTION_KEY: self.call.id})
+
+    def filter(self, uris: Iterable[str]) -> bytes:
+        """The `notifications` of a listen to this one's lists and to those URIs."""
+        wanted: dict[str, object] = {f"{kind}ListChanged": True for kind in sorted(self.lists)}
+        if subscriptions := sorted(uris):
+            wanted["resourceSubscriptions"] = subscriptions
+        return encode(wanted)

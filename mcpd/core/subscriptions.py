@@ -80,7 +80,7 @@ class Subscriptions:
     def add_listen(self, listen: Listen) -> None:
         client = listen.call.client
         client.listens[listen] = self.listens[listen] = None
-        client.by_id[listen.call.id] = listen
+        client.listens_by_id[listen.call.id] = listen
         for kind in listen.lists:
             _add(self.listens_by_list, kind, listen)
         for uri in sorted(listen.uris):
@@ -91,8 +91,8 @@ class Subscriptions:
     def remove_listen(self, listen: Listen) -> None:
         client = listen.call.client
         del client.listens[listen]
-        if client.by_id.get(listen.call.id) is listen:
-            del client.by_id[listen.call.id]
+        if client.listens_by_id.get(listen.call.id) is listen:
+            del client.listens_by_id[listen.call.id]
         self._unindex(listen)
 
     def _unindex(self, listen: Listen) -> None:

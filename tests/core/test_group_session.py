@@ -1,19 +1,23 @@
 """A group's session in memory, with members that the test speaks for, on a clock that it turns."""
 
+import gc
 import json
 import random
 from bisect import bisect_left
 from collections import Counter
+from functools import partial
 
 import pytest
 from support import MODERN_META, M, cancellation, reason_of, request, tool_call
 
-from mcpd.core.groups import batches
+from mcpd.core import client_port
+from mcpd.core.groups import directory, events, state
+from mcpd.core.groups.events import View
 from mcpd.core.groups.member_reader import MAX_UNREAD_NOTIFICATIONS
 from mcpd.core.groups.names import ToolFilter
 from mcpd.core.groups.session import GroupSession
-from mcpd.core.groups.state import View
-from mcpd.core.state import ClientState
+from mcpd.core.router.events import ClientLines, Tick
+from mcpd.core.state import ClientState, Policy
 from mcpd.wire import jsonrpc
 from mcpd.wire.protocol import LISTS
 
@@ -23,7 +27,7 @@ UPDATED = "notifications/resources/updated"
 
 
 def tools(*names):
-    return {"tools/list": [{"name": name, "inputSchema": {}} for name in names]}
+    return {"tools/list": [{"name": name, "inputSchema": {"type": "object"}} for name in names]}
 
 
 def resources(*uris, templates=()):
@@ -39,23 +43,26 @@ class Rig:
     def __init__(self, view=None, silent=(), **lists):
         self.view = view or View("@g")
         self.lists, self.silent, self.now = lists, set(silent), 100.0
-        self.session = GroupSession(self.view, ClientState("c"))
-        self.heard, self.sent = [], []
+        self.client = ClientState("c")
+        self.session = GroupSession(self.view, self.client)
+        self.heard, self.sent, self.tags = [], [], []
         self.change(*lists)
 
     def change(self, *names):
-        self.session.change(self.view, list(names), self.now)
-        self.flush()
+        self.feed(events.GroupChanged(self.view, list(names), 1000))
 
-    def flush(self):
-        hub = self.session.hub
-        while hub.to_members:
-            name, lines = hub.to_members.popitem()
+    def feed(self, event):
+        self.session.handle(event, self.now)
+        output = self.session.take_output()
+        self.wake_at = output.wake_at
+        for line, tag in output.to_client or ():
+            self.heard.append(json.loads(line))
+            self.tags.append(tag)
+        for name, lines in output.to_members.items():
             for message in map(json.loads, lines):
                 self.sent.append((name, message))
                 if name not in self.silent:
                     self.serve(name, message)
-        self.heard += [json.loads(line) for line, _ in self.session.take_for_client()]
 
     def serve(self, name, message):
         method = message.get("method")
@@ -75,8 +82,7 @@ class Rig:
             self.serve(name, message)
 
     def deliver(self, name, line, id=b""):
-        self.session.on_member_lines(name, [(line, id)], self.now)
-        self.flush()
+        self.feed(events.MemberLines(name, [(line, id)], is_client_behind=True))
 
     def reply(self, name, id, body, ok=True):
         id = json.dumps(id).encode()
@@ -88,8 +94,7 @@ class Rig:
 
     def send(self, *messages):
         lines = [m if isinstance(m, bytes) else json.dumps(m).encode() for m in messages]
-        self.session.on_client_lines(lines, 1000, self.now)
-        self.flush()
+        self.feed(ClientLines(self.client, lines))
 
     def ask(self, method, **params):
         self.send(request("q", method, params))
@@ -97,10 +102,9 @@ class Rig:
 
     def wait(self, seconds):
         end = self.now + seconds
-        while self.session.wake_at <= end:
-            self.now = max(self.now, self.session.wake_at)
-            self.session.tick(self.now)
-            self.flush()
+        while self.wake_at <= end:
+            self.now = max(self.now, self.wake_at)
+            self.feed(Tick())
         self.now = end
 
     def take(self):
@@ -150,6 +154,118 @@ def test_a_slow_member_delays_once_and_is_announced_when_it_comes():
     assert rig.listed() == ["fast__x", "slow__y"]
 
 
+def test_a_first_list_waits_eight_seconds_for_a_member_that_is_starting():
+    rig = Rig(silent=["late", "never"], late=tools("x"), never=tools("y"))
+    rig.ask("initialize", **HELLO)
+    for name in rig.lists:
+        rig.feed(events.MemberStarting(name, rig.now))
+    rig.wait(2)
+    assert "result" in rig.take()[0]
+    assert rig.ask("tools/list") == []
+    rig.wait(2)
+    rig.wake("late")
+    rig.wait(3.9)
+    assert rig.take() == []
+    rig.wait(0.2)
+    assert [tool["name"] for tool in rig.take()[0]["result"]["tools"]] == ["late__x"]
+    assert rig.listed() == ["late__x"]
+
+
+@pytest.mark.parametrize(
+    ("age", "failure", "said"), [(9, "", "has not answered yet"), (0, "exited", "exited")]
+)
+def test_a_member_that_has_hung_or_failed_before_is_not_waited_for(age, failure, said):
+    rig = Rig(silent=["bad"], bad=tools("x"))
+    rig.ask("tools/list")
+    rig.feed(events.MemberStarting("bad", rig.now - age, failure))
+    assert rig.take()[0]["result"] == {
+        "tools": [],
+        "_meta": {"mcpd/missing": {"bad": f"bad {said}"}},
+    }
+
+
+def test_a_failed_member_is_tried_again_unasked_and_announced_when_it_is_back():
+    rig = Rig(silent=["web"], web=tools("x"))
+    rig.send(request(1, "tools/list"))
+    for seconds in (10, 20):
+        rig.reply("web", rig.sent.pop()[1]["id"], {"code": -31001, "message": "502"}, ok=False)
+        rig.wait(seconds - 0.1)
+        assert rig.sent == []
+        rig.wait(0.2)
+    assert [reply["id"] for reply in rig.take()] == [1]
+    rig.wake("web")
+    assert [message["method"] for message in rig.take()] == [CHANGED]
+    rig.sent.clear()
+    rig.wait(1000)
+    assert rig.sent == []
+
+
+def test_clients_that_get_equal_lists_hold_one_copy_and_fetch_again_what_is_dropped():
+    gc.collect()
+    before = directory.held_size()
+    many = tools(*(f"t{number}" for number in range(500)))
+    rigs = [Rig(a=many)]
+    rigs[0].listed()
+    of_one = directory.held_size() - before
+    rigs += [Rig(a=many) for _ in range(3)]
+    assert [len(rig.listed()) for rig in rigs] == [500] * 4
+    assert directory.held_size() - before == of_one > 50_000
+    assert Rig(a=tools("other")).listed() == ["a__other"]
+    for rig in rigs:
+        rig.feed(events.ListsDropped())
+    assert directory.held_size() - before < 1000
+    rigs[0].send(tool_call(1, "a__t7"))
+    assert rigs[0].to("a", "tools/call") == [tool_call(1, "t7")]
+
+
+def test_all_that_a_member_sends_about_a_call_is_tagged_with_it():
+    rig = Rig(a=tools("x"))
+    rig.send(tool_call("c", "a__x"))
+    rig.notify("a", "notifications/progress", during="c")
+    rig.notify("a", "notifications/message", during="c")
+    rig.deliver("a", jsonrpc.request(b"1", "elicitation/create", b"{}"), b'"c"')
+    rig.notify("a", "notifications/cancelled", requestId=1)
+    rig.reply("a", "c", {})
+    rig.notify("a", "notifications/message")
+    assert rig.tags == [b'"c"'] * 5 + [b""]
+
+
+def app(page="ui://app/view.html", *others):
+    show = {"_meta": {"ui": {"resourceUri": page}, "ui/resourceUri": page}}
+    shown, *listed = tools("show", *others)["tools/list"]
+    return resources(page) | {"tools/list": [shown | show, *listed]}
+
+
+def test_two_apps_with_one_uri_each_get_their_own_page():
+    rig = Rig(a=app(), b=app(), c=app("ui://c/own.html"))
+    listed = rig.ask("tools/list")[0]["result"]["tools"]
+    pages = [tool["_meta"]["ui"]["resourceUri"] for tool in listed]
+    assert pages == [tool["_meta"]["ui/resourceUri"] for tool in listed]
+    assert pages == [each["uri"] for each in rig.ask("resources/list")[0]["result"]["resources"]]
+    assert len(set(pages)) == 3 and all(page.startswith("ui://") for page in pages)
+    assert pages[2] == "ui://c/own.html"
+    for name, page in [*zip("abc", pages, strict=True), ("b", "mcpd://b/ui://app/view.html")]:
+        rig.ask("resources/read", uri=page)
+        own = rig.to(name, "resources/read")[-1]["params"]["uri"]
+        assert own == rig.lists[name]["resources/list"][0]["uri"]
+        rig.reply(name, "q", {"contents": [{"uri": own}]})
+        assert rig.take()[0]["result"]["contents"] == [{"uri": page}]
+
+
+def test_an_app_calls_its_servers_tools_by_their_bare_names():
+    view = View("@g", ToolFilter(deny=("a__hidden",)))
+    lists = {"a": app("ui://a", "poll", "save", "hidden"), "b": app("ui://b", "save")}
+    rig = Rig(view, **lists, plain=tools("poll", "drop"))
+    rig.listed()
+    rig.send(tool_call(1, "poll"), tool_call(2, "save"))
+    assert rig.to("a", "tools/call") == [tool_call(1, "poll"), tool_call(2, "save")]
+    rig.send(tool_call(3, "b__show"), tool_call(4, "save"), tool_call(5, "drop"))
+    rig.send(tool_call(6, "hidden"))
+    ambiguous, *unknown = (reply["error"]["message"] for reply in rig.take())
+    assert "a__save or b__save" in ambiguous
+    assert unknown == ["Unknown tool: drop", "Unknown tool: hidden"]
+
+
 def test_a_call_wakes_only_its_own_member():
     rig = Rig(a=tools("x"), b=tools("x"))
     rig.send(tool_call(1, "a__x", MODERN_META | {"progressToken": 5}, n=1))
@@ -170,8 +286,7 @@ def test_a_failed_member_is_not_started_by_every_list_and_gives_a_call_its_own_e
     rig.reply("bad", rig.to("bad")[-1]["id"], error, ok=False)
     assert rig.take() == [{"jsonrpc": "2.0", "id": 2, "error": error}]
     rig.silent.clear()
-    rig.session.on_member_ready("bad", None, rig.now)
-    rig.flush()
+    rig.feed(events.MemberReady("bad", None))
     assert [message["method"] for message in rig.take()] == [CHANGED]
 
 
@@ -205,8 +320,9 @@ def test_a_tool_that_can_only_just_be_read_costs_no_other():
         rig.send(request(1, "tools/list"))
         id = json.dumps(rig.to("deep")[-1]["id"]).encode()
         page = b'{"tools":[{"name":"x","inputSchema":{"a":%b}}]}' % (b"[" * depth + b"]" * depth)
-        rig.session.on_member_lines("deep", [(jsonrpc.response(id, True, page), id)], rig.now)
-        ((line, _),) = rig.session.take_for_client()
+        reply = events.MemberLines("deep", [(jsonrpc.response(id, True, page), id)])
+        rig.session.handle(reply, rig.now)
+        ((line, _),) = rig.session.take_output().to_client
         assert b'"good__x"' in line
         return b'"deep__x"' in line
 
@@ -229,8 +345,8 @@ def test_questions_with_one_id_find_their_own_members():
         own_id = b"2" if rig.heard[1:] else b"1"
         rig.deliver(name, jsonrpc.request(own_id, "roots/list", b""))
     of_a, of_b, withdrawn = (message["id"] for message in rig.take())
-    rig.notify("a", "notifications/cancelled", requestId=2)
-    assert rig.take() == [cancellation(withdrawn)]
+    rig.notify("a", "notifications/cancelled", requestId=2, reason="late")
+    assert [m["params"] for m in rig.take()] == [{"requestId": withdrawn, "reason": "late"}]
     rig.send(*({"id": id, "result": {"for": id}} for id in (of_b, of_a, withdrawn, of_a)))
     assert rig.to("a") == [{"jsonrpc": "2.0", "id": 1, "result": {"for": of_a}}]
     assert rig.to("b") == [{"jsonrpc": "2.0", "id": 1, "result": {"for": of_b}}]
@@ -245,15 +361,15 @@ def test_a_member_that_leaves_fails_its_calls_once_and_takes_back_its_questions(
     first, second, withdrawal, *_ = rig.take()
     assert (first["id"], reason_of(first), second) == (1, "server_exited", first)
     assert withdrawal["params"]["requestId"] == question["id"]
-    assert rig.session.awaits_reply
+    assert rig.client.awaits_reply
     rig.reply("b", 2, {})
-    assert not rig.session.awaits_reply
+    assert not rig.client.awaits_reply
 
 
 @pytest.mark.parametrize("search", [False, True])
 def test_no_spelling_reaches_a_hidden_tool(search):
     rig = Rig(View("@g", ToolFilter(deny=("s__a_b",)), search), s=tools("a.b", "ok"))
-    rig.send(tool_call(0, "s__ok"))  # From here on, that name takes the shortcut.
+    rig.send(tool_call(0, "s__ok"))
     rig.sent.clear()
     for name in ("s__a_b", "s__a.b", "a.b", "call_tool"):
         rig.send(tool_call(1, name), tool_call(2, "call_tool", name=name))
@@ -274,8 +390,8 @@ def test_a_tool_that_was_called_can_still_be_hidden_and_bad_calls_still_get_erro
     rig = Rig(s=tools("x"))
     rig.send(tool_call(1, "s__x"))
     exact = b'{"id":1.50,"method":"tools/call","params":{"name":"s__x","arguments":{"n":1e400}}}'
-    rig.session.on_client_lines([exact], 1000, rig.now)
-    (line,) = rig.session.hub.to_members.pop("s")
+    rig.session.handle(ClientLines(rig.client, [exact]), rig.now)
+    (line,) = rig.session.take_output().to_members["s"]
     assert b'"id":1.50,' in line and b'{"n":1e400}' in line
     rig.send(tool_call(None, "s__x"), tool_call(2, "s__x") | {"jsonrpc": "1.0"}, b"[1")
     assert [reply["error"]["code"] for reply in rig.take()] == [-32600, -32600, -32700]
@@ -413,7 +529,7 @@ def test_a_batch_gets_one_array_when_its_last_request_has_ended():
     (replies,) = rig.take()
     codes = {reply["id"]: reply.get("error", {}).get("code") for reply in replies}
     assert codes == {"a": None, "b": -31002, 1: None, None: -32600, 2: -32600}
-    assert not rig.session.hub.client.retained and not rig.session.awaits_reply
+    assert not rig.client.retained and not rig.client.awaits_reply
 
     rig.send([cancellation("gone")], [])
     assert [reply["error"]["code"] for reply in rig.take()] == [-32600]
@@ -423,7 +539,8 @@ def test_a_batch_gets_one_array_when_its_last_request_has_ended():
 
 
 def test_the_replies_that_wait_for_a_batch_are_bounded(monkeypatch):
-    monkeypatch.setattr(batches, "MAX_HELD", 1000)
+    monkeypatch.setattr(client_port, "MAX_RETAINED", 1000)
+    monkeypatch.setattr(state, "Policy", partial(Policy, max_reply=1000))
     rig = batching_rig(a=tools("x"))
     rig.send([tool_call(id, "a__x") for id in (1, 2)])
     for id in (1, 2):
@@ -483,4 +600,4 @@ def test_each_request_gets_one_answer_whatever_the_members_do(seed):
     while rig.sent:
         answer_one(may_fail=False)
     assert Counter(message["id"] for message in rig.take() if "id" in message) == Counter(range(60))
-    assert not rig.session.awaits_reply
+    assert not rig.client.awaits_reply

@@ -201,7 +201,7 @@ class Sharing(RuleBasedStateMachine):
         assert set(exchange.subscriptions.clients_by_uri.get("u", ())) == subscribers
         for client in self.awaited:
             assert all(call.is_open for call in client.calls)
-            assert set(client.by_id.values()) <= {*client.calls, *client.parked}
+            assert set((client.by_id or {}).values()) <= {*client.calls, *client.parked}
 
     def check(self, client, awaited, message):
         params = message.get("params")

@@ -4,7 +4,7 @@ import pytest
 from rig import Rig, started
 from support import cancellation, reason_of, tool_call
 
-from mcpd.core.router.client_reader import MAX_OPEN_CALLS
+from mcpd.core.client_port import MAX_OPEN_CALLS
 from mcpd.core.router.events import ClientLines
 
 

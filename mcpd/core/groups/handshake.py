@@ -1,10 +1,10 @@
 """The group's own handshake, made of its members', and what a client sets for a whole session."""
 
-from mcpd.core import fanout
+from mcpd.core import requests
+from mcpd.core.client_port import ignore
 from mcpd.core.groups import names, search
 from mcpd.core.groups.member import HANDSHAKE, Member
-from mcpd.core.groups.state import Hub, Steps
-from mcpd.core.router.call_table import ignore
+from mcpd.core.groups.state import GroupState, Steps
 from mcpd.core.snapshot import Handshake
 from mcpd.core.state import Call
 from mcpd.version import VERSION
@@ -28,68 +28,72 @@ _TASKS = b'{"cancel":{},"requests":{"tools":{"call":{}}}}'
 
 
 class Greeter:
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, group: GroupState) -> None:
+        self._group = group
         self._is_initialized = False
-        hub.catch_ups.append(self._catch_up)
+        group.catch_ups.append(self._catch_up)
 
     def introduce(self, call: Call) -> Steps[None]:
         """Answers `initialize` and `server/discover`."""
-        hub = self._hub
+        group = self._group
         is_legacy = call.method == "initialize"
         if is_legacy:
-            hub.client.version = string(call.fields.get("protocolVersion"))
+            group.client.speak(string(call.fields.get("protocolVersion")))
         # A member must keep the capabilities of an `initialize`, whatever is asked after it.
-        if is_legacy or not hub.introduction:
-            hub.introduction = (call.method, bytes(call.params))
+        if is_legacy or not group.introduction:
+            group.introduction = (call.method, bytes(call.params))
             self._is_initialized = False
-            for member in hub.members.values():
+            for member in group.members.values():
                 member.has_joined = False
-        for member in hub.members.values():
+        for member in group.members.values():
             member.join()
-        yield from hub.wait_for(hub.members.values(), HANDSHAKE)
+        yield from group.wait_for(group.members.values(), HANDSHAKE)
         handshake = Handshake(LEGACY_REVISIONS[-1], False, self._result())
         if is_legacy:
-            hub.succeed(call, handshake.as_initialize(hub.client.version, hub.view.name))
+            group.port.succeed(call, handshake.as_initialize(group.client.version, group.view.name))
         else:
-            hub.succeed(call, handshake.as_discover(hub.view.name))
+            group.port.succeed(call, handshake.as_discover(group.view.name))
 
     def on_initialized(self) -> None:
         self._is_initialized = True
-        for member in self._hub.joined():
-            self._hub.send(member, _INITIALIZED)
+        for member in self._group.joined():
+            self._group.send(member, _INITIALIZED)
 
     def set_level(self, call: Call) -> None:
-        hub = self._hub
-        level = fanout.log_level(call.fields.get("level"))
+        group = self._group
+        level = requests.log_level(call.fields.get("level"))
         if level is None:
-            hub.fail(call, INVALID_PARAMS, f"level must be one of {', '.join(LOG_LEVELS)}")
+            group.port.answer_error(
+                call, INVALID_PARAMS, f"level must be one of {', '.join(LOG_LEVELS)}"
+            )
             return
-        hub.client.log_level = level
-        for member in hub.joined():
+        group.client.log_level = level
+        for member in group.joined():
             self._tell_level(member)
-        hub.succeed(call)
+        group.port.succeed(call)
 
     def _catch_up(self, member: Member) -> None:
         if self._is_initialized:
-            self._hub.send(member, _INITIALIZED)
+            self._group.send(member, _INITIALIZED)
         self._tell_level(member)
 
     def _tell_level(self, member: Member) -> None:
-        level = self._hub.client.log_level
+        level = self._group.client.log_level
         if level is not None:
             member.ask("logging/setLevel", encode({"level": LOG_LEVELS[level]}), ignore)
 
     def _result(self) -> bytes:
-        hub = self._hub
+        group = self._group
         capabilities = dict(_CAPABILITIES)
         extensions: Members = {}
         instructions = []
-        if hub.view.search:
-            instructions.append(search.instructions(sorted(hub.members)))
-        for name, member in sorted(hub.members.items()):
+        if group.view.search:
+            instructions.append(search.instructions(sorted(group.members)))
+        for name, member in sorted(group.members.items()):
             offered = member.capabilities()
-            extensions |= members(offered.get("extensions"))
+            for key, extension in members(offered.get("extensions")).items():
+                if jsonrpc.is_object(extension):  # A host would refuse the handshake for another.
+                    extensions[key] = extension
             if "tasks" in offered:
                 capabilities["tasks"] = _TASKS
             text = string((member.handshake or {}).get("instructions"))
@@ -100,7 +104,7 @@ class Greeter:
             capabilities["extensions"] = build(extensions)
         result: Members = {
             "capabilities": build(capabilities),
-            "serverInfo": encode({"name": f"mcpd {hub.view.name}", "version": VERSION}),
+            "serverInfo": encode({"name": f"mcpd {group.view.name}", "version": VERSION}),
         }
         if instructions:
             result["instructions"] = encode("\n\n".join(instructions))

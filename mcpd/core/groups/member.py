@@ -1,20 +1,29 @@
-"""One member as one client of the group knows it: its handshake, its lists, and what it owes."""
+"""One member as one client of the group knows it: its handshake, its lists, and what it owes.
 
-from collections.abc import Callable
+A *job* is something that the group asks of a member and may wait for: its handshake, a list, or the
+acknowledgement of a listen. No member may hold up the others, so each job has a time after which it
+counts as slow. The job goes on then, and the client is told when it has brought something new.
+"""
+
+from functools import partial
 from typing import Protocol
 
+from mcpd.core.client_port import ClientPort
 from mcpd.core.groups.directory import Listing, read_listing
-from mcpd.core.state import OnReply
+from mcpd.core.paged_list import PagedList
+from mcpd.core.state import Call, OnReply
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError
-from mcpd.wire.jsonrpc import Json, Members, members
-from mcpd.wire.pager import Cursors
-from mcpd.wire.protocol import LISTS
+from mcpd.wire.jsonrpc import Json, Members, members, string
+from mcpd.wire.protocol import LISTS, VERSION_KEY
 
 # A member may delay an answer by two seconds at most, and the answer itself takes some time too.
 SLOW_TIMEOUT = 1.8
-RETRY_DELAY = 10.0  # Asking a failed member for a list starts it again, so not every list does.
-MAX_LIST_SIZE = 64 << 20
+# Some hosts never list again, so a first list waits this long for a member that is starting.
+FIRST_LIST_TIMEOUT = 8.0
+# Asking a failed member for a list starts it again, so that is done ever more rarely.
+RETRY_DELAY = 10.0
+_MAX_RETRY_DELAY = 300.0
 
 HANDSHAKE = "handshake"
 
@@ -22,7 +31,7 @@ HANDSHAKE = "handshake"
 class MemberOwner(Protocol):
     """What a member needs of the session that it is in."""
 
-    now: float
+    port: ClientPort
     # The method and params of the client's `initialize` or `server/discover`, if it has sent one.
     introduction: tuple[str, Json] | None
 
@@ -36,9 +45,10 @@ class MemberOwner(Protocol):
 class Member:
     def __init__(self, name: str, owner: MemberOwner) -> None:
         self.name = name
-        self.has_joined = False  # It has had the client's handshake, if there is one.
+        self.has_joined = False  # The member has had the client's handshake, if there is one.
         self.has_been_called = False
-        self.handshake: Members | None = None  # The result, if it was asked for one.
+        self.has_shown_a_page = False  # The client has read one of its `ui://` resources.
+        self.handshake: Members | None = None  # The result is kept if one was asked for.
         self.lists: dict[str, Listing] = {}
         self.offered: set[str] = set()  # The list methods that it has, even if they gave nothing.
         # The next two are by job: a list method, `HANDSHAKE`, or the id of a listen.
@@ -47,56 +57,110 @@ class Member:
         # The lists whose fetch, once it ends, may have news for the client.
         self.left_out: set[str] = set()
         self.outdated: set[str] = set()
-        self.asked: dict[bytes, OnReply] = {}
-        self.retry_at: dict[str, float] = {}  # By list method, after it has failed.
-        self._meta: Members = {}  # That of the last fetch.
+        self.asked: dict[bytes, OnReply] = {}  # The group's own requests are kept by id.
+        # The client's requests are kept by id, which it may repeat. A reply goes back as it is,
+        # unless there is a function to take it.
+        self.forwarded: dict[bytes, list[tuple[Call, OnReply | None]]] = {}
+        # By the member's id for a question: its id at the client, and the request that it is about.
+        self.questions: dict[bytes, tuple[bytes, bytes]] = {}
         self._owner = owner
-        self._after_joining: list[Callable[[], None]] = []
+        self._port = owner.port
+        self._meta: Members = {}  # The `_meta` of the last fetch serves for its retries too.
+        self._unasked: list[str] = []  # These lists wait for the handshake.
         self._last_id = 0
-
-    def is_awaited(self, job: str) -> bool:
-        """Whether that job is under way, and still worth waiting for."""
-        return self._owner.now < self.slow_at.get(job, 0)
+        self._start_failure = ""
+        self._patient_until: float | None = None
+        self._retry_at = 0.0
+        self._retry_delay = RETRY_DELAY
 
     def capabilities(self) -> Members:
         return members((self.handshake or {}).get("capabilities"))
 
-    def ask(self, method: str, params: Json, on_reply: OnReply) -> bytes:
+    def ask(self, method: str, params: Json, on_reply: OnReply, name: str = "") -> bytes:
         """Sends a request of the group's own. The client's requests keep the client's ids."""
         self._last_id += 1
-        id = b'"mcpd-group-%d"' % self._last_id
+        id = f'"mcpd-group-{name or self._last_id}"'.encode()
         self.asked[id] = on_reply
         self._owner.send(self, jsonrpc.request(id, method, params))
         return id
 
+    def take_forwarded(self, id: bytes) -> tuple[Call, OnReply | None] | None:
+        same_id = self.forwarded.pop(id, None)
+        if not same_id:
+            return None
+        if len(same_id) > 1:
+            self.forwarded[id] = same_id[1:]
+        return same_id[0]
+
+    def forget(self, call: Call) -> bool:
+        """Takes back a call that the client has cancelled. Returns whether it was this member's."""
+        same_id = self.forwarded.pop(call.id, [])
+        if others := [forwarded for forwarded in same_id if forwarded[0] is not call]:
+            self.forwarded[call.id] = others
+        return len(others) < len(same_id)
+
+    # Waiting
+
     def begin(self, job: str) -> None:
         """A member that has been slow with its handshake is not waited for a second time."""
-        self.slow_at[job] = self.slow_at.get(HANDSHAKE, self._owner.now + SLOW_TIMEOUT)
+        self.slow_at[job] = self.slow_at.get(HANDSHAKE, self._port.now + SLOW_TIMEOUT)
+        self._port.timers.wake_at(self.slow_at[job])
+
+    def is_awaited(self, job: str) -> bool:
+        """Whether that job is under way, and still worth waiting for."""
+        if job not in self.slow_at:
+            return False
+        is_first_list = job in LISTS and job not in self.lists and job not in self.errors
+        if is_first_list and self._port.now < (self._patient_until or 0):
+            return True
+        return self._port.now < self.slow_at[job]
+
+    def on_starting(self, since: float, failure: str) -> None:
+        """A start is worth a longer wait, once. After a failure or a hang it is worth none."""
+        now = self._port.now
+        self._start_failure = failure
+        if failure or now - since > FIRST_LIST_TIMEOUT:
+            self._patient_until = now
+            self.slow_at = dict.fromkeys(self.slow_at, now)
+        elif self._patient_until is None:
+            self._patient_until = now + FIRST_LIST_TIMEOUT
+            self._port.timers.wake_at(self._patient_until)
+
+    def why_missing(self, method: str) -> str | None:
+        if method in self.errors:
+            return string(members(self.errors[method]).get("message")) or "failed"
+        if method not in self.lists:
+            return f"{self.name} {self._start_failure or 'has not answered yet'}"
+        return None
+
+    def leave(self, error: bytes) -> None:
+        """The member is no longer in the group, so its calls and its jobs fail."""
+        for same_id in self.forwarded.values():
+            for call, _ in same_id:
+                self._port.answer(call, False, error)
+        self.errors.update(dict.fromkeys(self.slow_at, error))
+        self.slow_at.clear()
+        self._port.timers.cancel(self.fetch_failed_lists)
 
     # The handshake
 
     def join(self) -> None:
         """Passes on the client's own handshake, which decides the process that serves it."""
-        if self.has_joined or HANDSHAKE in self.slow_at:
-            return
-        self.begin(HANDSHAKE)
-        self._introduce()
+        if not self.has_joined and HANDSHAKE not in self.slow_at:
+            self.begin(HANDSHAKE)
+            self._introduce()
 
     def _introduce(self) -> None:
         introduction = self._owner.introduction
-
-        def on_reply(ok: bool, body: Json) -> None:
-            if introduction is self._owner.introduction:
-                self._on_handshake(ok, body)
-            else:
-                self._introduce()  # The client has made another handshake in the meantime.
-
         if introduction:
-            self.ask(*introduction, on_reply)
+            self.ask(*introduction, partial(self._on_handshake, introduction))
         else:
-            self._on_handshake(True, b"")
+            self._on_handshake(None, True, b"")
 
-    def _on_handshake(self, ok: bool, body: Json) -> None:
+    def _on_handshake(self, introduction: object, ok: bool, body: Json) -> None:
+        if introduction is not self._owner.introduction:
+            self._introduce()  # The client has made another handshake in the meantime.
+            return
         del self.slow_at[HANDSHAKE]
         self.has_joined = ok
         if ok:
@@ -105,17 +169,20 @@ class Member:
             self._owner.on_joined(self)
         else:
             self.errors[HANDSHAKE] = body
-        waiting, self._after_joining = self._after_joining, []
-        for proceed in waiting:
-            proceed()
+        while self._unasked:
+            self._ask_for_list(self._unasked.pop(0))
 
     # Lists
 
     def is_due(self, method: str) -> bool:
-        return method not in self.errors or self.retry_at.get(method, 0) <= self._owner.now
+        return method not in self.errors or self._retry_at <= self._port.now
+
+    def on_changed(self) -> None:
+        """What has made the member fail may be mended, so the next list tries it at once."""
+        self._retry_at, self._retry_delay = 0.0, RETRY_DELAY
 
     def fetch_failed_lists(self) -> None:
-        """The client hears of them if they have something in them now."""
+        """The client hears of these lists if they have something in them now."""
         for method in LISTS:
             if method in self.errors:
                 self.left_out.add(method)
@@ -129,60 +196,55 @@ class Member:
         self.begin(method)
         self.join()
         if HANDSHAKE in self.slow_at:
-            self._after_joining.append(lambda: self._fetch_pages(method, meta))
+            self._unasked.append(method)
         else:
-            self._fetch_pages(method, meta)
+            self._ask_for_list(method)
 
-    def _fetch_pages(self, method: str, meta: Members) -> None:
-        capability, key = LISTS[method]
-        items: list[Json] = []
-        cursors = Cursors(method)
-        size = 0
-
-        def on_page(ok: bool, body: Json) -> None:
-            nonlocal size
-            size += len(body)
-            if ok:
-                self.offered.add(method)
-            page = members(body)
-            if not ok and jsonrpc.decode(page.get("code")) != METHOD_NOT_FOUND:
-                self._fail(method, body)
-                return
-            cursor = bytes(page.get("nextCursor", b""))
-            if not cursors.is_repeat(cursor):
-                items.extend(jsonrpc.elements(page.get(key)))
-            try:
-                is_last = not cursors.goes_on(cursor)
-                is_endless = size > MAX_LIST_SIZE
-            except McpdError:
-                is_last, is_endless = False, True
-            if is_last:
-                self._keep(method, items)
-            elif is_endless:
-                cause = f"the pages of {self.name}'s {method} do not end"
-                self._fail(method, jsonrpc.error(INTERNAL_ERROR, cause))
-            else:
-                self.ask(method, jsonrpc.with_meta({"cursor": cursor}, meta), on_page)
-
+    def _ask_for_list(self, method: str) -> None:
         if not self.has_joined:
             self._fail(method, self.errors[HANDSHAKE])
-        elif self.handshake and capability not in self.capabilities():
-            self._keep(method, [])
+        elif self.handshake and LISTS[method][0] not in self.capabilities():
+            self._keep(method, b"[]")
         else:
-            self.ask(method, jsonrpc.with_meta({}, meta), on_page)
+            self._ask_for_page(PagedList(method), {})
 
-    def _keep(self, method: str, items: list[Json]) -> None:
+    def _ask_for_page(self, paged: PagedList, params: Members) -> None:
+        # With one id for all clients, their replies are equal, and a capture keeps just one.
+        name = f"{paged.method}-{paged.pages + 1}"
+        on_page = partial(self._on_page, paged)
+        self.ask(paged.method, jsonrpc.with_meta(params, self._meta), on_page, name)
+
+    def _on_page(self, paged: PagedList, ok: bool, body: Json) -> None:
+        method = paged.method
+        if ok:
+            self.offered.add(method)
+        elif jsonrpc.decode(members(body).get("code")) != METHOD_NOT_FOUND:
+            self._fail(method, body)
+            return
+        try:
+            params = paged.add(body)
+        except McpdError as endless:
+            self._fail(method, jsonrpc.error(INTERNAL_ERROR, f"{self.name}: {endless}"))
+            return
+        if params:
+            self._ask_for_page(paged, params)
+        else:
+            self._keep(method, paged.array())
+
+    def _keep(self, method: str, array: bytes) -> None:
         del self.slow_at[method]
-        self.errors.pop(method, None)
-        known = self.lists.setdefault(method, {})
-        has_changed = False
-        if items != list(known.values()):  # Comparing is far quicker than reading.
-            self.lists[method] = read_listing(method, items)
-            has_changed = self.lists[method] != known
-        self._owner.on_listed(self, method, has_changed)
+        if self.errors.pop(method, None) and not self.errors:
+            self.on_changed()
+        known = self.lists.get(method, {})
+        listing = self.lists[method] = read_listing(method, array, VERSION_KEY in self._meta)
+        self._owner.on_listed(self, method, listing is not known and listing != known)
 
     def _fail(self, method: str, error: Json) -> None:
+        """The list is tried again unasked, since a host lists again only when it is told to."""
         del self.slow_at[method]
         self.errors[method] = error
-        self.retry_at[method] = self._owner.now + RETRY_DELAY
+        if self._retry_at <= self._port.now:
+            self._retry_at = self._port.now + self._retry_delay
+            self._retry_delay = min(2 * self._retry_delay, _MAX_RETRY_DELAY)
+        self._port.timers.at(self._retry_at, self.fetch_failed_lists)
         self._owner.on_listed(self, method, bool(self.lists.pop(method, None)))

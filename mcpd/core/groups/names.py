@@ -13,6 +13,10 @@ _SEPARATOR = "__"
 _KEPT = MAX_NAME - len("_01234567")
 _FORBIDDEN = re.compile(r"[^A-Za-z0-9_-]")
 _URI_PREFIX = "mcpd://"
+# A host opens the page of an MCP App only if its URI has this scheme.
+PAGE_SCHEME = "ui://"
+_PAGE_PREFIX = "ui://mcpd.group/"
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:")
 
 
 class Route(NamedTuple):
@@ -107,25 +111,32 @@ def may_own(server: str, name: str) -> bool:
     return name.startswith(prefix(server)[:_KEPT])
 
 
-def address_all(routes: list[Route]) -> dict[str, Route]:
-    """Resources and templates keep their URIs, unless two members have the same one."""
+def address_all(routes: list[Route], needs_scheme: bool = False) -> dict[str, Route]:
+    """Resources and templates keep their URIs, unless two members have the same one.
+
+    Older Python hosts refuse a whole list of resources for one URI that has no scheme.
+    """
     claims = Counter(route.key for route in routes)
     addressed = {}
     for route in routes:
-        if claims[route.key] == 1 and not route.key.startswith(_URI_PREFIX):
-            addressed[route.key] = route
-        else:
+        is_unfit = unqualified(route.key) or (needs_scheme and not _SCHEME.match(route.key))
+        if claims[route.key] > 1 or is_unfit:
             addressed[qualified(route)] = route
+        else:
+            addressed[route.key] = route
     return addressed
 
 
 def qualified(route: Route) -> str:
     """The URI that also names the member."""
+    if route.key.startswith(PAGE_SCHEME):
+        return f"{_PAGE_PREFIX}{route.server}/{route.key.removeprefix(PAGE_SCHEME)}"
     return f"{_URI_PREFIX}{route.server}/{route.key}"
 
 
 def unqualified(uri: str) -> Route | None:
-    if not uri.startswith(_URI_PREFIX):
-        return None
-    server, _, rest = uri.removeprefix(_URI_PREFIX).partition("/")
-    return Route(server, rest)
+    for prefix, scheme in ((_URI_PREFIX, ""), (_PAGE_PREFIX, PAGE_SCHEME)):
+        if uri.startswith(prefix):
+            server, _, rest = uri.removeprefix(prefix).partition("/")
+            return Route(server, scheme + rest)
+    return None

@@ -3,11 +3,10 @@
 import re
 
 from mcpd.core.groups import names
-from mcpd.core.groups.calls import renamed
-from mcpd.core.groups.directory import RESOURCES, TEMPLATES
+from mcpd.core.groups.directory import RESOURCES, TEMPLATES, TOOLS
 from mcpd.core.groups.member import HANDSHAKE, Member
 from mcpd.core.groups.names import Route
-from mcpd.core.groups.state import Hub, Steps
+from mcpd.core.groups.state import GroupState, Steps, renamed
 from mcpd.core.state import Call
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS
@@ -18,37 +17,43 @@ _LEGACY_NOT_FOUND = -32002
 _EXPRESSION = re.compile(r"\{[^{}]*\}")
 
 
-def find_owners(hub: Hub, call: Call, uris: list[str]) -> Steps[dict[str, list[Route]]]:
+def find_owners(group: GroupState, call: Call, uris: list[str]) -> Steps[dict[str, list[Route]]]:
     """The members that each URI may belong to. With exactly one, the URI can be used."""
     explicit = {uri: route for uri in uris if (route := names.unqualified(uri))}
     plain = [uri for uri in uris if uri not in explicit]
     named = {route.server for route in explicit.values()}
-    asked = [member for member in hub.members.values() if plain or member.name in named]
+    asked = [member for member in group.members.values() if plain or member.name in named]
     # Not every server announces a new resource, so an unknown URI is worth a fresh look.
-    is_unknown = not all(_claimants(hub, uri) for uri in plain)
+    is_unknown = not all(_claimants(group, uri) for uri in plain)
     for method in (RESOURCES, TEMPLATES):
         due = [member for member in asked if member.name in named or member.is_due(method)]
-        hub.fetch([each for each in due if is_unknown or method not in each.lists], method, call)
-    yield from hub.wait_for(asked, RESOURCES, TEMPLATES)
+        group.fetch([each for each in due if is_unknown or method not in each.lists], method, call)
+    yield from group.wait_for(asked, RESOURCES, TEMPLATES)
     # A member that is named is waited for as long as it would be alone.
     yield lambda: not any(HANDSHAKE in each.slow_at for each in asked if each.name in named)
 
     owners = {
-        uri: [route] if route.server in hub.members else [] for uri, route in explicit.items()
+        uri: [route] if route.server in group.members else [] for uri, route in explicit.items()
     }
     for uri in plain:
-        candidates = _claimants(hub, uri) or _possible_owners(hub, uri)
+        candidates = _claimants(group, uri) or _possible_owners(group, uri)
         # A tool's result may link to a resource, by the URI that its own server has for it.
         called = [member for member in candidates if member.has_been_called]
         owners[uri] = [Route(member.name, uri) for member in called or candidates]
     return owners
 
 
-def _claimants(hub: Hub, uri: str) -> list[Member]:
-    """Those that list the URI, or else those whose templates fit it best."""
+def _claimants(group: GroupState, uri: str) -> list[Member]:
+    """Those whose tools open the URI, else those that list it, else the best fitting templates."""
+    if uri.startswith(names.PAGE_SCHEME):
+        opening = {
+            tool.server for tool, page in group.directory(TOOLS).pages.items() if page == uri
+        }
+        if opening:
+            return [group.members[name] for name in sorted(opening)]
     best: list[Member] = []
     best_fit = 1
-    for member in hub.members.values():
+    for member in group.members.values():
         templates = member.lists.get(TEMPLATES, {})
         if uri in member.lists.get(RESOURCES, {}) or uri in templates:
             fit = len(uri) + 2
@@ -75,55 +80,61 @@ def _fit(template: str, uri: str) -> int:
     return 1 + len(first) + sum(map(len, others))
 
 
-def _possible_owners(hub: Hub, uri: str) -> list[Member]:
+def _possible_owners(group: GroupState, uri: str) -> list[Member]:
     """For a URI in no list: the members that use its scheme, or else any that has resources."""
     scheme = uri.partition(":")[0] + ":"
     using_scheme = []
-    for member in hub.members.values():
+    for member in group.members.values():
         listed = [*member.lists.get(RESOURCES, {}), *member.lists.get(TEMPLATES, {})]
         if any(other.startswith(scheme) for other in listed):
             using_scheme.append(member)
     if using_scheme:
         return using_scheme
-    offering = [member for member in hub.members.values() if RESOURCES in member.offered]
+    offering = [member for member in group.members.values() if RESOURCES in member.offered]
     return [member for member in offering if member.has_been_called or len(offering) == 1]
 
 
-def find_owner(hub: Hub, call: Call, uri: str | None) -> Steps[Route | None]:
+def find_owner(group: GroupState, call: Call, uri: str | None) -> Steps[Route | None]:
     """Fails the call unless there is exactly one: the wrong server's data is worse than none."""
     if not uri:
-        hub.fail(call, INVALID_PARAMS, "uri must be a string, and not empty")
+        group.port.answer_error(call, INVALID_PARAMS, "uri must be a string, and not empty")
         return None
-    routes = (yield from find_owners(hub, call, [uri]))[uri]
+    routes = (yield from find_owners(group, call, [uri]))[uri]
     if len(routes) == 1:
         return routes[0]
     if routes:
         choices = " or ".join(map(names.qualified, routes))
-        hub.fail(call, INVALID_PARAMS, f"several servers may have {uri}; ask for {choices}")
+        group.port.answer_error(
+            call, INVALID_PARAMS, f"several servers may have {uri}; ask for {choices}"
+        )
         return None
-    message = f"Resource not found: no server of {hub.view.name} lists {uri}"
-    missing = hub.leave_out(RESOURCES)
+    message = f"Resource not found: no server of {group.view.name} lists {uri}"
+    missing = group.leave_out(RESOURCES)
     if missing and not names.unqualified(uri):
         message += f" (not available now: {', '.join(missing)})"
-    hub.fail(call, INVALID_PARAMS if call.modern else _LEGACY_NOT_FOUND, message, {"uri": uri})
+    group.port.answer_error(
+        call, INVALID_PARAMS if call.modern else _LEGACY_NOT_FOUND, message, {"uri": uri}
+    )
     return None
 
 
-def read(hub: Hub, call: Call) -> Steps[None]:
-    uri = string(call.fields.get("uri"))
-    route = yield from find_owner(hub, call, uri)
+def read(group: GroupState, call: Call) -> Steps[None]:
+    uri = string(call.fields.get("uri")) or ""
+    route = yield from find_owner(group, call, uri)
     if not route:
         return
 
     def answer_qualified(ok: bool, body: Json) -> None:
-        hub.answer(call, ok, _qualify_contents(route.server, body) if ok else body)
+        group.port.answer(call, ok, _qualify_contents(route, uri, body) if ok else body)
 
+    if route.key.startswith(names.PAGE_SCHEME):
+        group.members[route.server].has_shown_a_page = True
     on_reply = None if route.key == uri else answer_qualified
     params = renamed(call.fields, "uri", route.key)
-    hub.forward(hub.members[route.server], call.id, call.method, params, on_reply)
+    group.forward(call, route.server, params, on_reply)
 
 
-def _qualify_contents(server: str, result: Json) -> Json:
+def _qualify_contents(route: Route, asked: str, result: Json) -> Json:
     fields = members(result)
     if "contents" not in fields:
         return result
@@ -131,5 +142,6 @@ def _qualify_contents(server: str, result: Json) -> Json:
     for index, text in enumerate(parts):
         part = members(text)
         if uri := string(part.get("uri")):
-            parts[index] = build(part | {"uri": encode(names.qualified(Route(server, uri)))})
+            address = asked if uri == route.key else names.qualified(Route(route.server, uri))
+            parts[index] = build(part | {"uri": encode(address)})
     return build(fields | {"contents": jsonrpc.build_array(parts)})

@@ -1,159 +1,290 @@
 """One client's session with a group.
 
-The group is a client of each member's router, and stands there for this one client alone. It passes
-the client's handshake to every member, merges their lists, and sends each request to its member
-with only the name changed. The request keeps its id, so its progress and its reply come back
-untouched. Sharing, the two eras, timeouts and a member's own filters remain the router's work.
+The group stands behind the same client port as a router, so a client's lines are read, refused,
+batched and answered alike. It is also a client of each member's router, and stands there for this
+one client alone. It passes the client's handshake to every member, merges their lists, and sends
+each request to its member with only the name changed. Sharing, the two eras, timeouts and a
+member's own filters remain the router's work.
 
-Like the router, it does no I/O and reads no clock. After each event, its caller takes what is due
-from `take_for_client`, `hub.to_members` and `calls.searches`, and calls `tick` at `wake_at`.
+The boundary is the router's too: there is no I/O and no clock. The caller passes each event to
+`handle` with the time, and then gets all that is due from `take_output`.
+
+A request that has to wait for members, such as a list, is a generator of steps. Each step yields
+the condition that it waits for, and the session goes on with it once that holds.
+
+What must stay true:
+
+- No member can hold up, flood or spoil what the client gets from another.
+- A request goes to the one member that it can be meant for, or to none.
 """
 
-from math import inf
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from mcpd.core.client_reader import ClientReader
+from mcpd.core.groups import events, resources
 from mcpd.core.groups.calls import Calls
-from mcpd.core.groups.client_reader import ClientReader
+from mcpd.core.groups.events import View
+from mcpd.core.groups.handshake import Greeter
 from mcpd.core.groups.member import Member
 from mcpd.core.groups.member_reader import MemberReader
-from mcpd.core.groups.state import Hub, View
-from mcpd.core.groups.subscriptions import Subscriptions
-from mcpd.core.router.events import Delivery, Lines
-from mcpd.core.state import ClientState
-from mcpd.wire import jsonrpc
-from mcpd.wire.errors import own_error
+from mcpd.core.groups.state import GroupState, Steps
+from mcpd.core.groups.subscriptions import MemberSubscriptions
+from mcpd.core.router import events as client_events
+from mcpd.core.session import bridge
+from mcpd.core.state import ANSWERED, Call, ClientState, Listen
+from mcpd.wire import jsonrpc, parse
+from mcpd.wire.errors import METHOD_NOT_FOUND, own_error
 from mcpd.wire.jsonrpc import members
 from mcpd.wire.jsontext import encode
+from mcpd.wire.protocol import LISTEN, LISTS
+
+MAX_WAITING_SIZE = 64 << 20
+
+_CALL_OVERHEAD = 3000
+_RESTORED = ("initialize", "logging/setLevel", "resources/subscribe")
+_ABOUT_A_TASK = ("tasks/get", "tasks/result", "tasks/cancel", "tasks/update")
+
+
+class _Wait(NamedTuple):
+    steps: Steps[None]
+    is_over: Callable[[], bool]
+    size: int
 
 
 class GroupSession:
     def __init__(self, view: View, client: ClientState) -> None:
-        self.hub = hub = Hub(view, client)
-        self.calls = Calls(hub)
-        self.wake_at = inf
-        self._subscriptions = Subscriptions(hub)
-        self.from_members = MemberReader(hub, self.calls, self._subscriptions)
-        self.from_client = ClientReader(hub, self.calls, self._subscriptions, self.from_members)
+        self.waiting_size = 0  # The bytes of the requests that wait for members.
+        self._group = group = GroupState(view, client)
+        self._port = group.port
+        self._reader = ClientReader(group.port, self)
+        self._greeter = greeter = Greeter(group)
+        self._subscriptions = subscriptions = MemberSubscriptions(group)
+        calls = Calls(group)
+        self._from_members = MemberReader(group, calls, subscriptions)
+        self._waiting: dict[Call, _Wait] = {}
+        self._methods: dict[str, Callable[[Call], Steps[None] | None]] = {
+            "initialize": greeter.introduce,
+            "server/discover": greeter.introduce,
+            "ping": group.port.succeed,
+            "logging/setLevel": greeter.set_level,
+            "tools/call": calls.call_tool,
+            "prompts/get": calls.get_prompt,
+            "resources/read": partial(resources.read, group),
+            "resources/subscribe": subscriptions.subscribe,
+            "resources/unsubscribe": subscriptions.unsubscribe,
+            "completion/complete": calls.complete,
+            LISTEN: subscriptions.listen,
+            **dict.fromkeys(LISTS, calls.list_all),
+            **dict.fromkeys(_ABOUT_A_TASK, calls.follow_task),
+        }
+        self._handlers: dict[type[client_events.Event], Callable[[Any], None]] = {
+            client_events.ClientLines: self._reader.on_lines,
+            client_events.ClientRestored: self._on_restored,
+            client_events.ClientInputClosed: self._on_input_closed,
+            client_events.Tick: self._on_tick,
+            events.GroupChanged: self._on_group_changed,
+            events.GroupEnded: self._on_group_ended,
+            events.MemberLines: self._on_member_lines,
+            events.MemberStarting: self._on_member_starting,
+            events.MemberReady: self._on_member_ready,
+            events.MemberChanged: self._on_member_changed,
+            events.WaitingRefused: self._on_waiting_refused,
+            events.ListsDropped: self._on_lists_dropped,
+        }
 
-    @property
-    def awaits_reply(self) -> bool:
-        waiting = self.from_client.waiting
-        return bool(self.hub.forwarded) or any(call.is_open for call in waiting)
+    def handle(self, event: client_events.Event, now: float) -> None:
+        port = self._port
+        port.now = now
+        self._handlers[type(event)](event)
+        if port.timers.due <= now:
+            self._on_tick(event)
 
-    def tick(self, now: float) -> None:
-        """Lets the calls go on whose wait is over. It is also due when a search has ended."""
-        self.hub.now = now
-        self._after_event(has_news=True)
+    def take_output(self) -> events.GroupOutput:
+        group, port = self._group, self._port
+        to_client = port.take_deliveries().get(group.client)
+        output = events.GroupOutput(to_client, group.to_members, group.notices, port.timers.due)
+        group.to_members, group.notices = {}, []
+        return output
 
-    def _after_event(self, *, has_news: bool) -> None:
-        """Thousands of calls may wait, so they are looked at only if a wait may have ended."""
-        hub = self.hub
-        if has_news or hub.now >= self.wake_at:
-            self.from_client.advance()
-        if hub.announce_at <= hub.now:
-            hub.send_announcements()
-        self.wake_at = hub.announce_at
-        if self.from_client.waiting:
-            for member in hub.members.values():
-                for time in member.slow_at.values():
-                    if hub.now < time < self.wake_at:
-                        self.wake_at = time
+    # What the client sends
 
-    # The client
+    def version_for(self, requested: str) -> str:
+        return requested
 
-    def on_client_lines(self, lines: Lines, max_request: int, now: float) -> None:
-        self.hub.now = now
-        self.from_client.on_lines(lines, max_request)
-        if self.from_client.waiting or self.hub.announce_at < self.wake_at:
-            self._after_event(has_news=False)
-
-    def take_for_client(self) -> list[Delivery]:
-        hub, batches = self.hub, self.from_client.batches
-        if batches.expected:
-            batches.collect()
-        messages, hub.to_client = hub.to_client, []
-        return messages
-
-    def restore(self, lines: list[bytes], now: float) -> None:
-        self.hub.now = now
-        self.from_client.restore(lines)
-        self.hub.client.served = True
-        self.hub.announce()
-        self.tick(now)
-
-    def on_input_closed(self) -> None:
-        self.hub.client.input_closed = True
-        self.from_members.give_up_questions()
-
-    def end(self, reason: str, message: str) -> None:
-        """Fails all that the client still waits for."""
-        hub, error = self.hub, encode(own_error(reason, message))
-        for call in self.from_client.waiting:
-            hub.answer(call, False, error)
-        for member in hub.members.values():
-            self._fail_forwarded(member, error)
-        if reason != "daemon_exited":  # The next daemon restores them.
-            self._subscriptions.close_listens()
-
-    # The members
-
-    def on_member_lines(self, name: str, messages: list[Delivery], now: float) -> None:
-        hub = self.hub
-        hub.now = now
-        member = hub.members[name]
-        had_jobs = bool(member.slow_at)
-        self.from_members.on_lines(member, messages)
-        if self.from_client.waiting or hub.announce_at < self.wake_at:
-            self._after_event(has_news=had_jobs)
-
-    def change(self, view: View, names: list[str], now: float) -> None:
-        """Takes in the group's present settings and members."""
-        hub = self.hub
-        hub.now = now
-        if view == hub.view and hub.members.keys() == set(names):
+    def on_request(self, call: Call) -> None:
+        if not call.modern:
+            call.client.legacy = True
+        elif fault := bridge.fault_in_modern_request(call):
+            self._port.answer(call, False, fault)
             return
-        hub.view = view
-        for name in hub.members.keys() - set(names):
-            self._remove(hub.members.pop(name), f"{view.name} has lost its connection to {name}")
-        for name in names:
-            if name not in hub.members:
-                hub.members[name] = Member(name, hub)
-                if hub.introduction or hub.client.listens:
-                    hub.members[name].join()
-        hub.forget_directories()
-        hub.announce()
-        self.tick(now)
+        method = self._methods.get(call.method)
+        if not method:
+            message = f"Method not found: a group has no {call.method}"
+            self._port.answer_error(call, METHOD_NOT_FOUND, message)
+            return
+        try:
+            if steps := method(call):
+                self._proceed(call, steps)
+        except RecursionError:
+            self._port.answer(call, False, parse.too_deep("request"))
+
+    def on_notification(self, call: Call) -> None:
+        """Any other notification is meant for one server, and does not say for which."""
+        if call.method == "notifications/initialized":
+            self._greeter.on_initialized()
+        elif call.method == "notifications/cancelled":
+            self._cancel(call)
+        elif call.method == "notifications/roots/list_changed":
+            for member in self._group.joined():
+                self._group.send(member, jsonrpc.notification(call.method, call.params))
+
+    def _cancel(self, cancellation: Call) -> None:
+        group = self._group
+        cancelled = self._port.named_by(cancellation)
+        line = jsonrpc.notification(cancellation.method, cancellation.params)
+        if isinstance(cancelled, Listen):
+            self._stop_waiting(cancelled.call)
+            self._port.subscriptions.remove_listen(cancelled)
+            self._subscriptions.end_listen(cancelled)
+        elif cancelled:
+            self._stop_waiting(cancelled)
+            self._port.abandon(cancelled)
+            for member in group.members.values():
+                if member.forget(cancelled):
+                    group.send(member, line)
+        else:
+            # A call that was answered `input_required` may still be running at its member.
+            for member in group.members.values():
+                if member.has_been_called:
+                    group.send(member, line)
+
+    def _on_restored(self, event: client_events.ClientRestored) -> None:
+        """Carries out the requests that built the client's last session, and answers none."""
+        for call in self._reader.restored_calls(event.client, event.lines):
+            if call.method == LISTEN:
+                self._proceed(call, self._subscriptions.listen(call, is_restored=True))
+            elif call.method in _RESTORED:
+                call.become(ANSWERED)
+                self.on_request(call)
+            if call.method == "initialize":
+                self._greeter.on_initialized()
+        self._group.announce()
+
+    def _on_input_closed(self, event: client_events.ClientInputClosed) -> None:
+        self._port.close_input(event.client)
+
+    # Requests that wait for members
+
+    def _proceed(self, call: Call, steps: Steps[None]) -> None:
+        """Takes a call's steps until it is done or has to wait."""
+        for is_over in steps:
+            if is_over():
+                continue
+            if call in self._waiting:
+                self._waiting[call] = self._waiting[call]._replace(is_over=is_over)
+            elif self.waiting_size > MAX_WAITING_SIZE and call.method != LISTEN:
+                self._refuse(call)
+            else:
+                self._waiting[call] = _Wait(steps, is_over, len(call.params) + _CALL_OVERHEAD)
+                self.waiting_size += self._waiting[call].size
+            return
+        self._stop_waiting(call)
+        call.client.served = True
+
+    def _advance(self) -> None:
+        """Thousands of calls may wait, so this runs only where a wait may have ended."""
+        for call, wait in list(self._waiting.items()):
+            if wait.is_over():
+                self._proceed(call, wait.steps)
+
+    def _stop_waiting(self, call: Call) -> None:
+        if wait := self._waiting.pop(call, None):
+            self.waiting_size -= wait.size
+
+    def _refuse(self, call: Call) -> None:
+        self._stop_waiting(call)
+        message = f"this client has too much open at {self._group.view.name}"
+        self._port.answer_own_error(call, "overloaded", message)
+
+    def _on_tick(self, event: client_events.Event) -> None:
+        self._advance()
+        self._port.timers.run(self._port.now)
+
+    # The group and its members
+
+    def _on_group_changed(self, event: events.GroupChanged) -> None:
+        group, view = self._group, event.view
+        self._port.policy = replace(self._port.policy, max_request=event.max_request)
+        if view == group.view and group.members.keys() == set(event.members):
+            return
+        group.view = view
+        for name in group.members.keys() - set(event.members):
+            self._remove(group.members.pop(name), f"{view.name} has lost its connection to {name}")
+        for name in event.members:
+            if name not in group.members:
+                group.members[name] = Member(name, group)
+                if group.introduction or group.client.listens:
+                    group.members[name].join()
+        group.forget_directories()
+        group.announce()
+        self._advance()
 
     def _remove(self, member: Member, why: str) -> None:
         error = encode(own_error("server_exited", why))
-        self.hub.to_members.pop(member.name, None)
-        self._fail_forwarded(member, error)
-        self.from_members.withdraw_questions(member)
+        self._group.to_members.pop(member.name, None)
         self._subscriptions.forget(member)
-        member.errors.update(dict.fromkeys(member.slow_at, error))
-        member.slow_at.clear()
+        member.leave(error)
+        for id, request in member.questions.values():
+            self._port.withdraw(self._group.client, id, f"{member.name} left", request)
 
-    def _fail_forwarded(self, member: Member, error: bytes) -> None:
-        hub = self.hub
-        for id in list(hub.forwarded):
-            while hub.take_forwarded(member, id):
-                hub.to_client.append((jsonrpc.response(id, False, error), id))
+    def _on_group_ended(self, event: events.GroupEnded) -> None:
+        client = self._group.client
+        for call in [*self._waiting, *client.calls]:
+            self._stop_waiting(call)
+            self._port.answer_own_error(call, event.reason, event.message)
+        if event.reason != "daemon_exited":  # The next daemon restores the listens.
+            self._port.close_listens(client, event.reason, event.message)
 
-    def on_member_ready(self, name: str, handshake: bytes | None, now: float) -> None:
-        """A process of that member has started. `handshake` is there if it serves this client."""
-        hub = self.hub
-        hub.now = now
-        member = hub.members[name]
-        if handshake and member.handshake:
-            member.handshake = members(handshake)
+    def _on_member_lines(self, event: events.MemberLines) -> None:
+        member = self._group.members[event.name]
+        had_jobs = bool(member.slow_at)
+        self._from_members.on_lines(member, event)
+        if had_jobs:
+            self._advance()
+
+    def _on_member_starting(self, event: events.MemberStarting) -> None:
+        member = self._group.members[event.name]
+        if member.slow_at:
+            member.on_starting(event.since, event.failure)
+            self._port.timers.wake_at(min(member.slow_at.values()))
+
+    def _on_member_ready(self, event: events.MemberReady) -> None:
+        member = self._group.members[event.name]
+        if event.handshake and member.handshake:
+            member.handshake = members(event.handshake)
         # The member's router announces a restart, but only to the clients that it has served.
         if member.errors:
             member.join()
             member.fetch_failed_lists()
         self._subscriptions.open_streams(member)
-        self.tick(now)
 
-    def on_member_changed(self, name: str, now: float) -> None:
-        """It was stopped by hand, or has other settings."""
-        self.hub.members[name].retry_at.clear()
-        self.hub.announce()
-        self.tick(now)
+    def _on_member_changed(self, event: events.MemberChanged) -> None:
+        self._group.members[event.name].on_changed()
+        self._group.announce()
+
+    # The memory budget
+
+    def _on_waiting_refused(self, event: events.WaitingRefused) -> None:
+        for call in list(self._waiting):
+            if call.method != LISTEN:  # A listen is small, and already open at some members.
+                self._refuse(call)
+
+    def _on_lists_dropped(self, event: events.ListsDropped) -> None:
+        if not self._waiting:  # A request that waits is about to use the lists.
+            self._group.forget_directories()
+            for member in self._group.members.values():
+                member.lists.clear()

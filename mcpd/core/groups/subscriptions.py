@@ -1,32 +1,33 @@
 """Subscriptions and listens. The group keeps them, so that a member that comes back gets them."""
 
-from mcpd.core import fanout, requests
+from mcpd.core import requests
+from mcpd.core.client_port import ignore
 from mcpd.core.groups import names, resources
-from mcpd.core.groups.calls import renamed
 from mcpd.core.groups.member import HANDSHAKE, Member
 from mcpd.core.groups.names import Route
-from mcpd.core.groups.state import Hub, Steps
-from mcpd.core.router.call_table import ignore
+from mcpd.core.groups.state import GroupState, Steps, renamed
 from mcpd.core.state import Call, Listen
 from mcpd.core.subscriptions import covering
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS
 from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode
-from mcpd.wire.protocol import ACKNOWLEDGED, LISTEN, RESOURCE_UPDATED
+from mcpd.wire.protocol import LISTEN, RESOURCE_UPDATED
+
+MAX_LISTENS = 100  # Each is a stream at every member.
 
 # The URIs that the client has subscribed to, and where each leads.
 Routes = dict[str, Route]
 
 
-class Subscriptions:
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+class MemberSubscriptions:
+    def __init__(self, group: GroupState) -> None:
+        self._group = group
         self._subscribed: Routes = {}
         self._listened: dict[Listen, Routes] = {}
         # Each listen of the client is one at every member, under an id of the group's.
         self._streams: dict[tuple[Member, bytes], Listen] = {}
-        hub.catch_ups.append(self._catch_up)
+        group.catch_ups.append(self._catch_up)
 
     def _catch_up(self, member: Member) -> None:
         for route in self._subscribed.values():
@@ -40,7 +41,7 @@ class Subscriptions:
 
     def on_update(self, member: Member, params: Json, stream: bytes) -> None:
         """Passes on a resource's update, under the URI by which the client has asked for it."""
-        listen = self._streams.get((member, stream))
+        port, listen = self._group.port, self._streams.get((member, stream))
         routes = self._listened[listen] if listen else self._subscribed
         fields = members(params)
         uri = string(fields.get("uri")) or ""
@@ -53,16 +54,16 @@ class Subscriptions:
         for spelling in sorted(spellings):
             update = build(fields | {"uri": encode(spelling)})
             if not listen:
-                self._hub.to_client.append((jsonrpc.notification(RESOURCE_UPDATED, update), b""))
+                port.emit(self._group.client, jsonrpc.notification(RESOURCE_UPDATED, update))
             elif listen.acknowledged:
-                self._tell(listen, RESOURCE_UPDATED, update)
+                port.tell_listens([listen], RESOURCE_UPDATED, update)
 
     # The legacy era
 
     def subscribe(self, call: Call) -> Steps[None]:
-        hub = self._hub
+        group = self._group
         uri = string(call.fields.get("uri")) or ""
-        route = yield from resources.find_owner(hub, call, uri)
+        route = yield from resources.find_owner(group, call, uri)
         if not route:
             return
         is_new = uri not in self._subscribed
@@ -71,48 +72,46 @@ class Subscriptions:
         def on_reply(ok: bool, body: Json) -> None:
             if not ok and is_new:
                 self._subscribed.pop(uri, None)
-            hub.answer(call, ok, body)
+            group.port.answer(call, ok, body)
 
-        member, params = hub.members[route.server], renamed(call.fields, "uri", route.key)
+        params = renamed(call.fields, "uri", route.key)
         if call.is_open:
-            hub.forward(member, call.id, call.method, params, on_reply)
+            group.forward(call, route.server, params, on_reply)
         else:
-            member.ask(call.method, params, ignore)  # It is being restored.
+            group.members[route.server].ask(call.method, params, ignore)  # The call is restored.
 
     def unsubscribe(self, call: Call) -> None:
-        hub = self._hub
+        group = self._group
         route = self._subscribed.pop(string(call.fields.get("uri")) or "", None)
-        if route and route.server in hub.members and route not in self._subscribed.values():
-            hub.members[route.server].ask(call.method, encode({"uri": route.key}), ignore)
-        hub.succeed(call)
+        if route and route.server in group.members and route not in self._subscribed.values():
+            group.members[route.server].ask(call.method, encode({"uri": route.key}), ignore)
+        group.port.succeed(call)
 
     # The modern era
 
-    def listen(self, call: Call) -> Steps[None]:
-        hub = self._hub
-        wanted = call.fields.get("notifications", b"")
-        if not jsonrpc.is_object(wanted):
-            hub.fail(call, INVALID_PARAMS, "notifications must be an object")
+    def listen(self, call: Call, is_restored: bool = False) -> Steps[None]:
+        group, port = self._group, self._group.port
+        if not jsonrpc.is_object(call.fields.get("notifications", b"")):
+            port.answer_error(call, INVALID_PARAMS, "notifications must be an object")
             return
-        texts = jsonrpc.elements(members(wanted).get("resourceSubscriptions"))
-        owners = yield from resources.find_owners(hub, call, list(filter(None, map(string, texts))))
-        listen = requests.add_listen(call)
+        if len(self._listened) >= MAX_LISTENS:
+            port.answer_own_error(call, "overloaded", f"a client may have {MAX_LISTENS} listens")
+            return
+        listen = requests.read_listen(call, is_restored)
+        owners = yield from resources.find_owners(group, call, sorted(listen.uris))
         routes = {uri: found[0] for uri, found in owners.items() if len(found) == 1}
+        port.release(call)  # From here on the request is no call in flight.
+        port.subscriptions.add_listen(listen)
         self._listened[listen] = routes
-        for member in hub.members.values():
+        for member in group.members.values():
             member.join()
             self.open_streams(member)
-        yield lambda: not self._is_opening(listen)
-
-        listen.acknowledged = True
-        honoured: dict[str, object] = {f"{kind}ListChanged": True for kind in sorted(listen.lists)}
-        if routes:
-            honoured["resourceSubscriptions"] = sorted(routes)
-        if call.is_open:  # A restored listen has had its acknowledgement.
-            self._tell(listen, ACKNOWLEDGED, encode({"notifications": honoured}))
+        if not is_restored:
+            yield lambda: not self._is_opening(listen)
+            port.acknowledge(listen, routes)
 
     def _is_opening(self, listen: Listen) -> bool:
-        if any(member.is_awaited(HANDSHAKE) for member in self._hub.members.values()):
+        if any(member.is_awaited(HANDSHAKE) for member in self._group.members.values()):
             return True
         streams = [stream for stream, owner in self._streams.items() if owner is listen]
         return any(member.is_awaited(id.decode()) for member, id in streams)
@@ -127,13 +126,10 @@ class Subscriptions:
                 self._open_stream(member, listen)
 
     def _open_stream(self, member: Member, listen: Listen) -> None:
-        wanted: dict[str, object] = {f"{kind}ListChanged": True for kind in sorted(listen.lists)}
         uris = {each.key for each in self._listened[listen].values() if each.server == member.name}
-        if uris:
-            wanted["resourceSubscriptions"] = sorted(uris)
-        if not wanted:
+        if not uris and not listen.lists:
             return
-        fields: Members = listen.call.fields | {"notifications": encode(wanted)}
+        fields: Members = listen.call.fields | {"notifications": listen.filter(uris)}
 
         def on_end(ok: bool, body: Json) -> None:
             self.on_stream_ended(member, stream)
@@ -156,25 +152,13 @@ class Subscriptions:
 
     def on_stream_ended(self, member: Member, id: bytes) -> None:
         """The client's listen goes on, for the other members."""
-        member.slow_at.pop(id.decode(), None)
-        member.asked.pop(id, None)
-        self._streams.pop((member, id), None)
+        if self._streams.pop((member, id), None):
+            member.slow_at.pop(id.decode(), None)
+            member.asked.pop(id, None)
 
     def end_listen(self, listen: Listen) -> None:
-        del self._hub.client.listens[listen], self._listened[listen]
+        del self._listened[listen]
         for (member, id), owner in list(self._streams.items()):
             if owner is listen:
                 self.on_stream_ended(member, id)
-                self._hub.send(member, jsonrpc.cancellation(id, "nobody listens any more"))
-
-    def close_listens(self) -> None:
-        """Gives each acknowledged listen its result, as a server does when it is removed."""
-        for listen in [listen for listen in self._listened if listen.acknowledged]:
-            self.end_listen(listen)
-            result = fanout.closing_result(listen)
-            id = listen.call.id
-            self._hub.to_client.append((jsonrpc.response(id, True, result), id))
-
-    def _tell(self, listen: Listen, method: str, params: Json) -> None:
-        line = jsonrpc.notification(method, fanout.on_stream(listen, params))
-        self._hub.to_client.append((line, listen.call.id))
+                self._group.send(member, jsonrpc.cancellation(id, "nobody listens any more"))

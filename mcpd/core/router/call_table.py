@@ -1,60 +1,66 @@
-"""Who waits for what, and the messages that are due to go out.
+"""The client port of one server, with the books on that server: who waits for what, and how long.
 
-Every reply to a client goes through `answer`, which is what makes it happen exactly once.
+A call goes to the server under an upstream id of mcpd's own, so that clients' ids cannot clash.
+`submit` enters it in `sent`, and the reply finds it there. `recall` takes it out again, and
+`release` takes it off its client's books too.
+
+What must stay true:
+
+- An upstream id is used once in a run, and nothing of one run is left for the next: no id, no line
+  and no timer that was set with `after`.
+- A deadline costs nothing to a call that is answered in time. A new one is only compared with the
+  time of the next survey, which sorts all deadlines once. Every deadline is set a fixed while
+  ahead, so surveys are at least that while apart, however many calls end in between.
 """
 
-import itertools
 from collections import deque
 from collections.abc import Callable
 from math import inf
+from operator import itemgetter
 
 from mcpd.core.capture import TO_CLIENT, TO_SERVER
+from mcpd.core.client_port import ClientPort, ignore
 from mcpd.core.router.events import Notice, Output, PlaceNeeded
-from mcpd.core.state import ANSWERED, OPEN, Batch, Call, ClientState, History, OnReply, Policy
-from mcpd.core.subscriptions import LoggedCalls, Subscriptions
+from mcpd.core.state import ANSWERED, OPEN, Call, ClientState, History, OnReply, Policy
+from mcpd.core.subscriptions import LoggedCalls
+from mcpd.core.timers import Action
 from mcpd.wire import jsonrpc
-from mcpd.wire.errors import own_error
 from mcpd.wire.jsonrpc import Json
-from mcpd.wire.jsontext import encode
+
+__all__ = ["Exchange", "ignore"]
 
 
-def ignore(ok: bool, body: Json) -> None:
-    """For a request whose answer changes nothing."""
-
-
-def _numbering() -> Callable[[], bytes]:
-    """A function that returns b"1", then b"2", and so on. No line of Python runs for that."""
-    return map(b"%d".__mod__, itertools.count(1)).__next__
-
-
-class Exchange:
-    def __init__(self, policy: Policy, history: History) -> None:
-        self.policy = policy
+class Exchange(ClientPort):
+    def __init__(
+        self, policy: Policy, history: History, on_timeout: Callable[[Call], None]
+    ) -> None:
+        super().__init__(policy, history.capture)
         self.history = history
         self.capture = history.capture
         self.output = Output()
 
-        self.now = 0.0
-        self.due = inf  # The router next needs a tick then.
-        self.survey_at = inf  # It is the earliest deadline that `Deadlines` has not seen.
         self.hold_until = 0.0  # No new call goes to the server before then.
         self.last_used = 0.0
         self.last_heard = 0.0
 
-        self.own = ClientState("mcpd")  # It stands for mcpd in the requests that mcpd makes.
-        self.clients: dict[ClientState, None] = {}
-        self.subscriptions = Subscriptions()
+        self.own = ClientState("mcpd")  # This client stands for mcpd in its own requests.
         self.logged_calls = LoggedCalls()
-        self.sent: dict[bytes, Call] = {}  # It has the calls at the server, by upstream id.
+        self.sent: dict[bytes, Call] = {}  # The calls at the server, by upstream id.
         # How many of those each client has, cancelled ones too. A ping causes no question, and is
         # not counted.
         self.callers: dict[ClientState, int] = {}
-        self.next_upstream_id = _numbering()
+        self.last_upstream_id = 0
 
-        self.discover_went_unanswered = False  # The oldest Python servers die of it.
-        self.probe_method = "ping"  # It is another once the server is known to ignore pings.
+        self.discover_went_unanswered = False  # The oldest Python servers die of a discover.
+        self.probe_method = (
+            "ping"  # Another method is used once the server is seen to ignore pings.
+        )
         self.wrapped_tools: set[str] = set()  # Legacy clients saw their output schemas wrapped.
-        self.answered_at_server: deque[bytes] = deque(maxlen=256)  # They are the server's ids.
+        self.answered_at_server: deque[bytes] = deque(maxlen=256)  # The ids are the server's.
+
+        self._on_timeout = on_timeout
+        self._survey_at = inf  # The earliest deadline that no survey has seen.
+        self._latest_first: list[tuple[float, Call]] = []  # The deadlines of the last survey.
 
     def note(self, text: str) -> None:
         self.output.notes.append(text)
@@ -62,28 +68,56 @@ class Exchange:
     def notify(self, notice: Notice) -> None:
         self.output.notices.append(notice)
 
-    def add_client(self, client: ClientState) -> None:
-        self.clients[client] = None
-        self.subscriptions.add_client(client)
-
-    def remove_client(self, client: ClientState) -> None:
-        del self.clients[client]
-        self.subscriptions.remove_client(client)
-
     # Time
 
-    def wake_at(self, time: float) -> None:
-        self.due = min(self.due, time)
+    def after(self, seconds: float, action: Action) -> None:
+        """Plans an action, which the end of the server's run cancels."""
+        self.timers.at(self.now + seconds, action, owner=self)
 
-    def set_deadline(self, call: Call, deadline: float) -> None:
-        call.deadline = deadline
-        if deadline < self.survey_at:
-            self.survey_at = deadline
-            self.wake_at(deadline)
+    def wake_at(self, time: float) -> None:
+        self.timers.wake_at(time)
+
+    def hold_calls(self, seconds: float) -> None:
+        """Lets no new call go to the server for that long. 0 ends the hold."""
+        self.hold_until = self.now + seconds
+        self.timers.wake_at(self.hold_until)
 
     def restart_clock(self, call: Call) -> None:
         if self.policy.timeout and call.state is OPEN:
             self.set_deadline(call, self.now + self.policy.timeout)
+
+    def set_deadline(self, call: Call, deadline: float) -> None:
+        call.deadline = deadline
+        if deadline < self._survey_at:
+            self._survey_at = deadline
+            self.timers.at(deadline, self._expire_calls)
+
+    def _expire_calls(self) -> None:
+        if self._survey_at <= self.now:
+            self._survey()
+        while self._latest_first:
+            deadline, call = self._latest_first[-1]
+            is_current = call.deadline == deadline and self._is_on_the_books(call)
+            if is_current and deadline > self.now:
+                self.timers.at(deadline, self._expire_calls)
+                break
+            self._latest_first.pop()
+            if is_current:
+                self._on_timeout(call)
+        self.timers.at(self._survey_at, self._expire_calls)
+
+    def _survey(self) -> None:
+        self._survey_at = inf
+        calls = dict.fromkeys(self.sent.values())
+        for client in self.clients:
+            calls.update(client.calls)
+        timed = [(call.deadline, call) for call in calls if call.deadline < inf]
+        self._latest_first = sorted(timed, key=itemgetter(0))[::-1]
+
+    def _is_on_the_books(self, call: Call) -> bool:
+        if self.sent.get(call.upstream_id) is call:
+            return True
+        return call in call.client.calls and call.client in self.clients
 
     # To the server
 
@@ -93,9 +127,14 @@ class Exchange:
         self.output.to_server.clear()
         self.answered_at_server.clear()
         self.subscriptions.on_session_ended()
+        self.timers.cancel_all(owner=self)
         self.probe_method = "ping"
         self.hold_until = 0
-        self.next_upstream_id = _numbering()
+        self.last_upstream_id = 0
+
+    def next_upstream_id(self) -> bytes:
+        self.last_upstream_id += 1
+        return b"%d" % self.last_upstream_id
 
     def submit(self, call: Call, upstream_id: bytes, method: str, params: Json) -> None:
         """Sends a request for a client's call."""
@@ -125,12 +164,6 @@ class Exchange:
             call.is_counted = True
             self.callers[call.client] = self.callers.get(call.client, 0) + 1
 
-    def retain(self, call: Call) -> None:
-        """Counts a sent call whose params are kept, since it may have to be sent again."""
-        if not call.retained:
-            call.retained = len(call.params)
-            call.client.retained += call.retained
-
     def tell_server(self, line: bytes) -> None:
         """Sends a message of mcpd's own."""
         self.capture.add(self.own.name, TO_SERVER, line)
@@ -158,37 +191,16 @@ class Exchange:
             self.output.to_server.append(line)
         return call
 
-    # To clients
-
-    def emit(self, client: ClientState, line: bytes, request: bytes = b"") -> None:
-        """`request` is the id of the client's request that the line belongs to, if any."""
-        self.capture.add(client.name, TO_CLIENT, line)
-        to_clients = self.output.to_clients
-        if client in to_clients:
-            to_clients[client].append((line, request))
-        else:
-            to_clients[client] = [(line, request)]
+    # What the port does besides, for a call that may be at the server
 
     def release(self, call: Call) -> None:
-        """Takes a call off the books."""
-        client = call.client
         self.recall(call)
-        if call in client.calls:
-            del client.calls[call]
-        else:
-            client.parked.pop(call, None)
-            client.lingering.discard(call)
-        if client.by_id and client.by_id.get(call.id) is call:
-            del client.by_id[call.id]
-        if client.is_held and call.upstream_id:
-            self.notify(PlaceNeeded(client))  # It may now be free to move.
-        if call.retained:
-            client.retained -= call.retained
-            call.retained = 0
+        ClientPort.release(self, call)
+        if call.client.is_held and call.upstream_id:
+            self.notify(PlaceNeeded(call.client))  # The client may now be free to move.
 
     def answer(self, call: Call, ok: bool, body: Json, is_done: bool = True) -> None:
-        """Answers the client if it still waits. A call that is not done stays on the books."""
-        # This comes first, so that a lack of memory for the line leaves the call as it was.
+        # The line comes first, so that a lack of memory for it leaves the call as it was.
         line = jsonrpc.response(call.id, ok, body)
         if not ok and call.new_uri:
             self.subscriptions.unsubscribe(call.client, call.new_uri)
@@ -196,63 +208,29 @@ class Exchange:
             self.release(call)
         if call.state is not OPEN:
             return
-        call.state = ANSWERED
         if call.on_reply:
+            call.become(ANSWERED)
             if call.captured:
                 self.capture.add(call.client.name, TO_CLIENT, line)
             call.on_reply(ok, body)
             return
-        if call.batch:
-            self.add_to_batch(call.batch, line, call.id)
-            self.leave_batch(call.batch)
-        else:
-            self.emit(call.client, line, call.id)
+        self.reply(call, line)
         if call.method != "ping":
             self.last_used = self.now
             self.history.stats.uncounted.append((call.tool, self.now, call.started, ok, body))
 
-    def answer_error(self, call: Call, code: int, message: str, data: object = None) -> None:
-        self.answer(call, False, jsonrpc.error(code, message, data))
+    def park(self, call: Call, result: Json) -> None:
+        super().park(call, result)
+        self.logged_calls.remove(call)  # A parked call has no request to log to.
 
-    def answer_own_error(self, call: Call, reason: str, message: str) -> None:
-        self.answer(call, False, encode(own_error(reason, message)))
+    def reopen(self, call: Call, retry: Call) -> None:
+        super().reopen(call, retry)
+        self.set_deadline(call, retry.deadline)
+        self.logged_calls.add(call)
 
-    def add_to_batch(self, batch: Batch, reply: bytes, id: bytes) -> None:
-        if batch.size + len(reply) > self.policy.max_reply:
-            cause = "the replies of this batch together are larger than max_reply"
-            reply = jsonrpc.response(id or b"null", False, encode(own_error("too_large", cause)))
-        self.capture.add(batch.client.name, TO_CLIENT, reply)
-        batch.replies.append(reply[:-1])
-        batch.size += len(reply)
-        batch.client.retained += len(reply)
-
-    def leave_batch(self, batch: Batch) -> None:
-        """One member is answered or cancelled. After the last, the replies go out as an array."""
-        batch.open -= 1
-        if batch.open or not batch.replies:
-            return
-        line = jsonrpc.build_array(batch.replies) + b"\n"
-        self.output.to_clients.setdefault(batch.client, []).append((line, b""))
-        batch.client.retained -= batch.size
-        batch.replies.clear()
-
-    def ask_client(
-        self,
-        client: ClientState,
-        method: str,
-        params: Json,
-        on_reply: OnReply,
-        request: bytes = b"",
-    ) -> bytes:
-        """Puts a question to a legacy client, and returns the id that it has there."""
-        client.questions_asked += 1
-        client.last_asked_at = self.now
-        id = b"%d" % client.questions_asked
-        client.questions[id] = on_reply
-        self.emit(client, jsonrpc.request(id, method, params), request)
-        return id
-
-    def withdraw(self, client: ClientState, id: bytes, reason: str, request: bytes = b"") -> None:
-        """Takes back a question, if it is still open."""
-        if client.questions.pop(id, None):
-            self.emit(client, jsonrpc.cancellation(id, reason), request)
+    def abandon(self, call: Call) -> None:
+        super().abandon(call)
+        self.logged_calls.remove(call)
+        self.last_used = self.now
+        if call.client.is_held and call.upstream_id:
+            self.notify(PlaceNeeded(call.client))

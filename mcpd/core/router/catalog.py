@@ -1,8 +1,9 @@
 """A server's handshake and whole lists, kept to type arguments and to answer while it sleeps."""
 
 from collections.abc import Callable
-from math import inf
+from functools import partial
 
+from mcpd.core.paged_list import PagedList
 from mcpd.core.router.call_table import Exchange
 from mcpd.core.router.events import CatalogChanged
 from mcpd.core.session import bridge
@@ -12,7 +13,6 @@ from mcpd.core.state import Call
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError
 from mcpd.wire.jsonrpc import Json, Members, build, members
-from mcpd.wire.pager import Cursors
 from mcpd.wire.protocol import LIST_CHANGES, LISTEN, LISTS
 
 _REFRESH_DELAY = 0.5  # Changes come in bursts.
@@ -27,7 +27,7 @@ class Catalog:
         # These lists are being fetched, each with what is to be done afterwards.
         self.fetching: dict[str, list[Callable[[], None]]] = {}
         self._stale: set[str] = set()
-        self._refresh_at = inf
+        self._session: Session | None = None
 
     def fresh(self, method: str) -> tuple[bool, bytes] | None:
         """Whether the list could be had, and its result or error. None if it may be outdated."""
@@ -40,28 +40,24 @@ class Catalog:
         self._stale.clear()
 
     def on_ready(self, session: Session) -> None:
+        self._session = session
         self.snapshot = Snapshot(session.handshake)
         self._stale = set(LISTS)
-        self._refresh(session)
+        self._refresh()
 
     def on_exit(self) -> None:
+        self._session = None
         self._stale.update(self.fetching)
         self.fetching.clear()
 
     def on_change(self, capability: str) -> None:
         self._stale.update(method for method, (needs, _) in LISTS.items() if needs == capability)
         if self._exchange.policy.keep_lists:
-            self._refresh_at = min(self._refresh_at, self._exchange.now + _REFRESH_DELAY)
-            self._exchange.wake_at(self._refresh_at)
+            self._exchange.after(_REFRESH_DELAY, self._refresh)
 
-    def tick(self, session: Session) -> None:
-        if self._refresh_at <= self._exchange.now:
-            self._refresh_at = inf
-            self._refresh(session)
-        self._exchange.wake_at(self._refresh_at)
-
-    def _refresh(self, session: Session) -> None:
-        if self._exchange.policy.keep_lists:
+    def _refresh(self) -> None:
+        session = self._session
+        if session and self._exchange.policy.keep_lists:
             self._exchange.notify(CatalogChanged())
             for method, (capability, _) in LISTS.items():
                 if method in self._stale and capability in session.handshake.capabilities:
@@ -71,46 +67,34 @@ class Catalog:
         """Gets every page of a list, unless that is under way already."""
         if method not in self.fetching:
             self.fetching[method] = []
-            self._fetch_pages(session, method)
+            self._stale.discard(method)
+            self._ask_for_page(session, PagedList(method), {})
         if then:
             self.fetching[method].append(then)
 
-    def _fetch_pages(self, session: Session, method: str) -> None:
-        self._stale.discard(method)
-        key = LISTS[method][1]
-        items: list[Json] = []
-        cursors = Cursors(method)
+    def _ask_for_page(self, session: Session, paged: PagedList, params: Members) -> None:
+        call = session.ask(paged.method, params, partial(self._on_page, session, paged))
+        self._exchange.restart_clock(call)
 
-        def ask(fields: Members) -> None:
-            self._exchange.restart_clock(session.ask(method, fields, on_page))
-
-        def finish(ok: bool, body: bytes) -> None:
-            followers = self.fetching.pop(method)
-            if self.snapshot:
-                self.snapshot.lists[method] = (ok, body)
-            self._exchange.notify(CatalogChanged())
-            for follower in followers:
-                follower()
-
-        def on_page(ok: bool, body: Json) -> None:
+    def _on_page(self, session: Session, paged: PagedList, ok: bool, body: Json) -> None:
+        method = paged.method
+        try:
             if not ok:
-                finish(False, bytes(body))
-                return
-            page = members(body)
-            cursor = bytes(page.get("nextCursor", b""))
-            if not cursors.is_repeat(cursor):
-                items.extend(jsonrpc.elements(page.get(key)))
-            try:
-                goes_on = cursors.goes_on(cursor)
-            except McpdError as loop:
-                finish(False, jsonrpc.error(INTERNAL_ERROR, str(loop)))
-                return
-            if goes_on:
-                ask({"cursor": cursor})
+                self._keep(method, False, bytes(body))
+            elif params := paged.add(body):
+                self._ask_for_page(session, paged, params)
             else:
-                finish(True, build({key: jsonrpc.build_array(items)}))
+                self._keep(method, True, build({LISTS[method][1]: paged.array()}))
+        except McpdError as endless:
+            self._keep(method, False, jsonrpc.error(INTERNAL_ERROR, str(endless)))
 
-        ask({})
+    def _keep(self, method: str, ok: bool, body: bytes) -> None:
+        followers = self.fetching.pop(method)
+        if self.snapshot:
+            self.snapshot.lists[method] = (ok, body)
+        self._exchange.notify(CatalogChanged())
+        for follower in followers:
+            follower()
 
     def serve_asleep(self, call: Call) -> bool:
         """Answers without a process, if that can be done."""
@@ -137,7 +121,7 @@ class Catalog:
         if ok:
             if call.method == "tools/list" and snapshot.handshake.modern and not call.modern:
                 body = bridge.legacy_tool_list(body, exchange.wrapped_tools)
-            responder.succeed(call, body)
+            exchange.succeed(call, body)
         elif jsonrpc.decode(members(body).get("code")) == METHOD_NOT_FOUND:
             exchange.answer(call, False, body)
         else:

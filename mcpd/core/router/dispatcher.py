@@ -111,17 +111,7 @@ class Dispatcher:
         exchange, client = self._exchange, call.client
         if call.state is CallState.CANCELLED:
             return
-        if call.batch and call.is_open:
-            exchange.leave_batch(call.batch)
-        call.become(CallState.CANCELLED)
-        client.calls.pop(call, None)
-        client.parked.pop(call, None)
-        if client.by_id.get(call.id) is call:
-            del client.by_id[call.id]
-        exchange.logged_calls.remove(call)
-        exchange.last_used = exchange.now
-        if client.is_held and call.upstream_id:
-            exchange.notify(events.PlaceNeeded(client))
+        exchange.abandon(call)
         if self.session and call.upstream_id:
             if call.is_counted:
                 self.session.on_abandoned(call)

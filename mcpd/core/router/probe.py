@@ -32,20 +32,17 @@ class Probe:
         self._exchange = exchange = session.exchange
         self._interval = exchange.policy.probe_interval
         self._wait = min(max(self._interval, _MIN_WAIT), _MAX_WAIT)
-        self._due = exchange.now + self._interval
         self._probes: dict[str, Call] = {}  # It has the latest of each method.
         self._asked_at: float | None = None
         self._silent_steps = 0
         self._is_known_to_answer = session.handshake.modern
         if session.handshake.modern:
             exchange.probe_method = "server/discover"  # That era has no ping.
-        self.tick()
-
-    def tick(self) -> None:
         if self._interval:
-            if self._due <= self._exchange.now:
-                self._due = self._exchange.now + self._step()
-            self._exchange.wake_at(self._due)
+            exchange.after(self._interval, self._look)
+
+    def _look(self) -> None:
+        self._exchange.after(self._step(), self._look)
 
     def _step(self) -> float:
         """Returns the time until the next step."""

@@ -14,15 +14,14 @@ left of one run can reach the next.
 """
 
 from collections.abc import Callable
-from math import inf
 from typing import Any
 
-from mcpd.core import fanout
+from mcpd.core import requests
+from mcpd.core.client_reader import ClientReader
 from mcpd.core.router import events
 from mcpd.core.router.call_table import Exchange
 from mcpd.core.router.catalog import Catalog
-from mcpd.core.router.client_reader import ClientReader
-from mcpd.core.router.deadlines import Deadlines
+from mcpd.core.router.client_handler import ClientHandler
 from mcpd.core.router.dispatcher import Dispatcher
 from mcpd.core.router.probe import Probe
 from mcpd.core.router.server_reader import ServerReader
@@ -33,27 +32,25 @@ from mcpd.core.session.legacy.session import LegacySession
 from mcpd.core.session.legacy.suspended_calls import Parking
 from mcpd.core.session.modern.session import ModernSession
 from mcpd.core.snapshot import Handshake, Snapshot
-from mcpd.core.state import QUESTION_TIMEOUT, CallState, ClientState, History, Policy
+from mcpd.core.state import QUESTION_TIMEOUT, Call, CallState, ClientState, History, Policy
 from mcpd.wire.errors import own_error
 from mcpd.wire.jsontext import encode
-from mcpd.wire.protocol import LIST_CHANGES
 
 
 class Router:
     def __init__(self, policy: Policy, history: History, cached: Snapshot | None = None) -> None:
-        self._exchange = exchange = Exchange(policy, history)
+        self._exchange = exchange = Exchange(policy, history, self._on_timeout)
         self.catalog = Catalog(exchange, cached)
         self._parking = parking = Parking(exchange)
         self._dispatcher = dispatcher = Dispatcher(exchange, self.catalog, parking)
         self._holding = holding = Holding(exchange, dispatcher, parking)
-        self._clients = ClientReader(exchange, dispatcher, holding, parking)
+        self._clients = ClientHandler(exchange, dispatcher, holding, parking)
+        self._reader = ClientReader(exchange, self._clients)
         self._server = ServerReader(exchange, dispatcher, self.catalog)
-        self._deadlines = Deadlines(exchange)
-        self._probe: Probe | None = None
         self._handlers: dict[type[events.Event], Callable[[Any], None]] = {
             events.ClientJoined: self._on_joined,
             events.ClientRestored: self._on_restored,
-            events.ClientLines: self._clients.on_lines,
+            events.ClientLines: self._reader.on_lines,
             events.ClientInputClosed: self._clients.on_input_closed,
             events.ClientLeft: self._clients.on_left,
             events.ListensEnded: self._clients.on_listens_ended,
@@ -88,7 +85,8 @@ class Router:
         exchange = self._exchange
         output = exchange.output
         exchange.output = events.Output([], {}, [], [], [])  # Its defaults would take longer.
-        output.wake_at = exchange.due
+        output.to_clients = exchange.take_deliveries()
+        output.wake_at = exchange.timers.due
         if self._dispatcher.waiting and not self._dispatcher.session:
             output.needs_server = True
         return output
@@ -141,7 +139,8 @@ class Router:
             exchange.set_deadline(call, call.deadline)
 
     def _on_restored(self, event: events.ClientRestored) -> None:
-        self._clients.restore(event.client, event.lines)
+        for call in self._reader.restored_calls(event.client, event.lines):
+            requests.restore(call, self._exchange.subscriptions)
         if event.client.is_held:
             self._exchange.notify(events.PlaceNeeded(event.client))
         self._catch_up(event.client)
@@ -153,14 +152,8 @@ class Router:
 
     def _announce_lists(self, clients: list[ClientState]) -> None:
         """Tells clients that knew another process that the lists may have changed."""
-        if not (handshake := self.handshake):
-            return
-        for method, capability in LIST_CHANGES.items():
-            if capability in handshake.capabilities:
-                fanout.tell_legacy(self._exchange, clients, method, b"")
-                for client in clients:
-                    listens = [listen for listen in client.listens if capability in listen.lists]
-                    fanout.tell_listens(self._exchange, listens, method, b"")
+        if handshake := self.handshake:
+            self._exchange.announce(clients, handshake.capabilities)
 
     # The server
 
@@ -178,7 +171,8 @@ class Router:
         else:
             session = LegacySession(exchange, handshake, self.catalog, self._parking)
         self._dispatcher.session = session
-        self._probe, self._server.handshaker = Probe(session), None
+        self._server.handshaker = None
+        Probe(session)  # The probe keeps itself going, on a timer that ends with the run.
         exchange.last_used = exchange.now
         exchange.notify(events.Ready(handshake.version))
         served_before = [client for client in exchange.clients if client.served]
@@ -199,7 +193,7 @@ class Router:
         if dispatcher.session and event.crashed:
             dispatcher.session.on_crash()
         self._parking.on_exit(event.reason, event.message)
-        dispatcher.session = self._probe = self._server.handshaker = None
+        dispatcher.session = self._server.handshaker = None
         self._server.has_served = False
         self.catalog.on_exit()
         for client in exchange.clients:
@@ -234,27 +228,21 @@ class Router:
     # Time
 
     def _on_tick(self, event: events.Tick) -> None:
-        self._exchange.due = inf
-        self._expire_calls()
+        self._exchange.timers.run(self._exchange.now)
         self._holding.tick()
-        self._parking.tick()
         if self._server.handshaker:
             self._server.handshaker.tick()
-        session = self._dispatcher.session
-        if session and self._probe:
+        if session := self._dispatcher.session:
             session.tick()
-            self.catalog.tick(session)
-            self._probe.tick()
 
-    def _expire_calls(self) -> None:
-        exchange, session = self._exchange, self._dispatcher.session
-        cause = f"{exchange.policy.name} gave no answer within its timeout"
-        for call in self._deadlines.take_expired():
-            error = encode(own_error("timeout", f"{cause} of {exchange.policy.timeout:g}s"))
-            if call.state is CallState.PARKED:
-                self._parking.on_timeout(call)
-            if call.state is not CallState.CANCELLED:
-                exchange.answer(call, False, error, is_done=False)
-                self._dispatcher.cancel(call, "timed out")
-            elif session:
-                session.on_reply(call, False, error)  # It has lingered long enough.
+    def _on_timeout(self, call: Call) -> None:
+        exchange, policy = self._exchange, self._exchange.policy
+        cause = f"{policy.name} gave no answer within its timeout of {policy.timeout:g}s"
+        error = encode(own_error("timeout", cause))
+        if call.state is CallState.PARKED:
+            self._parking.on_timeout(call)
+        if call.state is not CallState.CANCELLED:
+            exchange.answer(call, False, error, is_done=False)
+            self._dispatcher.cancel(call, "timed out")
+        elif session := self._dispatcher.session:
+            session.on_reply(call, False, error)  # The call has lingered long enough.

@@ -3,16 +3,14 @@
 from collections.abc import Callable
 from math import inf
 
-from mcpd.core import fanout, requests
+from mcpd.core import requests
 from mcpd.core.router.call_table import Exchange
-from mcpd.core.session import bridge
 from mcpd.core.snapshot import Handshake
 from mcpd.core.state import Call, Listen, OnReply
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND
 from mcpd.wire.jsonrpc import Json, Members, build, members, string
-from mcpd.wire.jsontext import encode
-from mcpd.wire.protocol import ACKNOWLEDGED, LISTEN, LOG_LEVELS
+from mcpd.wire.protocol import LISTEN, LOG_LEVELS
 
 MAX_SUBSCRIPTIONS = 10_000  # It counts for each client.
 
@@ -26,7 +24,7 @@ class LocalResponder:
         self.served: dict[str, Callable[[Call], None]] = {
             "initialize": self._initialize,
             "server/discover": self._discover,
-            "ping": self.succeed,
+            "ping": exchange.succeed,
             "logging/setLevel": self._set_level,
             "resources/unsubscribe": self._unsubscribe,
             LISTEN: self._listen,
@@ -37,11 +35,6 @@ class LocalResponder:
 
     def lower_log_level(self) -> None:
         """A client may want more of the log than the server sends."""
-
-    def succeed(self, call: Call, result: Json = b"{}") -> None:
-        if call.modern:
-            result = bridge.modern_result(call.method, result)
-        self.exchange.answer(call, True, result)
 
     def has_room(self, call: Call) -> bool:
         if len(call.client.uris) + len(call.client.listens) < MAX_SUBSCRIPTIONS:
@@ -76,13 +69,15 @@ class LocalResponder:
         requests.introduce(call)
         requested = string(call.fields.get("protocolVersion"))
         call.client.version = self.handshake.version_for(requested)
-        self.succeed(call, self.handshake.as_initialize(requested, self.exchange.policy.name))
+        self.exchange.succeed(
+            call, self.handshake.as_initialize(requested, self.exchange.policy.name)
+        )
 
     def _discover(self, call: Call) -> None:
-        self.succeed(call, self.handshake.as_discover(self.exchange.policy.name))
+        self.exchange.succeed(call, self.handshake.as_discover(self.exchange.policy.name))
 
     def _set_level(self, call: Call) -> None:
-        level = fanout.log_level(call.fields.get("level"))
+        level = requests.log_level(call.fields.get("level"))
         if level is None:
             self.exchange.answer_error(
                 call, INVALID_PARAMS, f"level must be one of {', '.join(LOG_LEVELS)}"
@@ -90,13 +85,13 @@ class LocalResponder:
             return
         call.client.log_level = level
         self.lower_log_level()
-        self.succeed(call)
+        self.exchange.succeed(call)
 
     def _unsubscribe(self, call: Call) -> None:
         if (uri := self.uri_of(call)) is not None:
             self.exchange.subscriptions.unsubscribe(call.client, uri)
             self.sync()
-            self.succeed(call)
+            self.exchange.succeed(call)
 
     def _listen(self, call: Call) -> None:
         if not jsonrpc.is_object(call.fields.get("notifications", b"")):
@@ -110,15 +105,7 @@ class LocalResponder:
             listen.uris = frozenset()
         self.exchange.subscriptions.add_listen(listen)
         self.sync()
-        self.acknowledge(listen)
-
-    def acknowledge(self, listen: Listen) -> None:
-        honoured: dict[str, object] = {f"{kind}ListChanged": True for kind in sorted(listen.lists)}
-        if listen.uris:
-            honoured["resourceSubscriptions"] = sorted(listen.uris)
-        listen.acknowledged = True
-        params = encode({"notifications": honoured})
-        fanout.tell_listens(self.exchange, [listen], ACKNOWLEDGED, params)
+        self.exchange.acknowledge(listen, listen.uris)
 
 
 class Session(LocalResponder):
@@ -165,7 +152,7 @@ class Session(LocalResponder):
             return
         call = exchange.sent.get(request)
         if not request or (call and call.client is exchange.own):
-            fanout.tell_legacy(exchange, exchange.clients, method, params)
+            exchange.tell_legacy(exchange.clients, method, params)
         elif call and call.is_open:
             exchange.emit(call.client, jsonrpc.notification(method, params), call.id)
 

@@ -1,4 +1,9 @@
-"""One client of a group: its session, and an attachment to each member that it has used."""
+"""One client of a group: its session, and a link to each member that it has used.
+
+Whatever happens becomes an event for the session, and `_write` carries out what is then due. A sink
+or a member may cause the next event while it is written to. The session takes that at once, and its
+output waits for the writing to end, so every peer gets its lines in order.
+"""
 
 import asyncio
 import time
@@ -6,40 +11,63 @@ from collections.abc import Callable
 from math import inf
 from typing import Protocol
 
-from mcpd.core.groups.directory import Directory
+from mcpd.core.groups import directory, events
 from mcpd.core.groups.names import Route
 from mcpd.core.groups.search import Search
 from mcpd.core.groups.session import GroupSession
-from mcpd.core.groups.state import View
-from mcpd.core.router.events import Delivery, Lines
+from mcpd.core.lifecycle import State
+from mcpd.core.router.events import (
+    ClientInputClosed,
+    ClientLines,
+    ClientRestored,
+    Delivery,
+    Event,
+    Lines,
+    Tick,
+)
 from mcpd.core.state import ClientState
 from mcpd.daemon import background
 from mcpd.daemon.budget import Account, Holder
+from mcpd.daemon.clients.attachment import new_client
 from mcpd.daemon.clients.base import Sink
-from mcpd.daemon.clients.group_link import Link
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.profile import Caller
-from mcpd.wire.framing import Framer
+from mcpd.wire.framing import Framer, Oversize
 
 _TICK_SLACK = 0.001
+_READY = State.READY  # A global is found sooner than an enum's member.
+
+_clients: set["GroupClient"] = set()  # The clients of all groups share their members' lists.
+
+
+def _drop_lists() -> None:
+    for client in list(_clients):
+        client.feed(events.ListsDropped())
+
+
+_lists = Account(
+    Holder("groups"), "the lists of {}", _drop_lists, measure=directory.held_size, may_rest=True
+)
 
 
 class GroupOwner(Protocol):
     """What a client needs of its group."""
 
-    view: View
+    view: events.View
     max_request: int
     clients: set["GroupClient"]
 
     @property
     def servers(self) -> dict[str, Server]: ...
 
-    async def search(self, directory: Directory, query: str, limit: int) -> list[Route]: ...
+    async def search(
+        self, directory: directory.Directory, query: str, limit: int
+    ) -> list[Route]: ...
 
 
 class GroupClient:
-    """To its sink it is what an `Attachment` is at a single server."""
+    """To its sink, a group's client is what an `Attachment` is at a single server."""
 
     def __init__(
         self,
@@ -55,23 +83,26 @@ class GroupClient:
         self.client = client
         self.caller = caller
         self.is_attached = True
+        self.is_behind = is_behind
         self._group = group
         self._sink = sink
         self._wants_search = search
-        self._is_behind = is_behind
         self._session = GroupSession(group.view, client)
-        self._links: dict[str, Link] = {}
+        self._members: dict[str, Server] = {}
+        self._links: dict[str, MemberLink] = {}
         self._framer: Framer | None = None
         self._waits_for_listens = False
+        self._is_writing = self._has_output = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = inf
         self._waiting = Account(
             Holder(f"client {client.name} of {group.view.name}"),
             "the requests of {} that wait for a member's list",
-            self._refuse_waiting,
-            measure=lambda: self._session.from_client.waiting_size if self.is_attached else 0,
+            lambda: self.feed(events.WaitingRefused()),
+            measure=lambda: self._session.waiting_size if self.is_attached else 0,
         )
         group.clients.add(self)
+        _clients.add(self)
         self.refresh()
 
     # What the sink asks
@@ -81,47 +112,43 @@ class GroupClient:
         framer.limit = self._group.max_request
 
     def send(self, lines: Lines) -> None:
-        if self.is_attached:
-            self._session.on_client_lines(lines, self._group.max_request, time.monotonic())
-            if self._session.from_client.waiting:
-                self._waiting.refresh()
-            self._flush()
+        self.feed(ClientLines(self.client, lines))
+        if self._session.waiting_size:
+            self._waiting.refresh()
 
     def restore(self, lines: list[bytes]) -> None:
-        self._session.restore(lines, time.monotonic())
-        self._flush()
+        self.feed(ClientRestored(self.client, lines))
 
     def end_input(self, *, wait_for_listens: bool = True) -> None:
-        if self.is_attached and not self.client.input_closed:
+        if not self.client.input_closed:
             self._waits_for_listens = wait_for_listens
-            self._session.on_input_closed()
-            self._flush()
+            self.feed(ClientInputClosed(self.client))
 
     def leave(self) -> None:
         if not self.is_attached:
             return
         self.is_attached = False
         self._group.clients.discard(self)
+        _clients.discard(self)
         self._waiting.set(0)
         if self._timer:
             self._timer.cancel()
         while self._links:
-            self._links.popitem()[1].attachment.leave()
+            self._links.popitem()[1].close()
         self._sink.close()
 
-    # What the group reports
+    # What the group and the links report
 
     def refresh(self, without: str = "") -> None:
         """Takes in the group's present settings and members."""
         group = self._group
         view = group.view._replace(search=group.view.search or self._wants_search)
-        names = [name for name in group.servers if name != without]
-        self._session.change(view, names, time.monotonic())
-        for name in self._links.keys() - set(names):
-            self._links.pop(name).attachment.leave()
+        self._members = {name: each for name, each in group.servers.items() if name != without}
+        for name in self._links.keys() - self._members.keys():
+            self._links.pop(name).close()
         if self._framer:
             self._framer.limit = group.max_request
-        self._flush()
+        self.feed(events.GroupChanged(view, list(self._members), group.max_request))
 
     def on_member_changed(self, server: Server, ready: Instance | None) -> None:
         """`ready` is the instance that has just started, if that is the change."""
@@ -130,88 +157,72 @@ class GroupClient:
             return
         if ready:
             handshake = ready.router.handshake if link.attachment.instance is ready else None
-            result = handshake.result if handshake else None
-            self._session.on_member_ready(server.name, result, time.monotonic())
+            self.feed(events.MemberReady(server.name, handshake.result if handshake else None))
         else:
-            self._session.on_member_changed(server.name, time.monotonic())
-        self._flush()
+            self.feed(events.MemberChanged(server.name))
+
+    def on_link_lost(self, name: str) -> None:
+        """The server has gone, or now divides its clients differently and must be joined anew."""
+        self.refresh(without=name)
+        asyncio.get_running_loop().call_soon(self.refresh)
 
     def end(self, reason: str, message: str) -> None:
-        self._session.end(reason, message)
-        self._flush()
+        self.feed(events.GroupEnded(reason, message))
         self.leave()
 
-    # What the links report
+    # The session's boundary
 
-    def on_member_lines(self, link: Link, messages: list[Delivery]) -> None:
-        name, reader = link.server.name, self._session.from_members
-        if self._links.get(name) is not link:
+    def feed(self, event: Event) -> None:
+        if not self.is_attached:
             return
-        if reader.unread and not self._is_behind():
-            reader.unread.clear()
-        had_dropped = name in reader.flooding
-        self._session.on_member_lines(name, messages, time.monotonic())
-        if name in reader.flooding and not had_dropped:
+        self._session.handle(event, time.monotonic())
+        self._has_output = True
+        if self._is_writing:
+            return
+        self._is_writing = True
+        try:
+            while self._has_output and self.is_attached:
+                self._has_output = False
+                self._write(self._session.take_output())
+        finally:
+            self._is_writing = False
+        if self.client.input_closed and not self.client.is_owed_more(self._waits_for_listens):
+            self.leave()
+
+    def _write(self, output: events.GroupOutput) -> None:
+        if output.wake_at < self._timer_due:
+            self._wake_at(output.wake_at)
+        if output.to_client:
+            self._sink.deliver(output.to_client)
+        for name, lines in output.to_members.items():
+            if link := self._links.get(name) or self._open_link(name):
+                link.send(lines)
+        for notice in output.notices:
+            self._on_notice(notice)
+
+    def _open_link(self, name: str) -> "MemberLink | None":
+        if not self.is_attached or name not in self._members or name not in self._group.servers:
+            return None  # The member is just being removed, and that fails its calls.
+        self._links[name] = MemberLink(self, self._members[name])
+        return self._links[name]
+
+    def _on_notice(self, notice: events.GroupNotice) -> None:
+        if isinstance(notice, Search):
+            background.spawn(self._search(notice))
+        elif isinstance(notice, events.Listed):
+            _lists.refresh()
+        elif link := self._links.get(notice.name):
             link.server.log.note(
                 f"dropping notifications that client {link.attachment.client.name} of "
                 f"{self._group.view.name} is too slow to read"
             )
-        self._flush()
-
-    def on_member_closed(self, link: Link) -> None:
-        """The server has gone, or now divides its clients differently and must be joined anew."""
-        name = link.server.name
-        if self._links.get(name) is link:
-            self.refresh(without=name)
-            asyncio.get_running_loop().call_soon(self._rejoin)
-
-    def _rejoin(self) -> None:
-        if self.is_attached:
-            self.refresh()
-
-    def _refuse_waiting(self) -> None:
-        self._session.from_client.refuse_waiting()
-        self._flush()
-
-    # What is due
-
-    def _flush(self) -> None:
-        """A member may answer at once, and so this may run again inside itself."""
-        session = self._session
-        hub = session.hub
-        while self.is_attached and (hub.to_client or hub.to_members):
-            if hub.to_client:
-                if messages := session.take_for_client():
-                    self._sink.deliver(messages)
-            else:
-                name, lines = hub.to_members.popitem()
-                if link := self._links.get(name) or self._open_link(name):
-                    link.send(lines)
-        if not self.is_attached:
-            return
-        while session.calls.searches:
-            background.spawn(self._search(session.calls.searches.pop(0)))
-        if session.wake_at < self._timer_due:
-            self._wake_at(session.wake_at)
-        if self.client.input_closed and not self._is_owed_more():
-            self.leave()
-
-    def _is_owed_more(self) -> bool:
-        return self._session.awaits_reply or (self._waits_for_listens and bool(self.client.listens))
-
-    def _open_link(self, name: str) -> Link | None:
-        server = self._group.servers.get(name)
-        if not server:
-            return None  # It is just being removed, and `refresh` will fail its calls.
-        self._links[name] = Link(self, server, self.caller, self.client.capabilities)
-        return self._links[name]
 
     async def _search(self, search: Search) -> None:
         try:
             search.found = await self._group.search(search.directory, search.query, search.limit)
         finally:
             search.found = search.found or []
-            self._tick()
+            self.feed(Tick())
 
     def _wake_at(self, due: float) -> None:
         if self._timer:
@@ -221,8 +232,59 @@ class GroupClient:
 
     def _on_timer(self) -> None:
         self._timer, self._timer_due = None, inf
-        self._tick()
+        self.feed(Tick())
 
-    def _tick(self) -> None:
-        self._session.tick(time.monotonic())
-        self._flush()
+
+class MemberLink:
+    """The sink by which one client of a group is attached to one member."""
+
+    def __init__(self, owner: GroupClient, server: Server) -> None:
+        self.server = server
+        self._owner = owner
+        self._is_open = True
+        self._client = new_client(owner.client.capabilities)
+        self.attachment = server.attach(self, owner.caller, self._client)
+        # Past the memory budget, the client loses its calls to this member and keeps the others.
+        self._requests = Account(
+            Holder(f"client {self._client.name}", server.log.note),
+            "{}, whose requests wait",
+            self.attachment.leave,
+            measure=self._waiting,
+        )
+
+    def send(self, lines: list[bytes]) -> None:
+        """The group's socket allows the largest limit of any member, so this one's applies here."""
+        limit = self.attachment.instance.settings.max_request
+        framed: Lines = []
+        for line in lines:
+            framed.append(line if len(line) <= limit else Oversize(line, line, len(line)))
+        self.attachment.send(framed)
+        if self._client.queued or self._client.retained:
+            self._requests.refresh()
+        lifecycle = self.attachment.instance.lifecycle
+        if lifecycle.state is not _READY and self._is_open and self._client.awaits_reply:
+            since = lifecycle.started_at if lifecycle.is_running else time.monotonic()
+            self._owner.feed(events.MemberStarting(self.server.name, since, lifecycle.reason))
+
+    def _waiting(self) -> int:
+        return self._client.queued + self._client.retained if self._is_open else 0
+
+    def deliver(self, messages: list[Delivery]) -> None:
+        if self._is_open:
+            self._owner.feed(
+                events.MemberLines(self.server.name, messages, self._owner.is_behind())
+            )
+
+    def pause(self, is_paused: bool) -> None:
+        """A pause would hold up the other members. The router's own limits bound the queue."""
+
+    def close(self) -> None:
+        """Either side may end the link. If the server does, the owner is told."""
+        if not self._is_open:
+            return
+        self._is_open = False
+        self._requests.set(0)
+        if self.attachment.is_attached:
+            self.attachment.leave()
+        else:
+            self._owner.on_link_lost(self.server.name)

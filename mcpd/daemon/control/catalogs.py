@@ -46,8 +46,8 @@ async def fetch(server: Server, instance: Instance, method: str) -> tuple[bool, 
 def listing_of(server: Server, method: str, body: bytes) -> Listing:
     known = _read.setdefault(server, {})
     if method not in known or known[method][0] != body:
-        items = jsonrpc.elements(members(body).get(LISTS[method][1]))
-        known[method] = (body, read_listing(method, items))
+        array = bytes(members(body).get(LISTS[method][1], b""))
+        known[method] = (body, read_listing(method, array))
     return known[method][1]
 
 

@@ -6,7 +6,7 @@ second ping, after the cancellation, shows whether the server has survived it.
 """
 
 from collections import deque
-from math import inf
+from functools import partial
 
 from mcpd.core.router.call_table import Exchange
 from mcpd.core.state import Call
@@ -27,16 +27,17 @@ class Canceller:
         self._exchange = exchange
         self._unpinged: _Cancellations = deque()
         self._pinging_with = ""  # It is the method of the ping that is unanswered.
-        self._in_grace: deque[tuple[float, _Cancellations]] = deque()
-        self._check_at = inf
         self._told = 0  # So many times cancellations have been sent.
         self._survived = 0  # So many of those times the server has outlived.
 
     def cancel(self, call: Call, reason: str) -> None:
         exchange = self._exchange
-        call.client.lingering.add(call)
+        exchange.linger(call)
         exchange.set_deadline(call, exchange.now + LINGER)
         if exchange.policy.forward_cancel and not exchange.history.dies_of_cancellation:
+            # A server that leaves the ping unanswered must not make these pile up.
+            while self._unpinged and self._unpinged[0][0].upstream_id not in exchange.sent:
+                self._unpinged.popleft()
             self._unpinged.append((call, reason))
             self._ping()
 
@@ -48,47 +49,29 @@ class Canceller:
 
         def on_answer(ok: bool, body: Json) -> None:
             self._pinging_with = ""
-            self._in_grace.append((self._exchange.now + _GRACE, batch))
-            self._exchange.wake_at(self._exchange.now + _GRACE)
+            self._exchange.after(_GRACE, partial(self._tell, batch))
             self._ping()
 
         self._exchange.ask_server(method, b"", on_answer, captured=False)
 
-    def tick(self) -> None:
-        exchange = self._exchange
-        while self._unpinged and self._unpinged[0][0].upstream_id not in exchange.sent:
-            self._unpinged.popleft()
-        while self._in_grace and self._in_grace[0][0] <= exchange.now:
-            self._tell(self._still_open(self._in_grace.popleft()[1]))
-        if self._check_at <= exchange.now:
-            self._check()
-        if self._in_grace:
-            exchange.wake_at(self._in_grace[0][0])
-        if exchange.hold_until > exchange.now:
-            exchange.wake_at(exchange.hold_until)
-        exchange.wake_at(self._check_at)
-
-    def _still_open(self, batch: _Cancellations) -> _Cancellations:
-        sent = self._exchange.sent
-        return deque((call, reason) for call, reason in batch if call.upstream_id in sent)
-
     def _tell(self, batch: _Cancellations) -> None:
         exchange = self._exchange
-        if not batch or exchange.history.dies_of_cancellation:
+        running = [(call, reason) for call, reason in batch if call.upstream_id in exchange.sent]
+        if not running or exchange.history.dies_of_cancellation:
             return
-        for call, reason in batch:
+        for call, reason in running:
             exchange.tell_server(jsonrpc.cancellation(call.upstream_id, reason))
         if not self._told:  # New calls wait out the first one, so that they cannot die of it.
-            exchange.hold_until = exchange.now + _MAX_HOLD
+            exchange.hold_calls(_MAX_HOLD)
         self._told += 1
-        self._check_at = min(self._check_at, exchange.now + _CHECK_DELAY)
+        exchange.after(_CHECK_DELAY, self._check)
 
     def _check(self) -> None:
-        told, self._check_at = self._told, inf
+        told = self._told
 
         def on_answer(ok: bool, body: Json) -> None:
             self._survived = max(self._survived, told)
-            self._exchange.hold_until = 0
+            self._exchange.hold_calls(0)
 
         self._exchange.ask_server(self._exchange.probe_method, b"", on_answer, captured=False)
 

@@ -17,7 +17,6 @@ from mcpd.core.session.legacy import url_elicitation
 from mcpd.core.session.legacy.suspended_calls import Parking
 from mcpd.core.session.legacy.tasks import LegacyTasks
 from mcpd.core.state import QUESTION_TIMEOUT, Call, CallState, ClientState
-from mcpd.core.timers import Timers
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND
 from mcpd.wire.jsonrpc import Json
@@ -51,7 +50,6 @@ class Questions:
         self._exchange = exchange
         self._tasks = tasks
         self._parking = parking
-        self._timers = Timers(exchange)
         self._relayed: dict[bytes, _Relayed] = {}  # Both are by the server's id.
         self._kept: dict[bytes, _Question] = {}
 
@@ -161,7 +159,7 @@ class Questions:
         delay = max(self._exchange.policy.timeout, QUESTION_TIMEOUT)
         relayed = self._relayed[id]
         relayed.review_at = self._exchange.now + delay
-        self._timers.after(delay, partial(self._review, id))
+        self._exchange.after(delay, partial(self._review, id))
 
     def _review(self, id: bytes) -> None:
         """A server may give up on a question without saying so, and its client may never answer."""
@@ -173,9 +171,6 @@ class Questions:
         else:
             self._exchange.note(f"withdrew a question that {relayed.client.name} never answered")
             self._end(id, "the client gave no answer, and its call is over")
-
-    def tick(self) -> None:
-        self._timers.tick()
 
     def _refuse(self, question: _Question, cause: str, code: int = INTERNAL_ERROR) -> None:
         self._exchange.note(f"refused {question.method}: {cause}")

@@ -112,7 +112,7 @@ class LegacySession(Session):
         if call.modern and handshake_mismatch.may_go_modern(exchange, call):
             exchange.retain(call)
         else:
-            call.params, call.fields, call.meta = b"", {}, {}  # They may be large.
+            call.drop_params()
 
     def on_reply(self, call: Call, ok: bool, body: Json) -> None:
         if call.is_about_task and self._tasks.on_reply(call, ok, body):
@@ -142,8 +142,6 @@ class LegacySession(Session):
         self._questions.on_cancelled(call.client)
 
     def tick(self) -> None:
-        self._canceller.tick()
-        self._questions.tick()
         self.roots.tick()
 
     def on_crash(self) -> None:
@@ -199,7 +197,7 @@ class LegacySession(Session):
     def _subscribe(self, call: Call) -> None:
         uri = self.add_uri(call)
         if uri in self._subscribed:
-            self.succeed(call)
+            self.exchange.succeed(call)
         elif uri:
             self._subscribing[call] = uri
             self._subscribing_count[uri] += 1

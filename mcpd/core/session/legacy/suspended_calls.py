@@ -14,8 +14,7 @@ from msgspec import Struct
 
 from mcpd.core.router.call_table import Exchange
 from mcpd.core.session import bridge
-from mcpd.core.state import QUESTION_TIMEOUT, Call, CallState, ClientState
-from mcpd.core.timers import Timers
+from mcpd.core.state import QUESTION_TIMEOUT, Call, ClientState
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, INVALID_PARAMS, own_error
 from mcpd.wire.jsonrpc import Json, members, string
@@ -33,7 +32,6 @@ class _Parked(Struct):
 class Parking:
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
-        self._timers = Timers(exchange)
         self._by_state: dict[str, _Parked] = {}
         self._running: dict[Call, _Parked] = {}  # These have no outcome yet.
         self._by_question: dict[bytes, _Parked] = {}
@@ -58,7 +56,7 @@ class Parking:
             self._refuse_questions(parked)
 
     def _park(self, call: Call, questions: dict[bytes, bytes]) -> _Parked:
-        exchange, client = self._exchange, call.client
+        exchange = self._exchange
         self._parkings += 1
         # The time keeps a state that another router has given out from naming a call of this one.
         state = f"mcpd-{self._parkings}-{exchange.now:.6f}"
@@ -66,11 +64,7 @@ class Parking:
         parked = _Parked(call, state, questions, list(questions))
         self._by_state[state] = self._running[call] = parked
         self._by_question.update(dict.fromkeys(questions, parked))
-        result = bridge.input_required(questions.values(), state)
-        exchange.answer(call, True, result, is_done=False)
-        call.become(CallState.PARKED)
-        client.parked[call] = client.calls.pop(call)
-        exchange.logged_calls.remove(call)
+        exchange.park(call, bridge.input_required(questions.values(), state))
         return parked
 
     # The retry
@@ -103,22 +97,9 @@ class Parking:
             exchange.answer(retry, *parked.outcome)
             self._refuse_questions(parked)
             return
-        self._reopen(parked.call, retry)
+        exchange.reopen(parked.call, retry)
         if parked.questions:
             self._park(parked.call, parked.questions)
-
-    def _reopen(self, call: Call, retry: Call) -> None:
-        """The call takes the place of its retry."""
-        exchange, client = self._exchange, call.client
-        exchange.release(retry)
-        if client.by_id.get(call.id) is call:
-            del client.by_id[call.id]
-        call.become(CallState.OPEN)
-        call.id, call.token, call.started = retry.id, retry.token, retry.started
-        client.calls[call] = client.parked.pop(call)
-        client.by_id[call.id] = call
-        exchange.set_deadline(call, retry.deadline)
-        exchange.logged_calls.add(call)
 
     # Calls that end before their retry
 
@@ -150,10 +131,7 @@ class Parking:
         parked.outcome = (ok, body)
         parked.call.client.retained += len(body)
         kept_for = max(self._patience, QUESTION_TIMEOUT)
-        self._timers.after(kept_for, partial(self._forget, parked.state))
-
-    def tick(self) -> None:
-        self._timers.tick()
+        self._exchange.timers.at(self._exchange.now + kept_for, partial(self._forget, parked.state))
 
     # Questions and calls that nobody waits for
 

@@ -4,8 +4,6 @@ A modern client's listen is relayed. For legacy clients mcpd holds its own: one 
 changes, and one for each subscribed URI.
 """
 
-from math import inf
-
 from mcpd.core import fanout
 from mcpd.core.capture import TO_CLIENT
 from mcpd.core.router.call_table import Exchange
@@ -38,7 +36,6 @@ class Listens:
         # By URI, these `resources/subscribe` requests wait for the stream's acknowledgement.
         self._unacknowledged: dict[str, list[Call]] = {}
         self._to_reopen: list[str] = []
-        self._reopen_at = inf
         self._subscriptions.mark_changed(_LIST_CHANGES)
 
     def subscribe(self, call: Call, uri: str) -> None:
@@ -99,13 +96,10 @@ class Listens:
         for call in self._unacknowledged.pop(uri, ()):
             self._exchange.answer(call, ok, body)
 
-    def tick(self) -> None:
-        if self._reopen_at <= self._exchange.now:
-            self._reopen_at = inf
-            while self._to_reopen:
-                self._subscriptions.mark_changed(self._to_reopen.pop())
-            self.sync()
-        self._exchange.wake_at(self._reopen_at)
+    def _reopen(self) -> None:
+        while self._to_reopen:
+            self._subscriptions.mark_changed(self._to_reopen.pop())
+        self.sync()
 
     # What the server sends
 
@@ -117,12 +111,12 @@ class Listens:
         if isinstance(purpose, Listen):
             # After a restart the client has had its acknowledgement already.
             if not (method == ACKNOWLEDGED and purpose.acknowledged):
-                fanout.tell_listens(exchange, [purpose], method, params)
+                exchange.tell_listens([purpose], method, params)
             purpose.acknowledged = True
         elif method == ACKNOWLEDGED:
             self._on_acknowledged(purpose, params)
         elif method in LIST_CHANGES and purpose == _LIST_CHANGES:
-            fanout.tell_legacy(exchange, exchange.clients, method, fanout.off_stream(params))
+            exchange.tell_legacy(exchange.clients, method, fanout.off_stream(params))
         elif method == RESOURCE_UPDATED and purpose in covering(
             string(member(params, "uri")) or ""
         ):
@@ -145,14 +139,13 @@ class Listens:
         if isinstance(purpose, Listen):
             self._subscriptions.remove_listen(purpose)
             if ok:
-                body = fanout.on_stream(purpose, body)
+                body = purpose.marked(body)
             self._exchange.answer(purpose.call, ok, body, is_done=False)
         elif purpose is not None:
             if purpose not in self._unacknowledged:
                 # It has worked until now, so it is worth another try.
                 self._to_reopen.append(purpose)
-                self._reopen_at = min(self._reopen_at, self._exchange.now + _REOPEN_DELAY)
-                self._exchange.wake_at(self._reopen_at)
+                self._exchange.after(_REOPEN_DELAY, self._reopen)
             elif purpose == _LIST_CHANGES:
                 self._list_filter = {}
             self._settle(purpose, ok, b"{}" if ok else body)
@@ -165,4 +158,4 @@ class Listens:
         self._forget(upstream_id)
         self._subscriptions.remove_listen(listen)
         params = build(fields | {"requestId": listen.call.id})
-        fanout.tell_listens(self._exchange, [listen], "notifications/cancelled", params)
+        self._exchange.tell_listens([listen], "notifications/cancelled", params)

@@ -14,7 +14,6 @@ from mcpd.core.session.modern.questions import Inputs
 from mcpd.core.snapshot import Handshake
 from mcpd.core.state import Call, OnReply
 from mcpd.core.subscriptions import LoggedCalls
-from mcpd.core.timers import Timers
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR
 from mcpd.wire.jsonrpc import Json, Members, build, member, members, string
@@ -34,9 +33,8 @@ class ModernSession(Session):
         self.served["resources/subscribe"] = self._subscribe
         self._listens = Listens(exchange, handshake)
         self._inputs = Inputs(exchange)
-        self._timers = Timers(exchange)
         self._cancelled_logs = LoggedCalls()  # These calls are cancelled, and may still log.
-        self._tasks = tasks.ModernTasks(self, self._inputs, self._timers, self._give_result)
+        self._tasks = tasks.ModernTasks(self, self._inputs, self._give_result)
         extensions = members(handshake.capabilities.get("extensions"))
         self._has_tasks = bridge.TASKS_EXTENSION in extensions
 
@@ -71,7 +69,7 @@ class ModernSession(Session):
             call.client.tasks.pop(string(call.fields.get("taskId")) or "", None)
         exchange.submit(call, upstream_id, call.method, params)
         if call.modern or call.method not in RESUMABLE:
-            call.params, call.fields, call.meta = b"", {}, {}  # They may be large.
+            call.drop_params()
         else:
             exchange.retain(call)
 
@@ -124,7 +122,7 @@ class ModernSession(Session):
         if not questions:
             # The server is not ready yet. That is no progress, so `timeout` ends these retries.
             call.retry_delay = min(2 * call.retry_delay or _FIRST_RETRY_DELAY, _MAX_RETRY_DELAY)
-            self._timers.after(call.retry_delay, partial(retry, {}))
+            exchange.after(call.retry_delay, partial(retry, {}))
             return
         call.rounds += 1
         if call.rounds > MAX_ROUNDS:
@@ -155,15 +153,11 @@ class ModernSession(Session):
             if call.log_level is not None:
                 self._cancelled_logs.add(call)
                 delay = _CANCELLATION_DELAY if exchange.policy.forward_cancel else LINGER
-                self._timers.after(delay, partial(self._cancelled_logs.remove, call))
+                exchange.after(delay, partial(self._cancelled_logs.remove, call))
         self._inputs.withdraw(call, reason)
         self._tasks.cancel(call)
         exchange.release(call)
-        call.params, call.fields, call.meta = b"", {}, {}  # A timer may still hold the call.
-
-    def tick(self) -> None:
-        self._listens.tick()
-        self._timers.tick()
+        call.drop_params()  # A timer may still hold the call.
 
     # Listens and notifications
 

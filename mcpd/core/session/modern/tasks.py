@@ -16,7 +16,6 @@ from mcpd.core.session.base import Session
 from mcpd.core.session.modern.questions import Inputs
 from mcpd.core.state import Call, ClientState, OnReply
 from mcpd.core.task_follower import MIN_POLL_INTERVAL, RUNNING, Reply, read_poll
-from mcpd.core.timers import Timers
 from mcpd.wire import jsonrpc
 from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode
@@ -47,16 +46,11 @@ def note_relayed(client: ClientState, result: Json, method: str, now: float) -> 
 
 class ModernTasks:
     def __init__(
-        self,
-        session: Session,
-        inputs: Inputs,
-        timers: Timers,
-        succeed: Callable[[Call, Json], None],
+        self, session: Session, inputs: Inputs, succeed: Callable[[Call, Json], None]
     ) -> None:
         self._session = session
         self._exchange = session.exchange
         self._inputs = inputs
-        self._timers = timers
         self._succeed = succeed
         self._tasks: dict[Call, _Task] = {}
 
@@ -98,7 +92,7 @@ class ModernTasks:
         seconds = poll.pause.seconds
         if self._exchange.policy.timeout:
             seconds = max(min(seconds, self._exchange.policy.timeout / 2), MIN_POLL_INTERVAL)
-        self._timers.after(seconds, partial(self._poll, task))
+        self._exchange.after(seconds, partial(self._poll, task))
 
     def _show_status(self, task: _Task, message: str) -> None:
         if message and message != task.status_message:

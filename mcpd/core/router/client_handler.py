@@ -1,0 +1,80 @@
+"""What a router does with its clients' calls and notifications, and when a client goes."""
+
+from mcpd.core.router import events
+from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.dispatcher import Dispatcher
+from mcpd.core.router.unplaced_clients import Holding
+from mcpd.core.session.legacy.suspended_calls import Parking
+from mcpd.core.state import Call, Listen
+from mcpd.wire import jsonrpc
+
+# Sent as notifications, these would confuse a session that others share.
+_KEPT_BACK = ("initialize", "tools/", "resources/", "logging/", "server/", "subscriptions/")
+
+
+class ClientHandler:
+    def __init__(
+        self, exchange: Exchange, dispatcher: Dispatcher, holding: Holding, parking: Parking
+    ) -> None:
+        self._exchange = exchange
+        self._dispatcher = dispatcher
+        self._holding = holding
+        self._parking = parking
+
+    def version_for(self, requested: str) -> str:
+        session = self._dispatcher.session
+        return session.handshake.version_for(requested) if session else requested
+
+    def on_request(self, call: Call) -> None:
+        self._exchange.restart_clock(call)
+        if call.client.is_held:
+            self._holding.on_call(call)
+        else:
+            self._dispatcher.admit(call)
+
+    def on_notification(self, call: Call) -> None:
+        if call.method == "notifications/cancelled":
+            self._cancel(call)
+        elif call.method == "notifications/initialized":
+            self._holding.on_initialized(call.client)
+        elif call.method == "notifications/roots/list_changed":
+            self._holding.on_roots_changed(call.client)
+        elif call.method == "notifications/progress":
+            # Progress can only be about a legacy server's question, whose token was passed on.
+            session = self._dispatcher.session
+            if call.client.questions and session and not session.handshake.modern:
+                self._dispatcher.admit(call)
+        elif not call.method.startswith(_KEPT_BACK):
+            self._dispatcher.admit(call)
+
+    def _cancel(self, cancellation: Call) -> None:
+        cancelled = self._exchange.named_by(cancellation)
+        if isinstance(cancelled, Listen):
+            self._exchange.subscriptions.remove_listen(cancelled)
+            self._sync()
+        elif cancelled:
+            reason = jsonrpc.string(cancellation.fields.get("reason"))
+            self._dispatcher.cancel(cancelled, reason or "cancelled by the client")
+
+    def on_listens_ended(self, event: events.ListensEnded) -> None:
+        cause = f"{self._exchange.policy.name} was stopped"
+        self._exchange.close_listens(event.client, "server_exited", cause)
+        self._sync()
+
+    def on_input_closed(self, event: events.ClientInputClosed | events.ClientLeft) -> None:
+        self._exchange.close_input(event.client)
+        self._parking.on_input_closed(event.client)
+
+    def on_left(self, event: events.ClientLeft) -> None:
+        client = event.client
+        self._exchange.remove_client(client)
+        self._holding.forget(client)
+        for call in [*client.calls, *client.parked]:
+            self._dispatcher.cancel(call, "the client has left")
+        self.on_input_closed(event)
+        self._parking.drop(client)
+        self._sync()
+
+    def _sync(self) -> None:
+        if session := self._dispatcher.session:
+            session.sync()
