@@ -1,17 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
+PYTEST := $(BIN)/python -m pytest --dist worksteal -ra
 SERVERS := .scratch/servers
 SUITE := .scratch/conformance
 MODEL := .scratch/model
 
-.PHONY: demo test check bench chaos soak conformance clean
+.PHONY: demo test test-all check bench chaos soak conformance clean
 
 demo: .venv/.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
 
-test: .venv/.dev $(SERVERS)/.installed
-	$(BIN)/python -m pytest -n 3 --dist worksteal -ra
+# Tests wait about half of their time, so two cores take four workers.
+# All of tests/real is slow, and even its imports take seconds.
+test: .venv/.test
+	$(PYTEST) -n 4 -m 'not slow' --ignore tests/real
+
+test-all: test .venv/.dev $(SERVERS)/.installed $(MODEL)/.installed
+	$(PYTEST) -n 3 -m slow
 
 check: .venv/.dev
 	$(BIN)/ruff check
@@ -37,11 +43,11 @@ clean:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	touch $@
 
-.venv/.dev: .venv/.installed
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+.venv/.test .venv/.dev: .venv/.%: .venv/.installed
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	touch $@
 
-# The real servers and clients that the tests run. Those on node are skipped where there is none.
+# The real servers and clients that the slow tests run. Those on node are skipped where there is none.
 $(SERVERS)/.installed: Makefile | .venv/.dev
 	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVERS)/sdk-1.30
 	$(UV) pip install --quiet --python $(SERVERS)/sdk-1.30 mcp==1.30.0 \

@@ -1,4 +1,8 @@
-"""What it means when a socket to the daemon fails. A call that goes well does not load this."""
+"""What it means when a socket to the daemon fails. A call that goes well does not load this.
+
+A running `mcpd serve` of 0.2.0 imports this module late, perhaps after an upgrade in place. So the
+module keeps its path and its public names.
+"""
 
 import _socket
 import sys

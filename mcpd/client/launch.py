@@ -1,4 +1,8 @@
-"""Starts the daemon on demand. Any number of callers may race: its lock picks one."""
+"""Starts the daemon on demand. Any number of callers may race: its lock picks one.
+
+A running `mcpd serve` of 0.2.0 imports this module late, perhaps after an upgrade in place. So the
+module keeps its path and `launch(connect)`.
+"""
 
 import os
 import subprocess

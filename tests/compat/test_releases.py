@@ -242,16 +242,17 @@ def test_a_running_serve_outlives_an_upgrade_in_place(mcpd, install, manager, ha
         assert (manager / "pid").exists() == has_service
 
 
-def test_this_connect_will_outlive_an_upgrade_too(mcpd, install):
+@pytest.mark.parametrize("version", ["0.2.0", "current"])
+def test_a_later_connect_outlives_any_upgrade(mcpd, install, version):
     """Whatever the next release moves, since `connect` imports nothing of mcpd once it runs."""
-    install("current")
+    install(version)
     mcpd("daemon", "start")
     with open(mcpd.folder / "imports", "wb") as imports:
         trace = {"PYTHONPROFILEIMPORTTIME": "1"}
         host = mcpd.connect("p", "--", *PUPPET, env=trace, stderr=imports)
     host.initialize()
     at_start = (mcpd.folder / "imports").read_text()
-    assert "mcpd.cli.connect.relay" in at_start
+    assert "mcpd.client.connection" in at_start
     assert reason_of(host.call("echo", message="x" * (65 << 20))) == "too_large"
     os.kill(mcpd.daemon_pid(), signal.SIGKILL)
     wait_for(lambda: "result" in host.ask("ping"))

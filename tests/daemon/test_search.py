@@ -65,6 +65,7 @@ def test_a_name_matches_its_words(index, query, best):
     assert names(index, query)[0] == best
 
 
+@pytest.mark.slow
 def test_the_tools_of_real_servers_are_found(mcpd, index):
     for server, command in {"everything": everything(), "time": time_server()}.items():
         mcpd("new", server, "--", *command)

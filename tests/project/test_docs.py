@@ -27,6 +27,7 @@ def matches(shown, output):
     return re.fullmatch(".*".join(parts), output, re.S)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [
