@@ -11,6 +11,7 @@ TO_CLIENT = b"server_to_client"
 Entry = tuple[int, float, str, bytes, bytes]
 
 _ENTRY_OVERHEAD = 200  # Python spends this on an entry besides the message's bytes.
+_LARGE = 16 << 10
 
 
 def timestamp(time: float) -> bytes:
@@ -31,19 +32,36 @@ class Capture:
         self.unrecorded: list[Entry] | None = None  # It collects the entries for a recording.
         self._entries: deque[Entry] = deque()
         self._used = 0
+        # The latest large message of each length. Every client of a group gets the same lists.
+        self._large: dict[int, bytes] = {}
 
     def add(self, client: str, direction: bytes, message: bytes) -> None:
         self.seq = seq = self.seq + 1
+        cost = len(message) + _ENTRY_OVERHEAD
+        if _LARGE < cost <= self.size:
+            message = self._one_copy_of(message)
         entry = (seq, self.time, client, direction, message)
         if self.unrecorded is not None:
             self.unrecorded.append(entry)
-        cost = len(message) + _ENTRY_OVERHEAD
         if cost > self.size:
             return  # One gap is better than an empty history.
         self._entries.append(entry)
-        used = self._used + cost
+        self._used += cost
+        if self._used > self.size:
+            self._drop_oldest()
+
+    def _one_copy_of(self, message: bytes) -> bytes:
+        if self._large.get(len(message)) != message:
+            self._large[len(message)] = message
+        return self._large[len(message)]
+
+    def _drop_oldest(self) -> None:
+        entries, used = self._entries, self._used
         while used > self.size:
-            used -= len(self._entries.popleft()[4]) + _ENTRY_OVERHEAD
+            length = len(entries.popleft()[4])
+            used -= length + _ENTRY_OVERHEAD
+            if self._large:
+                self._large.pop(length, None)
         self._used = used
 
     def after(self, seq: int) -> list[Entry]:

@@ -3,11 +3,13 @@
 import json
 import sys
 
+import msgspec
 import pytest
-from rig import started
+from rig import Rig, started
 from support import MODERN_META, M, reason_of, request, tool_call
 
-from mcpd.core.router.events import ClientLines, UpstreamLines
+from mcpd.core.router.events import ClientLines, ClientRestored, UpstreamLines
+from mcpd.core.session.record import SessionRecord, UpstreamAdopted
 
 
 def test_a_server_that_prints_its_input_gives_nobody_anothers_answer():
@@ -77,3 +79,30 @@ def test_nesting_at_the_edge_of_the_stack_gets_one_answer(method, core):
             start = sent.pop().partition(b',"method"')[0]
             rig.feed(UpstreamLines([b'%b,"result":%b}' % (start, nested)]))
     assert [reply[:24] for reply in replies] == [b'{"jsonrpc":"2.0","id":1,'] * len(depths)
+
+
+@pytest.mark.parametrize("modern", [False, True])
+def test_another_router_takes_a_session_over_from_its_record(modern):
+    old, client = started({"resources": {"subscribe": True}}, modern=modern)
+    subscription = request(1, "resources/subscribe", {"uri": "u"})
+    old.client_says(client, subscription)
+    (sent,) = old.to_server
+    on_stream = {"_meta": {M + "subscriptionId": sent["id"]}}
+    if modern:
+        acknowledged = "notifications/subscriptions/acknowledged"
+        old.server_says({"method": acknowledged, "params": sent["params"] | on_stream})
+    else:
+        old.server_says({"id": sent["id"], "result": {}})
+    saved = msgspec.json.encode(old.router.record())
+
+    new = Rig(modern)
+    new.feed(UpstreamAdopted(msgspec.json.decode(saved, type=SessionRecord)))
+    client = new.join()
+    new.feed(ClientRestored(client, [json.dumps(subscription).encode()]))
+    assert (new.router.handshake, new.to_server) == (old.router.handshake, [])
+    new.take(client)
+    update = {"method": "notifications/resources/updated", "params": {"uri": "u"} | on_stream}
+    new.server_says(update)
+    assert [message["params"]["uri"] for message in new.take(client)] == ["u"]
+    new.client_says(client, tool_call(2, "t"))
+    assert [message["id"] for message in new.to_server] == [sent["id"] + 1]

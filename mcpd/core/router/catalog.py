@@ -39,10 +39,12 @@ class Catalog:
         self.snapshot = cached
         self._stale.clear()
 
-    def on_ready(self, session: Session) -> None:
+    def on_ready(
+        self, session: Session, known: dict[str, tuple[bool, bytes]] | None = None
+    ) -> None:
         self._session = session
-        self.snapshot = Snapshot(session.handshake)
-        self._stale = set(LISTS)
+        self.snapshot = Snapshot(session.handshake, dict(known or {}))
+        self._stale = LISTS.keys() - self.snapshot.lists.keys()
         self._refresh()
 
     def on_exit(self) -> None:

@@ -31,10 +31,12 @@ from mcpd.core.session.handshake import Handshaker
 from mcpd.core.session.legacy.session import LegacySession
 from mcpd.core.session.legacy.suspended_calls import Parking
 from mcpd.core.session.modern.session import ModernSession
+from mcpd.core.session.record import SessionRecord, UpstreamAdopted
 from mcpd.core.snapshot import Handshake, Snapshot
 from mcpd.core.state import QUESTION_TIMEOUT, Call, CallState, ClientState, History, Policy
 from mcpd.wire.errors import own_error
 from mcpd.wire.jsontext import encode
+from mcpd.wire.protocol import LISTS
 
 
 class Router:
@@ -59,6 +61,7 @@ class Router:
             events.ClientMovedOut: holding.on_moved_out,
             events.RootsWanted: holding.on_roots_wanted,
             events.UpstreamOpened: self._on_opened,
+            UpstreamAdopted: self._on_adopted,
             events.UpstreamLines: self._server.on_lines,
             events.UpstreamRequestFailed: self._server.on_request_failed,
             events.UpstreamCongested: dispatcher.on_congested,
@@ -128,6 +131,22 @@ class Router:
     def last_used(self) -> float:
         return self._exchange.last_used
 
+    def record(self) -> SessionRecord | None:
+        """The session, if there is one. A record is complete only if the router is not busy."""
+        exchange, session = self._exchange, self._dispatcher.session
+        if not session:
+            return None
+        record = SessionRecord(
+            handshake=session.handshake,
+            last_upstream_id=exchange.last_upstream_id,
+            last_used=exchange.last_used,
+            probe_method=exchange.probe_method,
+            wrapped_tools=set(exchange.wrapped_tools),
+            lists={method: known for method in LISTS if (known := self.catalog.fresh(method))},
+        )
+        session.save(record)
+        return record
+
     # Clients
 
     def _on_joined(self, event: events.ClientJoined) -> None:
@@ -162,7 +181,16 @@ class Router:
         self._dispatcher.is_congested = False
         self._server.handshaker = Handshaker(self._exchange, self._on_handshake)
 
-    def _on_handshake(self, handshake: Handshake) -> None:
+    def _on_adopted(self, event: UpstreamAdopted) -> None:
+        exchange, record = self._exchange, event.record
+        exchange.forget_process()
+        exchange.last_upstream_id = record.last_upstream_id
+        exchange.probe_method = record.probe_method
+        exchange.wrapped_tools = set(record.wrapped_tools)
+        exchange.last_heard = exchange.now
+        self._on_handshake(record.handshake, record)
+
+    def _on_handshake(self, handshake: Handshake, record: SessionRecord | None = None) -> None:
         exchange = self._exchange
         exchange.subscriptions.on_session_started()
         session: Session
@@ -174,10 +202,13 @@ class Router:
         self._server.handshaker = None
         Probe(session)  # The probe keeps itself going, on a timer that ends with the run.
         exchange.last_used = exchange.now
+        if record:
+            exchange.last_used = record.last_used
+            session.load(record)
         exchange.notify(events.Ready(handshake.version))
         served_before = [client for client in exchange.clients if client.served]
         session.catch_up()
-        self.catalog.on_ready(session)
+        self.catalog.on_ready(session, record.lists if record else None)
         self._dispatcher.admit_waiting_again()
         self._announce_lists(served_before)
 

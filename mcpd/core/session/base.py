@@ -5,6 +5,7 @@ from math import inf
 
 from mcpd.core import requests
 from mcpd.core.router.call_table import Exchange
+from mcpd.core.session.record import SessionRecord
 from mcpd.core.snapshot import Handshake
 from mcpd.core.state import Call, Listen, OnReply
 from mcpd.wire import jsonrpc
@@ -122,6 +123,12 @@ class Session(LocalResponder):
     def catch_up(self) -> None:
         """Tells this process what the connected clients have asked of earlier ones."""
         self.sync()
+
+    def save(self, record: SessionRecord) -> None:
+        """Adds to the record what only this era has."""
+
+    def load(self, record: SessionRecord) -> None:
+        """Goes on from where the session that has saved the record was."""
 
     def handle(self, call: Call) -> None:
         """A client's request has its turn."""

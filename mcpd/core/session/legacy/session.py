@@ -16,6 +16,7 @@ from mcpd.core.session.legacy.questions import Questions
 from mcpd.core.session.legacy.roots import Roots
 from mcpd.core.session.legacy.suspended_calls import Parking
 from mcpd.core.session.legacy.tasks import LegacyTasks
+from mcpd.core.session.record import SessionRecord
 from mcpd.core.snapshot import Handshake
 from mcpd.core.state import OPEN, Call
 from mcpd.wire import jsonrpc
@@ -64,6 +65,16 @@ class LegacySession(Session):
         self._subscribed.clear()
         self.exchange.subscriptions.on_session_started()
         self.catch_up()
+
+    def save(self, record: SessionRecord) -> None:
+        record.subscribed_uris = set(self._subscribed)
+        record.log_level = self._log_level
+        record.tasks = self._tasks.known()
+
+    def load(self, record: SessionRecord) -> None:
+        self._subscribed = set(record.subscribed_uris)
+        self._log_level = record.log_level
+        self._tasks.adopt(record.tasks)
 
     # Requests
 

@@ -26,7 +26,7 @@ _STATUS = "notifications/tasks/status"
 
 
 class _Task(Struct):
-    created_by: Call
+    creator: ClientState | None  # A task from another router has none.
     token: bytes  # The server goes on using this progress token after its reply.
 
 
@@ -43,6 +43,13 @@ class LegacyTasks:
         self._by_token: dict[bytes, Call] = {}
         self._task_of: dict[Call, str] = {}  # These calls ask about a task.
         self._awaited_by: dict[str, dict[Call, None]] = {}  # These wait for a task's result.
+
+    def known(self) -> list[str]:
+        return list(self._tasks)
+
+    def adopt(self, tasks: list[str]) -> None:
+        """The questions of these tasks go to whoever asks for their results."""
+        self._tasks.update((task, _Task(None, b"")) for task in tasks)
 
     # Requests
 
@@ -104,7 +111,7 @@ class LegacyTasks:
         if call.modern and call.state is CallState.CANCELLED:
             self._cancel(task)
             return False
-        self._tasks[task] = _Task(call, call.upstream_id)
+        self._tasks[task] = _Task(call.client, call.upstream_id)
         self._by_token[call.upstream_id] = call
         if len(self._tasks) > MAX_TASKS:
             self._forget(next(iter(self._tasks)))
@@ -176,7 +183,7 @@ class LegacyTasks:
 
         It is a client that waits for the result, and by preference the task's creator.
         """
-        creator = self._tasks[task].created_by.client if task in self._tasks else None
+        creator = self._tasks[task].creator if task in self._tasks else None
         waiting = self._awaited_by.get(task, {})
         for call in waiting:
             if call.client is creator:

@@ -9,6 +9,7 @@ from mcpd.core.capture import TO_CLIENT
 from mcpd.core.router.call_table import Exchange
 from mcpd.core.session import bridge
 from mcpd.core.session.handshake import own_meta
+from mcpd.core.session.record import SessionRecord
 from mcpd.core.snapshot import Handshake
 from mcpd.core.state import Call, Listen
 from mcpd.core.subscriptions import covering
@@ -37,6 +38,20 @@ class Listens:
         self._unacknowledged: dict[str, list[Call]] = {}
         self._to_reopen: list[str] = []
         self._subscriptions.mark_changed(_LIST_CHANGES)
+
+    def save(self, record: SessionRecord) -> None:
+        for purpose, upstream_id in self._upstream_ids.items():
+            if isinstance(purpose, Listen):
+                record.clients_listens.append(upstream_id)
+            else:
+                record.own_listens[purpose] = upstream_id
+
+    def load(self, record: SessionRecord) -> None:
+        """mcpd's own streams go on. A client's is opened anew when that client comes back."""
+        for purpose, upstream_id in record.own_listens.items():
+            self._upstream_ids[purpose], self._purposes[upstream_id] = upstream_id, purpose
+        for upstream_id in record.clients_listens:
+            self._exchange.tell_server(jsonrpc.cancellation(upstream_id, "its client has left"))
 
     def subscribe(self, call: Call, uri: str) -> None:
         self.sync()

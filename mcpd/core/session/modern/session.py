@@ -11,6 +11,7 @@ from mcpd.core.session.legacy.cancellation import LINGER
 from mcpd.core.session.modern import tasks
 from mcpd.core.session.modern.listens import Listens
 from mcpd.core.session.modern.questions import Inputs
+from mcpd.core.session.record import SessionRecord
 from mcpd.core.snapshot import Handshake
 from mcpd.core.state import Call, OnReply
 from mcpd.core.subscriptions import LoggedCalls
@@ -41,6 +42,12 @@ class ModernSession(Session):
     def ask(self, method: str, fields: Members, on_reply: OnReply, captured: bool = True) -> Call:
         fields = fields | {"_meta": build(own_meta(self.exchange.policy))}
         return super().ask(method, fields, on_reply, captured)
+
+    def save(self, record: SessionRecord) -> None:
+        self._listens.save(record)
+
+    def load(self, record: SessionRecord) -> None:
+        self._listens.load(record)
 
     # Requests
 
