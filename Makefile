@@ -5,6 +5,8 @@ PYTEST := $(BIN)/python -m pytest --dist worksteal -ra
 SERVERS := .scratch/servers
 SUITE := .scratch/conformance
 MODEL := .scratch/model
+BROWSER := .scratch/browser
+FETCH := .scratch/fetch
 
 .PHONY: demo test test-all check bench chaos soak conformance clean
 
@@ -16,7 +18,8 @@ demo: .venv/.installed
 test: .venv/.test
 	$(PYTEST) -n 4 -m 'not slow' --ignore tests/real
 
-test-all: test .venv/.dev $(SERVERS)/.installed $(MODEL)/.installed
+test-all: test .venv/.dev $(SERVERS)/.installed $(MODEL)/.installed $(BROWSER)/.installed \
+		$(FETCH)/.installed
 	$(PYTEST) -n 3 -m slow
 
 check: .venv/.dev
@@ -60,6 +63,18 @@ $(SERVERS)/.installed: Makefile | .venv/.dev
 		@modelcontextprotocol/server-everything@2026.8.31 \
 		@modelcontextprotocol/server-filesystem@2026.8.31 \
 		@modelcontextprotocol/server-memory@2026.8.31 @modelcontextprotocol/sdk@1.32.3; fi
+	touch $@
+
+# Playwright's server, which the tests run on the system's Chromium.
+$(BROWSER)/.installed: Makefile
+	mkdir -p $(BROWSER)
+	if command -v npm >/dev/null; then npm install --silent --prefix $(BROWSER) @playwright/mcp@0.0.86; fi
+	touch $@
+
+# The fetch server, for the tests of the sandbox's proxy.
+$(FETCH)/.installed: Makefile | .venv/.dev
+	$(UV) venv --quiet --clear --python $(BIN)/python $(FETCH)
+	$(UV) pip install --quiet --python $(FETCH) mcp==1.30.0 mcp-server-fetch==2026.10.10
 	touch $@
 
 # The extra [search] and its model. Without the download, the tests that need them are skipped.
