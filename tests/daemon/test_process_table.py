@@ -56,7 +56,7 @@ def test_a_process_that_cannot_be_read_is_skipped(family, monkeypatch, method, e
 
     monkeypatch.setattr(psutil.Process, method, fail_for_strangers)
     tree = Tree.of("no-such-marker", family[0], [])
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as stranger:
         run(tree.end(set(), grace=0))
         monkeypatch.undo()
         assert failures and is_alive(stranger.pid) and not any(map(is_alive, family))

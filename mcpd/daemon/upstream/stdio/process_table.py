@@ -59,7 +59,11 @@ class Trace(NamedTuple):
 
 
 class ProcessTable:
-    """The living processes, but for this one."""
+    """The living processes, but for this one and those of session 0.
+
+    That session has the kernel's threads, which are most of a small machine's table. A server
+    starts in a session of its own, and no process can return to session 0.
+    """
 
     def __init__(self) -> None:
         self.sessions: defaultdict[int, list[psutil.Process]] = defaultdict(list)
@@ -69,11 +73,14 @@ class ProcessTable:
         origin = _clock_origin()
         for pid in psutil.pids():
             with skipping_unreadable():
+                session = os.getsid(pid)
+                if session == 0:
+                    continue
                 process = psutil.Process(pid)
                 with process.oneshot():
                     if pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
                         self._children[process.ppid()].append(process)
-                        self.sessions[os.getsid(pid)].append(process)
+                        self.sessions[session].append(process)
                         self._started[process] = process.create_time() - origin
 
     def traces(self, since: float) -> Iterator[tuple[psutil.Process, Trace]]:
