@@ -1,28 +1,39 @@
-"""Edits a table of a TOML file in place, so that the comments and the layout stay."""
+"""Edits a table of a TOML file in place, so that the comments and the layout stay.
 
+A file is a row of statements: headers, `key = value` pairs, and lines with neither. An edit first
+keeps, changes or drops each statement, by what its key should now hold. Then it adds the keys that
+are still missing, each after the last statement of its table. (tomlkit loses or misplaces values
+where a table is written with dotted keys or in several places.)
+"""
+
+import json
 import re
 import tomllib
-from collections import Counter
-from collections.abc import Iterator, Mapping, MutableMapping
-from itertools import takewhile
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import Table
+import tomli_w
 
 from mcpd.wire.errors import McpdError
 from mcpd.wire.jsontext import Verbatim
 
 Keys = tuple[str, ...]
 
-_COMMENTS = re.compile(
-    r'''"""(?:[^\\]|\\[\s\S])*?"{3,5}|"(?:[^"\\]|\\.)*"'''
-    r"""|'''[\s\S]*?'{3,5}|'[^']*'|(#[^\r\n]*)"""
-)
+_STRING = r'''"""(?:[^\\]|\\[\s\S])*?"{3,5}|"(?:[^"\\]|\\.)*"|''' r"""'''[\s\S]*?'{3,5}|'[^']*'"""
+_COMMENT = r"#[^\r\n]*"
+_TOKEN = re.compile(rf"{_STRING}|{_COMMENT}|[\[\]{{}}\n]")
+_PAIR = re.compile(rf"""((?:{_STRING}|[^="'])*=[ \t]*)(.*)""", re.DOTALL)
+
+
+class _Statement(NamedTuple):
+    code: str
+    ending: str  # The spaces, the comment and the line break that follow the code.
+    header: Keys  # The last header so far, which may be this statement itself.
+    keys: Keys  # The whole path of a pair's key. Only a pair has one.
 
 
 def loads(text: str) -> Any:
+    """A float stays as it is written: a version 1.10 is not 1.1."""
     try:
         return tomllib.loads(text, parse_float=Verbatim)
     except ValueError as error:
@@ -31,60 +42,127 @@ def loads(text: str) -> Any:
         raise McpdError("invalid TOML: nested too deeply") from None
 
 
-def edit(text: str, tables: Mapping[Keys, Mapping[str, Any]]) -> Iterator[str]:
-    """Gives the tables at these keys a new content, and yields the text after each."""
-    # tomlkit ends the lines that it adds with a bare line feed.
-    newline = "\r\n" if text.count("\r\n") == text.count("\n") > 0 else "\n"
-    text = text.replace(newline, "\n")
-    for keys, wanted in tables.items():
-        current = loads(text)
-        try:
-            table: Any = (document := tomlkit.parse(text))
-            for key in keys:
-                table, current = table[key], current[key]
-            _update(table, current, wanted)
-        except TOMLKitError:
-            raise McpdError(f"cannot edit {'.'.join(keys)} in the form that it has") from None
-        text = _with_lost_comments(text, document.as_string())
-        yield text.replace("\n", newline)
-
-
-def _update(
-    table: MutableMapping[str, Any], current: Mapping[str, Any], wanted: Mapping[str, Any]
-) -> None:
-    for key, value in wanted.items():
-        if current.get(key) == value:
-            continue
-        if isinstance(value, dict) and isinstance(current.get(key), dict):
-            _update(table[key], current[key], value)
-        else:
-            _set(table, key, value)
-    for key in current:
-        if key not in wanted:
-            del table[key]
-
-
-def _set(table: MutableMapping[str, Any], key: str, value: object) -> None:
-    if isinstance(value, dict):
-        inline = tomlkit.inline_table()
-        inline.update(value)
-        value = inline
-    # A new key goes above the comments at a table's end, which are about the next table.
-    body = table.value.body if isinstance(table, Table) else []
-    end = []
-    while body and body[-1][0] is None:
-        end.append(body.pop())
-    table[key] = value
-    body.extend(reversed(end))
-
-
 def comments(text: str) -> list[str]:
-    return [comment for comment in _COMMENTS.findall(text) if comment]
+    return [token for token in _TOKEN.findall(text) if token.startswith("#")]
 
 
-def _with_lost_comments(before: str, after: str) -> str:
-    """A value takes its comments along when it goes. They come back above the first change."""
-    lost = Counter(comments(before)) - Counter(comments(after))
-    pairs = zip(before.split("\n"), after.split("\n")[:-1], strict=False)
-    line = sum(len(old) + 1 for old, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-    return after[:line] + "".join(f"{text}\n" for text in lost.elements()) + after[line:]
+def with_value(data: Any, keys: Keys, value: object) -> Any:
+    """A copy of nested tables that has `value` at these keys."""
+    if not keys:
+        return value
+    return data | {keys[0]: with_value(data.get(keys[0], {}), keys[1:], value)}
+
+
+def edit(text: str, tables: Mapping[Keys, Mapping[str, Any]]) -> Iterator[str]:
+    """Gives the tables at these keys a new content, and yields the text after each.
+
+    A table that is not there yet is added at the end.
+    """
+    newline = "\r\n" if text.count("\r\n") == text.count("\n") > 0 else "\n"
+    missing_end = "\n" if text and not text.endswith("\n") else ""
+    text = text.replace(newline, "\n") + missing_end
+    for keys, table in tables.items():
+        old = loads(text)
+        new = with_value(old, keys, table)
+        text = "".join(_updated(statement, old, new) for statement in _statements(text))
+        while missing := next(_missing(loads(text), new), None):
+            if missing[0] == keys[: len(missing[0])]:
+                text = _with_header(text, keys)
+            else:
+                text = _with_pair(text, *missing)
+        yield text.removesuffix(missing_end).replace("\n", newline)
+
+
+def _statements(text: str) -> Iterator[_Statement]:
+    header: Keys = ()
+    start = depth = 0
+    comment_start = None
+    for token in _TOKEN.finditer(text):
+        depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
+        if token[0].startswith("#") and not depth:
+            comment_start = token.start()
+        if token[0] != "\n" or depth:
+            continue
+        code = text[start : token.start() if comment_start is None else comment_start].rstrip()
+        keys: Keys = ()
+        if code.lstrip().startswith("["):
+            header = _keys_in(code)
+        elif pair := _PAIR.match(code):
+            keys = header + _keys_in(f"{pair[1]}0")
+        yield _Statement(code, text[start + len(code) : token.end()], header, keys)
+        start, comment_start = token.end(), None
+
+
+def _keys_in(statement: str) -> Keys:
+    keys, data = [], tomllib.loads(statement)
+    while data and isinstance(data, dict):
+        ((key, data),) = data.items()
+        keys.append(key)
+    return tuple(keys)
+
+
+def _updated(statement: _Statement, old: Any, new: Any) -> str:
+    """The statement's text as it should be now. A value that goes leaves its comments behind."""
+    code, ending = statement.code, statement.ending
+    if not code:
+        return ending
+    unread = list(statement.keys or statement.header)
+    while unread and isinstance(old, dict) and isinstance(new, dict):
+        key = unread.pop(0)
+        old, new = old[key], new.get(key)
+    pair = _PAIR.match(code) if statement.keys else None
+    is_header_of_a_table = not pair and isinstance(old, dict) and isinstance(new, dict)
+    if is_header_of_a_table or _spelling(old) == _spelling(new):
+        return code + ending
+    if pair and not unread and new is not None:
+        return _comment_lines(code) + pair[1] + _value(new) + ending
+    return _comment_lines(code + ending)
+
+
+def _spelling(value: object) -> str:
+    """Values are compared by this, since Python takes `true` for 1."""
+    return json.dumps(value, sort_keys=True, default=str)
+
+
+def _comment_lines(text: str) -> str:
+    return "".join(f"{comment}\n" for comment in comments(text))
+
+
+def _missing(actual: Any, wanted: Any, keys: Keys = ()) -> Iterator[tuple[Keys, object]]:
+    for key, value in wanted.items():
+        if key not in actual:
+            yield (*keys, key), value
+        elif isinstance(value, dict):
+            yield from _missing(actual[key], value, (*keys, key))
+
+
+def _with_header(text: str, keys: Keys) -> str:
+    gap = "\n" if text and not text.endswith("\n\n") else ""
+    return f"{text}{gap}[{_key(keys)}]\n"
+
+
+def _with_pair(text: str, keys: Keys, value: object) -> str:
+    table, statements = keys[:-1], list(_statements(text))
+    lines = [statement.code + statement.ending for statement in statements]
+    for place, (code, _, header, own_keys) in reversed(list(enumerate(statements))):
+        if code and len(header) <= len(table) and (own_keys or header)[: len(table)] == table:
+            indent = code[: len(code) - len(code.lstrip())]
+            lines.insert(place + 1, f"{indent}{_key(keys[len(header) :])} = {_value(value)}\n")
+            return "".join(lines)
+    return _with_header(text, table)  # So far the file has only headers of tables inside this one.
+
+
+def _key(keys: Keys) -> str:
+    return ".".join(tomli_w.dumps({key: 0}).removesuffix(" = 0\n") for key in keys)
+
+
+def _value(value: object) -> str:
+    """The value on one line."""
+    if isinstance(value, Verbatim):
+        return value
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, dict):
+        pairs = ", ".join(f"{_key((key,))} = {_value(item)}" for key, item in value.items())
+        return f"{{ {pairs} }}" if pairs else "{}"
+    return tomli_w.dumps({"v": value}).removeprefix("v = ").removesuffix("\n")
