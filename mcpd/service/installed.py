@@ -1,12 +1,12 @@
-"""The service that runs this user's daemon at login."""
+"""This installation of mcpd: the command that runs it, and its service, if it has one."""
 
 import os
 import sys
+import sysconfig
 from contextlib import suppress
 
 from mcpd import paths
-from mcpd.service.manager import Job, Manager, ManagerError
-from mcpd.service.program import own_command
+from mcpd.service.manager import Manager, ManagerError, Program
 from mcpd.wire.errors import McpdError
 
 
@@ -24,7 +24,7 @@ def manager() -> Manager:
         return Systemd(name)
 
 
-def own_job() -> Job:
+def own_program() -> Program:
     """This mcpd, with the caller's PATH, proxies and certificates.
 
     A manager's own PATH has no nvm, pyenv or ~/.local/bin, and it reads no shell profile.
@@ -37,7 +37,33 @@ def own_job() -> Job:
     for name in NETWORK_VARIABLES:
         if name in os.environ:
             variables[name] = os.environ[name]
-    return Job(own_command(), variables)
+    return Program(own_command(), variables)
+
+
+def own_command() -> list[str]:
+    """The absolute path of the `mcpd` script or, where none would work, `python -m mcpd`."""
+    # The path that was run comes first: a link in ~/.local/bin outlives the venv behind it.
+    for script in (sys.argv[0], os.path.join(sysconfig.get_path("scripts"), "mcpd")):
+        if _runs_this_python(script):
+            return [os.path.abspath(script)]
+    return [sys.executable, "-m", "mcpd"]
+
+
+def _runs_this_python(script: str) -> bool:
+    if os.path.basename(script) != "mcpd" or not os.access(script, os.X_OK):
+        return False
+    try:
+        with open(script, "rb") as file:
+            first_line = os.fsdecode(file.readline(256))
+        # The kernel ends the path at its first space, which pip does not allow for.
+        interpreter = first_line.removeprefix("#!").split()[0]
+        return (
+            first_line.startswith("#!")
+            and os.path.samefile(interpreter, sys.executable)
+            and os.path.samefile(os.path.dirname(interpreter), os.path.dirname(sys.executable))
+        )
+    except (OSError, IndexError, ValueError):
+        return False
 
 
 def variables() -> dict[str, str]:
@@ -62,7 +88,7 @@ def start_if_installed() -> bool:
     service = manager()
     if not service.is_installed():
         return False
-    from mcpd.config import folders  # It is slow to load, and most starts do without it.
+    from mcpd.config import folders  # Most starts do without this slow import.
 
     folders.remember()  # the service will not see this caller's XDG variables
     try:

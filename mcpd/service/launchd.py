@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from xml.parsers.expat import ExpatError
 
-from mcpd.service.manager import Job, Manager, ManagerError, run_tool
+from mcpd.service.manager import Manager, ManagerError, Program, run_tool
 from mcpd.wire.errors import McpdError
 
 _EXIT_TIMEOUT = 30
@@ -27,11 +27,11 @@ class Launchd(Manager):
         self.file = Path.home() / "Library/LaunchAgents" / f"{name}.plist"
         self.logs = f"launchctl print {self._target}"
 
-    def render(self, job: Job) -> bytes:
+    def render(self, program: Program) -> bytes:
         agent = {
             "Label": self._label,
-            "ProgramArguments": [*job.command, "daemon", "run"],
-            "EnvironmentVariables": job.environment,
+            "ProgramArguments": [*program.command, "daemon", "run"],
+            "EnvironmentVariables": program.environment,
             "WorkingDirectory": "/",
             "RunAtLoad": True,
             # `Crashed` would miss an exit with an error status, and SIGKILL.
@@ -44,10 +44,10 @@ class Launchd(Manager):
         except ValueError:
             raise McpdError("a launchd agent cannot hold a path that is not printable") from None
 
-    def read(self) -> Job:
+    def read(self) -> Program:
         try:
             agent = plistlib.loads(self.file.read_bytes())
-            return Job(agent["ProgramArguments"][:-2], agent.get("EnvironmentVariables", {}))
+            return Program(agent["ProgramArguments"][:-2], agent.get("EnvironmentVariables", {}))
         except (OSError, ValueError, ExpatError, KeyError, TypeError):
             raise McpdError(f"{self.file} cannot be read as a launchd agent") from None
 

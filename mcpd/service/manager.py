@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from mcpd.wire.errors import McpdError
 
-_TOOL_TIMEOUT = 45.0  # This is more than a manager allows the daemon for stopping.
+_TOOL_TIMEOUT = 45.0  # A manager allows the daemon less than that for stopping.
 
 
 class ManagerError(McpdError):
     """The manager is missing or refuses. Unlike a `--timeout`, this may be worked around."""
 
 
-class Job(NamedTuple):
+class Program(NamedTuple):
     """What a service runs: `command` is mcpd's own, without `daemon run`."""
 
     command: list[str]
@@ -33,11 +33,11 @@ class Manager(ABC):
     no_retry_status: int  # The exit status after which the manager does not start it again.
 
     @abstractmethod
-    def render(self, job: Job) -> bytes:
+    def render(self, program: Program) -> bytes:
         """The file's content."""
 
     @abstractmethod
-    def read(self) -> Job:
+    def read(self) -> Program:
         """What the file says."""
 
     def variables(self) -> dict[str, str]:

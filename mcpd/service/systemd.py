@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mcpd.config import files
-from mcpd.service.manager import Job, Manager, ManagerError, run_tool
+from mcpd.service.manager import Manager, ManagerError, Program, run_tool
 from mcpd.wire.errors import EXIT_USAGE, McpdError
 
 _UNIT = """\
@@ -79,16 +79,16 @@ class Systemd(Manager):
         self._link = self.file.parent / "default.target.wants" / self._unit
         self.logs = f"journalctl --user -u {self._unit}"
 
-    def render(self, job: Job) -> bytes:
-        command = job.command
+    def render(self, program: Program) -> bytes:
+        command = program.command
         if re.search(r"""["'\\]""", command[0]):
             command = _THROUGH_SHELL + command
-        lines = [f"Environment={_quote('='.join(pair))}\n" for pair in job.environment.items()]
+        lines = [f"Environment={_quote('='.join(pair))}\n" for pair in program.environment.items()]
         return _UNIT.format(
             command=" ".join(map(_quote, command)), environment="".join(lines)
         ).encode()
 
-    def read(self) -> Job:
+    def read(self) -> Program:
         unit = self._text()
         try:
             command = shlex.split(" ".join(_values(unit, "ExecStart")).removeprefix(":"))[:-2]
@@ -97,10 +97,10 @@ class Systemd(Manager):
             raise McpdError(f"{self.file} or a drop-in: {str(error).lower()}") from None
         if command[:3] == _THROUGH_SHELL:
             command = command[3:]
-        return Job(command, _assignments(pairs))
+        return Program(command, _assignments(pairs))
 
     def variables(self) -> dict[str, str]:
-        from mcpd.config.environment import read_env_file  # It is slow to load.
+        from mcpd.config.environment import read_env_file  # That module is slow to load.
 
         variables = self.read().environment
         for value in _values(self._text(), "EnvironmentFile"):

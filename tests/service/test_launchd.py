@@ -9,11 +9,11 @@ from mcpd.cli.commands import daemon
 from mcpd.cli.options import Arguments
 from mcpd.service import installed
 from mcpd.service.launchd import Launchd
-from mcpd.service.manager import Job
+from mcpd.service.manager import Program
 from mcpd.wire.errors import McpdError
 
 DOMAIN = f"gui/{os.getuid()}"
-JOB = Job(["/a b/%$<&>/python", "-m", "mcpd"], {"PATH": "/é:/bin"})
+JOB = Program(["/a b/%$<&>/python", "-m", "mcpd"], {"PATH": "/é:/bin"})
 LAUNCHCTL = """#!/bin/sh
 case "$1 $2" in
 "print "*/mcpd) exec cat "$HOME/loaded" ;;

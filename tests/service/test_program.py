@@ -6,9 +6,9 @@ import venv
 import pytest
 from support import MCPD, ROOT
 
-from mcpd.service.program import own_command
+from mcpd.service.installed import own_command
 
-REPORT = "import json, mcpd.service.program as p; print(json.dumps(p.own_command()))"
+REPORT = "import json, mcpd.service.installed as p; print(json.dumps(p.own_command()))"
 
 
 @pytest.mark.parametrize("run_as", [MCPD, "-c", "/nowhere/mcpd", str(ROOT / "mcpd")])

@@ -12,7 +12,7 @@ import sys
 import pytest
 from support import MCPD, PATIENCE, PUPPET, ROOT
 
-from mcpd.service.manager import Job
+from mcpd.service.manager import Program
 from mcpd.service.systemd import Systemd
 from mcpd.wire.errors import McpdError
 
@@ -50,7 +50,9 @@ def test_systemd_reads_back_any_path(systemd, tmp_path, name):
     program = tmp_path / name / "mcpd"
     program.parent.mkdir()
     program.symlink_to(MCPD)
-    job = Job([str(program)], {"PATH": f"{program.parent}:/bin", "MCPD_HOME": str(program.parent)})
+    job = Program(
+        [str(program)], {"PATH": f"{program.parent}:/bin", "MCPD_HOME": str(program.parent)}
+    )
     systemd.file.write_bytes(systemd.render(job))
     settings = verify(systemd.file)
     assert [value for key, value in settings if key == "Environment"] == [
@@ -65,7 +67,7 @@ def test_systemd_reads_back_any_path(systemd, tmp_path, name):
 
 @needs_systemd
 def test_the_packagers_unit_is_the_same_and_avoids_the_traps(systemd):
-    assert CONTRIB.read_bytes() == systemd.render(Job(["/usr/bin/mcpd"], {}))
+    assert CONTRIB.read_bytes() == systemd.render(Program(["/usr/bin/mcpd"], {}))
     systemd.file.write_text(CONTRIB.read_text().replace("/usr/bin/mcpd", MCPD))
     assert set(verify(systemd.file)) >= {
         ("Type", "notify"),
@@ -78,7 +80,7 @@ def test_the_packagers_unit_is_the_same_and_avoids_the_traps(systemd):
 
 @needs_systemd
 def test_the_real_systemctl_enables_and_disables_it(systemd):
-    systemd.file.write_bytes(systemd.render(Job([MCPD], {})))
+    systemd.file.write_bytes(systemd.render(Program([MCPD], {})))
     assert systemd.is_installed() and not systemd.is_enabled()
     systemd.enable()
     assert systemd.is_enabled()
@@ -90,7 +92,7 @@ def test_the_real_systemctl_enables_and_disables_it(systemd):
 @pytest.mark.parametrize("path", ["/a\nExecStartPre=/b", "/caf\udce9"])
 def test_a_path_that_no_unit_can_hold_is_refused(systemd, path):
     with pytest.raises(McpdError, match="cannot hold"):
-        systemd.render(Job([MCPD], {"PATH": path}))
+        systemd.render(Program([MCPD], {"PATH": path}))
 
 
 @pytest.fixture(params=["file", "abstract"])

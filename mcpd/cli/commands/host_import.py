@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import os
+import shlex
 
 from mcpd.cli import output
 from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
 from mcpd.cli.ui.tables import print_table
 from mcpd.client.connection import Connection
-from mcpd.wire.errors import McpdError, suggest
+from mcpd.wire.errors import EXIT_USAGE, McpdError, suggest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from mcpd.config.settings import Settings
     from mcpd.hosts.formats.sources import Entry, Source
     from mcpd.hosts.importer.importer import Importer, Outcome
 
 _SHARE_MODES = ("auto", "all", "cwd", "none")
 _MAX_STDERR_LINES = 10
-_SHARING_NOTE = (
-    "Clients whose roots differ get processes of their own too. A browser wants --share none, and\n"
-    "a server that uses its directory without naming it in its command wants --share cwd."
-)
+_BROWSERS = ("playwright", "puppeteer", "chrome-devtools")
 
 
-def run(arguments: Arguments) -> None:
+def run(arguments: Arguments) -> int:
     flags = ["--undo", "--rewrite", "--share", "--only", "--remote"]
     flags = [flag for flag in flags if arguments.has(flag)]
     share = arguments.get("--share")
@@ -32,38 +30,33 @@ def run(arguments: Arguments) -> None:
     for flag in ("--rewrite", "--share", "--only"):
         if "--undo" in flags and flag in flags:
             raise McpdError(f"--undo does not go with {flag}")
-    if not arguments.words:
-        if flags not in ([], ["--remote"]):
-            raise McpdError(f"{flags[0]} needs a FILE or a CLIENT; `mcpd import` lists them")
-        return _list(arguments.has("--remote"))
     from mcpd.hosts.formats import sources
 
-    found = sources.find(arguments.words[0])
     if "--undo" in flags:
-        return _undo(found)
-    return _import(found, arguments)
+        return _undo(sources.find(arguments.words[0]) if arguments.words else None)
+    if arguments.words:
+        _import(sources.find(arguments.words[0]), arguments)
+    elif flags in ([], ["--remote"]):
+        _list(arguments.has("--remote"))
+    else:
+        raise McpdError(f"{flags[0]} needs a FILE or a CLIENT; `mcpd import` lists them")
+    return 0
 
 
 def _list(takes_remote: bool) -> None:
-    from mcpd.hosts.formats import known, sources
-    from mcpd.hosts.formats.document import Document
+    from mcpd.hosts.formats import sources
 
     rows: list[list[object]] = []
-    for host in known.HOSTS:
-        for path, project in sources.places(host).items():
-            if not os.path.lexists(path):
-                continue
-            try:
-                entries = sources.Source(host, Document(path), project).entries()
-            except McpdError as error:
-                output.complain(str(error))
-                continue
-            if entries:
-                names = ", ".join(_listed(entry, takes_remote) for entry in entries)
-                rows.append([host.name, path, names])
+    for source in sources.present(lambda error: output.complain(str(error))):
+        names = ", ".join(_listed(entry, takes_remote) for entry in source.entries())
+        if names:
+            rows.append([source.host.name, source.document.path, names])
     if rows:
         print_table(["CLIENT", "FILE", "SERVERS"], rows)
-        output.note("To save a host's servers, run: mcpd import CLIENT")
+        output.note(
+            "To save a host's servers and have the host use them through mcpd, run: "
+            f"mcpd import {rows[0][0]} --rewrite"
+        )
     else:
         output.note("No host's config has servers. For another file, run: mcpd import FILE")
 
@@ -101,8 +94,6 @@ def _import(found: list[Source], arguments: Arguments) -> None:
         by_source.append([importer.take(entry, originals.get(entry.keys)) for entry in chosen])
     outcomes = [outcome for group in by_source for outcome in group]
     _report(outcomes, importer)
-    if not options.share and any(outcome.result == "saved" for outcome in outcomes):
-        output.note(_SHARING_NOTE)
     try:
         if options.rewrite:
             for source, group in zip(found, by_source, strict=True):
@@ -111,6 +102,7 @@ def _import(found: list[Source], arguments: Arguments) -> None:
         names = {outcome.server for outcome in outcomes if outcome.server}
         if daemon and (importer.has_changed_settings or names - running):
             _reload(daemon)
+    _suggest_next_step(outcomes, arguments)
 
 
 def _check_entries(found: list[Source], only: list[str]) -> None:
@@ -125,24 +117,65 @@ def _check_entries(found: list[Source], only: list[str]) -> None:
 
 
 def _report(outcomes: list[Outcome], importer: Importer) -> None:
-    from mcpd.hosts.importer import review
-
     rows: list[list[object]] = []
-    notes = []
+    advice = []
     for outcome in outcomes:
         details = list(outcome.details)
         if outcome.server:
-            server = importer.servers[outcome.server]
-            details.append(review.describe_sharing(server.settings, outcome.needs))
-            if outcome.needs and not server.settings.env_file:
-                notes.append(
-                    f"{outcome.server} takes {', '.join(outcome.needs)} from the daemon's "
-                    f"environment where its client has none; or set env_file in {server.file}"
-                )
+            settings = importer.servers[outcome.server].settings
+            details.append(_where_it_runs(settings))
+            if outcome.result == "saved":
+                advice += _advice(outcome, settings)
         rows.append([outcome.entry.name, outcome.server, f"{outcome.result}: {'; '.join(details)}"])
     print_table(["ENTRY", "SERVER", "RESULT"], rows)
-    for note in dict.fromkeys(notes):
-        output.note(note)
+    for line in advice:
+        output.note(line)
+
+
+def _where_it_runs(settings: Settings) -> str:
+    if settings.url:
+        return "runs remotely"
+    if settings.share == "cwd" or (settings.share != "all" and not settings.cwd):
+        place = "runs in its host's directory"
+    elif settings.cwd in ("", "~"):
+        place = "runs in your home directory"
+    else:
+        place = f"runs in {settings.cwd}"
+    if settings.share == "all":
+        return f"{place}, as one process for all clients"
+    if settings.share == "none":
+        return f"{place}, with a process for each client"
+    return place
+
+
+def _advice(outcome: Outcome, settings: Settings) -> list[str]:
+    name, lines = outcome.server, []
+    if outcome.needs and not settings.env_file:
+        lines.append(
+            f"{name} takes {', '.join(outcome.needs)} from its client. For clients such as cron, "
+            f"write NAME=VALUE lines into a file, and run: mcpd set {name} env_file=FILE"
+        )
+    is_browser = any(browser in word for word in settings.argv for browser in _BROWSERS)
+    if is_browser and settings.share == "auto":
+        lines.append(
+            f"Windows of one host in one project will share the browser of {name}. "
+            f"To give each its own, run: mcpd set {name} share=none"
+        )
+    return lines
+
+
+def _suggest_next_step(outcomes: list[Outcome], arguments: Arguments) -> None:
+    saved = [outcome for outcome in outcomes if outcome.result == "saved"]
+    if not saved:
+        return
+    output.note(f"To see a server's tools, run: mcpd tools {saved[0].server}")
+    if arguments.has("--rewrite"):
+        output.note("To start mcpd at every login, run: mcpd service install")
+    elif saved[0].entry.file.is_file():
+        only = [f"--only={name}" for name in arguments.all("--only")]
+        remote = ["--remote"] if arguments.has("--remote") else []
+        command = shlex.join(["mcpd", "import", *arguments.words, *only, *remote, "--rewrite"])
+        output.note(f"To have {saved[0].entry.host.title} use them through mcpd, run: {command}")
 
 
 def _reload(daemon: Connection) -> None:
@@ -163,40 +196,51 @@ def _rewrite(source: Source, outcomes: list[Outcome]) -> None:
         for outcome in outcomes
         if outcome.server
     }
+    path = source.document.path
+    if targets and rewrites.is_committed(source):
+        output.note(
+            f"{path} stays as it is: git tracks it, and a rewrite would hold this machine's paths."
+        )
+        if path.name == ".mcp.json":
+            output.note("To give each checkout its own servers from that file, run: mcpd trust")
+        return
     backup = rewrites.rewrite(source, targets, folders.state_folder())
     if backup:
-        output.note(f"Rewrote {source.document.path}; restart {source.host.title} to use mcpd.")
-        output.note(f"The backup is {backup}; --undo takes the change back.")
+        output.note(f"Rewrote {path}; restart {source.host.title} to use mcpd.")
+        output.note(f"The backup is {backup}; `mcpd import --undo` takes the change back.")
+        if source.project:
+            output.note("The file now holds this machine's paths, so do not commit it.")
 
 
-def _undo(found: list[Source]) -> None:
+def _undo(found: list[Source] | None) -> int:
+    """Without `found`, every rewrite is taken back."""
+    from mcpd.cli.servers.removal import undo_rewrites
     from mcpd.config import folders
     from mcpd.hosts.importer import rewrites
 
-    results = [(source, rewrites.undo(source.document, folders.state_folder())) for source in found]
-    if not any(undone for _, undone in results):
+    state = folders.state_folder()
+    if found is None:
+        records, files = rewrites.records(state), "a host's config"
+    else:
+        own = (rewrites.record_of(source.document.path, state) for source in found)
+        records = [record for record in own if record.exists()]
         files = " or ".join(str(source.document.path) for source in found)
+    if not records:
         raise McpdError(f"nothing to undo: this mcpd has no record of rewriting {files}")
-    for source, undone in results:
-        if not undone:
-            continue
-        if undone.restored:
-            names = ", ".join(dict.fromkeys(undone.restored))
-            output.note(f"Restored {names} in {source.document.path}.")
-        for name, backup in undone.left.items():
-            output.note(f"{name} was changed or removed since, and stays so; see {backup}")
+    has_worked = undo_rewrites(records)
     output.note("The saved servers stay; `mcpd rm NAME` removes one.")
+    return 0 if has_worked else EXIT_USAGE
 
 
 COMMANDS = {
     "import": Command(
         run,
         "[FILE|CLIENT]",
-        "save the servers of an MCP host's config",
+        "take over the servers of an MCP host, such as Cursor or Codex",
         "mcpd import cursor --rewrite",
         (
             Option("--rewrite", "also point the host at `mcpd connect`, keeping a backup"),
-            Option("--undo", "take --rewrite back, keeping later edits"),
+            Option("--undo", "take --rewrite back, keeping later edits; alone, for every host"),
             Option("--only NAME", "take just this entry; may be repeated"),
             Option("--remote", "take remote entries and mcp-remote commands too"),
             Option("--share MODE", "auto (the default), all, cwd or none"),

@@ -19,7 +19,7 @@ def install(arguments: Arguments) -> int:
     from mcpd.service.manager import ManagerError
 
     manager = installed.manager()
-    content = manager.render(installed.own_job())
+    content = manager.render(installed.own_program())
     folders.remember()  # the service will not see this shell's XDG variables
     if arguments.has("--no-enable"):
         files.write_private(manager.file, content)

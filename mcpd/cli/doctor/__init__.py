@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from mcpd.cli.doctor import daemon, groups, servers, storage
+from mcpd.cli.doctor import daemon, hosts, servers, storage
 from mcpd.cli.doctor.findings import Finding, Report
+from mcpd.cli.servers.reports import how_to_begin
 from mcpd.client.dialing import ANSWER_TIMEOUT, DaemonFrozen
 from mcpd.config import folders, loader, names
 from mcpd.service import installed
@@ -13,11 +14,13 @@ from mcpd.wire.errors import McpdError
 def examine() -> Iterator[Finding]:
     info: Report | None = None
     running: dict[str, Report] = {}
-    silent_state = "unknown"  # Of a server on which no daemon has reported.
+    silent_state = "unknown"  # The state of a server on which no daemon has reported.
     socket_faults = list(storage.check_socket_folders())
     if not socket_faults:
         try:
-            info, running = daemon.ask()
+            listed = daemon.ask("servers/list") or {"servers": []}
+            running = {server["name"]: server for server in listed["servers"]}
+            info = daemon.ask("daemon/info")
         except (TimeoutError, DaemonFrozen):
             text = f"it has not answered in {ANSWER_TIMEOUT}s: it is frozen or suspended"
             cure = "kill -CONT the process `mcpd daemon run`; or kill -KILL it, for a new one"
@@ -27,7 +30,7 @@ def examine() -> Iterator[Finding]:
                 raise
             yield Finding("daemon", str(error), "mcpd daemon restart")
         else:
-            silent_state = "stopped"
+            silent_state = "idle"
             yield daemon.check_version(info)
     folder, loaded = folders.config_folder(), None
     try:
@@ -53,7 +56,11 @@ def examine() -> Iterator[Finding]:
         yield Finding("permissions", "sockets, logs and secrets are private")
     yield storage.check_disk()
     yield daemon.check_service(manager, info)
-    yield from servers.check_earlier_imports(saved)
+    if loaded:
+        yield from hosts.check_imports(saved)
+        yield from hosts.check_rewritten_entries({*saved, *running})
+    if loaded and not saved and not running:
+        yield Finding("servers", "there is none yet", advice=how_to_begin())
     for name in sorted(saved.keys() | running.keys()):
         report = running.get(name)
         if loaded and info and (name in saved) != bool(report and report["saved"]):
@@ -61,5 +68,6 @@ def examine() -> Iterator[Finding]:
         else:
             report = report or {"state": silent_state, "reason": None}
             yield servers.check_server(name, saved.get(name), report, variables)
+            yield from servers.advise_on_sharing(name, report)
     if loaded:
-        yield from groups.check_groups(loaded, [*saved, *running], has_daemon=bool(info))
+        yield from daemon.check_groups(loaded, [*saved, *running], has_daemon=bool(info))

@@ -1,27 +1,32 @@
-"""Checks the daemon and its service, and finds the variables that it has."""
+"""Checks the daemon, its service and its groups, and finds the variables that it has."""
 
+import fnmatch
 import os
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 
+import msgspec
 import psutil
 
 from mcpd.cli.doctor.findings import Finding, Report
 from mcpd.client.connection import Connection
 from mcpd.client.dialing import ANSWER_TIMEOUT
+from mcpd.config import loader
+from mcpd.config.groups import ALL, GroupSettings
 from mcpd.service import installed
 from mcpd.service.manager import Manager, ManagerError
 from mcpd.version import VERSION
 from mcpd.wire.errors import McpdError
 
 
-def ask() -> tuple[Report | None, dict[str, Report]]:
+def ask(method: str, **params: object) -> Report | None:
+    """The result of a control method, or None if no daemon runs."""
     if not (connection := Connection.existing()):
-        return None, {}
+        return None
     with connection:
         connection.socket.settimeout(ANSWER_TIMEOUT)
-        servers = connection.ask("servers/list")["servers"]
-        return connection.ask("daemon/info"), {server["name"]: server for server in servers}
+        return dict(connection.ask(method, **params))
 
 
 def check_version(info: Report | None) -> Finding:
@@ -71,3 +76,29 @@ def check_service(manager: Manager, info: Report | None) -> Finding:
     if has_failed:
         return finding("it has failed", f"see `{manager.logs}`, then: mcpd service install")
     return finding(f"enabled, {'running' if pid else 'stopped'}")
+
+
+def check_groups(config: loader.Config, servers: list[str], has_daemon: bool) -> Iterator[Finding]:
+    """A pattern that matches nothing is no fault, since an unsaved server may come later."""
+    in_daemon: dict[str, GroupSettings] | None
+    try:
+        in_daemon = _groups_in_daemon() if has_daemon else config.groups
+    except (McpdError, OSError):
+        in_daemon = None
+    for name in sorted((config.groups.keys() | (in_daemon or {}).keys()) - {ALL}):
+        subject, group = f"group {name}", config.groups.get(name)
+        if in_daemon is None:
+            yield Finding(subject, "the daemon does not report on groups", "mcpd daemon restart")
+        elif not group or in_daemon.get(name) != group:
+            yield Finding(subject, "the daemon has an older config", "mcpd reload")
+        else:
+            text = ", ".join(group.members_among(set(servers))) or "no members"
+            unmatched = [each for each in group.servers if not fnmatch.filter(servers, each)]
+            if unmatched:
+                text += f"; no server matches {', '.join(unmatched)}"
+            yield Finding(subject, text)
+
+
+def _groups_in_daemon() -> dict[str, GroupSettings]:
+    reports = (ask("groups/list") or {}).get("groups", [])
+    return {report["name"]: msgspec.convert(report, GroupSettings) for report in reports}

@@ -1,25 +1,37 @@
-"""Checks whether each server can start, and how it was imported."""
+"""Checks whether each server can start, and whether it has more processes than it needs."""
 
+import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 
+from mcpd.cli.doctor import daemon
 from mcpd.cli.doctor.findings import Finding, Report
-from mcpd.config import endpoint, environment, folders, loader, sharing
+from mcpd.cli.servers.reports import state_of
+from mcpd.cli.ui import tables
+from mcpd.config import endpoint, environment, folders, loader
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
-from mcpd.hosts.importer import review
 from mcpd.oauth import store
 from mcpd.wire.errors import McpdError
+
+_MANY_PROCESSES = 3
+_PATH_WORD = re.compile(
+    r"(file|dir)?(path|file|filename|dir|folder|cwd|workdir|workspace|repo|root)s?"
+    r"|director(y|ies)|repositor(y|ies)"
+)
 
 
 def check_server(
     name: str, saved: loader.Saved | None, report: Report, variables: dict[str, str]
 ) -> Finding:
     subject, secrets = f"server {name}", Secrets()
-    if saved and _runs_on_a_clients_variables(saved.settings, report, variables):
-        return Finding(subject, "ready, with variables that a client has brought")
+    # The daemon's lack of a variable is no fault of a server whose hosts have brought it.
+    is_served = saved and saved.settings.share in ("auto", "none") and report["state"] == "ready"
     if saved and (fault := _fault_in_settings(name, saved, variables, secrets)):
+        if is_served and fault[1] == _cure_for_variable(name):
+            return Finding(subject, "ready, with variables that a client has brought")
         return Finding(subject, secrets.mask(fault[0]), fault[1])
     is_remote = bool(report.get("url") or (saved and saved.settings.url))
     if is_remote and (
@@ -31,15 +43,11 @@ def check_server(
         if report["reason"].endswith(store.login_command(name)):
             cure = store.login_command(name)
         return Finding(subject, f"{report['state']}: {report['reason']}", cure)
-    return Finding(subject, report["state"])
+    return Finding(subject, state_of(report))
 
 
-def _runs_on_a_clients_variables(
-    settings: Settings, report: Report, variables: dict[str, str]
-) -> bool:
-    """The daemon's lack of a variable is no fault of a server whose hosts bring it."""
-    is_served = settings.share in ("auto", "none") and report["state"] == "ready"
-    return is_served and bool(sharing.variables_used(settings) - variables.keys())
+def _cure_for_variable(name: str) -> str:
+    return f"give it a default, or put it in a file and run: mcpd set {name} env_file=FILE"
 
 
 def _fault_in_login(name: str, url: str) -> tuple[str, str] | None:
@@ -53,9 +61,9 @@ def _fault_in_login(name: str, url: str) -> tuple[str, str] | None:
 
 
 def _fault_in_address(
-    settings: Settings, launch: environment.Launch, secrets: Secrets, then: str
+    name: str, settings: Settings, launch: environment.Launch, secrets: Secrets
 ) -> tuple[str, str] | None:
-    """It makes no request."""
+    """The check makes no request."""
     from mcpd.web import network
 
     if settings.env_command:
@@ -64,14 +72,14 @@ def _fault_in_address(
     try:
         url = endpoint.resolve(settings, variables, secrets).url
     except environment.UnsetVariable as error:
-        return str(error), f"give it a default, or an env_file that sets it, {then}"
+        return str(error), _cure_for_variable(name)
     except McpdError as error:
-        return str(error), f"correct that key {then}"
+        return str(error), f"correct that key: mcpd set {name} KEY=VALUE"
     try:
         network.proxy_for(url, variables)
         network.tls_context(variables)
     except McpdError as error:
-        return str(error), f"correct that variable, or set it in env {then}"
+        return str(error), f"correct that variable, or run: mcpd set {name} env.VARIABLE=VALUE"
     return None
 
 
@@ -79,44 +87,63 @@ def _fault_in_settings(
     name: str, saved: loader.Saved, variables: dict[str, str], secrets: Secrets
 ) -> tuple[str, str] | None:
     """What would keep the server from starting, and its cure."""
-    then = f"in {saved.file}, then: mcpd reload; mcpd start {name}"
     secrets.add_named(saved.settings.env)
     try:
         if any(path.is_fifo() for path in environment.env_files(saved.settings, variables)):
-            return None  # reading a pipe would wait for its writer, and use its content up
+            return None  # Reading a pipe would wait for its writer, and use its content up.
         launch = environment.prepare(saved.settings, variables, secrets)
     except environment.UnsetVariable as error:
-        return str(error), f"give it a default, or an env_file that sets it, {then}"
+        return str(error), _cure_for_variable(name)
     except (McpdError, OSError) as error:
-        return str(error), f"mend that file, or change env_file {then}"
+        return str(error), f"mend that file, or run: mcpd set {name} env_file=FILE"
     if saved.settings.url:
-        return _fault_in_address(saved.settings, launch, secrets, then)
+        return _fault_in_address(name, saved.settings, launch, secrets)
     if not os.path.isdir(launch.cwd):
-        return f"its directory {launch.cwd} does not exist", f"create it, or change cwd {then}"
+        cure = f"create it, or run: mcpd set {name} cwd=DIR"
+        return f"its directory {launch.cwd} does not exist", cure
+    follows_clients = saved.settings.share != "all" and not saved.settings.cwd
+    if follows_clients and "/" in launch.argv[0] and not os.path.isabs(launch.argv[0]):
+        return None  # Each client's directory has a program of its own.
+    correction = f"correct command: mcpd set {name} command=PROGRAM"
     try:
         program = launch.program()
     except McpdError as error:
         if "/" not in launch.argv[0] and (found := shutil.which(launch.argv[0])):
-            return str(error), f"this shell finds {found}: put its folder on env.PATH {then}"
-        return str(error), f"install it, or correct command {then}"
+            return str(error), f'this shell finds {found}: mcpd set {name} env.PATH="$PATH"'
+        return str(error), f"install it, or {correction}"
     if os.path.isdir(program) or not os.access(program, os.X_OK):
-        return f"{program} is not executable", f"chmod +x it, or correct command {then}"
+        return f"{program} is not executable", f"chmod +x it, or {correction}"
     return None
 
 
-def check_earlier_imports(saved: dict[str, loader.Saved]) -> Iterator[Finding]:
-    cure = "mcpd import HOST again, with --rewrite if you used it"
-    others = 0
-    for name, server in sorted(saved.items()):
-        if not review.is_earlier_import(name, server):
-            continue
-        difference = review.difference_under_auto(server.settings)
-        if difference:
-            text = f'{name} was imported without share = "auto": {difference}'
-            yield Finding("import", text, f"{cure}; or set share in {server.file}")
-        else:
-            others += 1
-    if others:
-        yield Finding(
-            "import", f"{others} saved by an earlier import, without hosts' roots; {cure}"
-        )
+def advise_on_sharing(name: str, report: Report) -> Iterator[Finding]:
+    """A server whose tools take no path may well do the same from any directory."""
+    if report.get("instances", 0) < _MANY_PROCESSES or report.get("url"):
+        return
+    try:
+        status = daemon.ask("servers/status", name=name) or {"processes": []}
+        processes = [each for each in status["processes"] if not each.get("session")]
+        if len(processes) < _MANY_PROCESSES or status["share"] not in ("auto", "cwd"):
+            return
+        listed = daemon.ask("tools/cached", name=name, cwd=processes[0]["cwd"]) or {}
+    except (McpdError, OSError):
+        return
+    tools = listed.get("tools")
+    differences = sorted({part for each in processes for part in each.get("differs", ())})
+    if not tools or "command" in differences:
+        return
+    if any(_takes_a_path(tool.get("inputSchema")) for tool in tools):
+        return
+    memory = report.get("memory_bytes") or report["rss_bytes"]
+    saving = tables.size(memory * (len(processes) - 1) // report["instances"])
+    text = f"{len(processes)} processes run, and none of its tools takes a path"
+    if differences:
+        text += f"; they differ in {', '.join(differences)}"
+    text += f"; one for all would save about {saving}"
+    yield Finding(f"server {name}", text, advice=f"mcpd set {name} share=all")
+
+
+def _takes_a_path(schema: object) -> bool:
+    """Any key or text of the schema counts, since wrong advice costs more than none."""
+    words = re.findall("[A-Z]?[a-z]+", json.dumps(schema))
+    return any(_PATH_WORD.fullmatch(word.lower()) for word in words)

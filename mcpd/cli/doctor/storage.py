@@ -17,7 +17,7 @@ _PROBE_SIZE = 64 << 10  # A few bytes may still fit into a file system that is f
 
 
 def check_disk() -> Finding:
-    """It really writes, since a quota or a read-only mount does not show in the free space."""
+    """The check really writes, since a quota or a read-only mount does not show in the free space."""
     for folder in (folders.state_folder(), Path(paths.run_folder())):
         existing = next(path for path in (folder, *folder.parents) if os.path.isdir(path))
         try:
@@ -48,7 +48,7 @@ def check_permissions(
     for server in saved.values():
         if _holds_a_secret(server):
             with_secrets.add(server.file)
-        with suppress(McpdError):  # the check of the server reports it
+        with suppress(McpdError):  # The check of the server reports that.
             with_secrets.update(environment.env_files(server.settings, variables))
     with_secrets.update((folders.state_folder() / "logins").glob("*.json"))
     for path in sorted(with_secrets):

@@ -30,6 +30,26 @@ def one_server(name: str) -> "dict[str, Any]":
     return saved_server(name)
 
 
+def state_of(server: "dict[str, Any]") -> str:
+    """For people, a server that starts on use is idle. An older daemon does not tell which do."""
+    if server["state"] == "stopped" and server.get("stopped_by_hand") is False:
+        return "idle"
+    return str(server["state"])
+
+
+def how_to_begin() -> str:
+    """The next step of somebody who has no server."""
+    import os
+
+    from mcpd.hosts.formats import known, sources
+
+    start = "`mcpd new NAME -- CMD` runs one"
+    hosts = [host.title for host in known.HOSTS if any(map(os.path.exists, sources.places(host)))]
+    if hosts:
+        return f"`mcpd import` lists those of {', '.join(hosts)}, and {start}"
+    return f"{start}, and `mcpd add NAME -- CMD` saves it too"
+
+
 def server_state(connection: Connection, name: str) -> "dict[str, Any] | None":
     """What `servers/state` says, which measures nothing. None if there is no such server."""
     try:

@@ -8,8 +8,8 @@ from typing import Any
 
 from mcpd import inputs
 from mcpd.config import files, toml_editor
+from mcpd.config.toml_editor import Keys
 from mcpd.hosts.formats import jsonc
-from mcpd.hosts.formats.jsonc import Keys
 from mcpd.wire.errors import McpdError
 from mcpd.wire.text import decode, encode_like
 
@@ -44,7 +44,7 @@ class Document:
         """Keeps the file's encoding, mode and links."""
         content = encode_like(self.content, text)
         target = self.path.resolve()
-        # Opening it for writing refuses a read-only file, which a rename would replace.
+        # Opening the file for writing refuses a read-only file, which a rename would replace.
         with self._naming_the_file(), target.open("r+b") as file:
             if file.read() != self.content:
                 raise McpdError("changed while mcpd was reading it; run the command again")

@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from mcpd.config.toml_editor import Keys
 from mcpd.wire.errors import McpdError
 from mcpd.wire.jsontext import Verbatim
-
-Keys = tuple[str, ...]
 
 _MAX_DEPTH = 400
 _COMMENT = r"//[^\r\n]*|/\*(?s:.*?)\*/"
@@ -16,6 +15,7 @@ _STRING = r'"(?:[^"\\\r\n]++|\\.)*+"'
 _GAP = re.compile(rf"(?:\s++|{_COMMENT})*+")
 _SCALAR = re.compile(rf"{_STRING}|true|false|null|-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _COMMENTS = re.compile(rf"{_STRING}|({_COMMENT})")
+_LINE_BREAK = re.compile(r"\r\n|\r|\n")
 _WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -27,7 +27,7 @@ class _Member(NamedTuple):
 
 
 class _Object(dict[str, Any]):
-    """Knows where in the text each of its members is."""
+    """An object that knows where in the text each of its members is."""
 
     members: dict[str, _Member]
 
@@ -38,12 +38,12 @@ class _Parser:
         self.at = 0
 
     def fail(self, cause: str) -> McpdError:
-        """Quotes none of the text, which may be a secret."""
+        """The error quotes none of the text, which may be a secret."""
         if self.text.startswith("/*", self.at):
             cause = "this comment is not closed"
         elif self.at == len(self.text):
             cause = f"the file ends too early: {cause}"
-        lines = re.split(r"\r\n|\r|\n", self.text[: self.at])
+        lines = _LINE_BREAK.split(self.text[: self.at])
         return McpdError(f"invalid JSON at line {len(lines)}, column {len(lines[-1]) + 1}: {cause}")
 
     def peek(self) -> str:
@@ -124,6 +124,11 @@ def loads(text: str) -> Any:
     return value
 
 
+def line_of(text: str, parent: Any, key: str) -> int:
+    """The line on which a member starts. `parent` is an object that `loads` has read from `text`."""
+    return len(_LINE_BREAK.split(text[: parent.members[key].start]))
+
+
 def edit(text: str, objects: Mapping[Keys, Mapping[str, Any]]) -> Iterator[str]:
     """Gives the objects at these keys a new content, and yields the text after each."""
     root, places = loads(text), []
@@ -132,7 +137,7 @@ def edit(text: str, objects: Mapping[Keys, Mapping[str, Any]]) -> Iterator[str]:
         for key in keys[:-1]:
             parent = parent[key]
         places.append((parent.members[keys[-1]], wanted))
-    newline = next(iter(re.findall(r"\r\n|\r|\n", text)), "\n")
+    newline = next(iter(_LINE_BREAK.findall(text)), "\n")
     for member, wanted in sorted(places, key=lambda place: -place[0].start):
         updated = _update(text[member.value_start : member.end], wanted, newline)
         text = text[: member.value_start] + updated + text[member.end :]

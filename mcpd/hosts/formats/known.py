@@ -1,4 +1,4 @@
-"""The MCP hosts that mcpd knows: where their files are, and how they write variables."""
+"""The MCP hosts that mcpd knows: where their files are, and how they start a server."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from mcpd.hosts.formats.jsonc import Keys
+from mcpd.config.toml_editor import Keys
 
 # What a host puts in place of a variable that is not set.
 IfUnset = Literal["error", "empty", "as written"]
@@ -43,6 +43,8 @@ class Host(Struct, frozen=True):
     timeouts: tuple[tuple[str, str, str], ...] = ()  # The host's key, mcpd's key, and the unit.
     env_key: str = "env"
     aliases: tuple[str, ...] = ()
+    hands_on_environment: bool = True  # Otherwise its servers get only a few basic variables.
+    has_projects: bool = True
 
     def user_paths(self) -> list[Path]:
         return [Path(file.format_map(_user_folders())) for file in self.user_files]
@@ -66,7 +68,11 @@ def _user_folders() -> dict[str, object]:
 
 
 CLAUDE_DESKTOP = Host(
-    "claude-desktop", "Claude Desktop", user_files=("{apps}/Claude/claude_desktop_config.json",)
+    "claude-desktop",
+    "Claude Desktop",
+    user_files=("{apps}/Claude/claude_desktop_config.json",),
+    hands_on_environment=False,
+    has_projects=False,
 )
 CLAUDE_CODE = Host(
     "claude-code",
@@ -102,6 +108,7 @@ CODEX = Host(
         ("startup_timeout_sec", "start_timeout", "s"),
         ("tool_timeout_sec", "timeout", "s"),
     ),
+    hands_on_environment=False,
 )
 GEMINI = Host(
     "gemini",

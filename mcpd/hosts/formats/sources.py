@@ -1,16 +1,16 @@
 """Finds hosts' config files, and the entries in them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from mcpd.config.toml_editor import Keys
 from mcpd.hosts.formats import known
 from mcpd.hosts.formats.document import Document, dig
-from mcpd.hosts.formats.jsonc import Keys
 from mcpd.hosts.formats.known import Host
 from mcpd.wire.errors import McpdError, suggest
 
@@ -49,6 +49,8 @@ class Source(Struct, frozen=True):
                 continue
             off = self._switched_off(keys, list(section))
             for name, value in section.items():
+                if name == "$schema":
+                    continue
                 path = self.document.path
                 found.append(Entry(self.host, path, (*keys, name), value, project, name in off))
         return found
@@ -58,6 +60,9 @@ class Source(Struct, frozen=True):
         if self.host is known.OPENCODE:
             yield ("mcp", "servers") if _nests_servers(data) else ("mcp",), self.project
             return
+        if self.document.path.name == ".mcp.json" and has_servers_at_top(data):
+            yield (), self.project
+            return
         yield from ((keys, self.project) for keys in self.host.sections)
         if self.host in (known.CLAUDE_CODE, known.UNKNOWN):
             for folder in _names(dig(data, "projects")):
@@ -65,7 +70,7 @@ class Source(Struct, frozen=True):
 
     def _switched_off(self, section: Keys, names: list[str]) -> list[str]:
         data = self.document.data
-        if section[0] == "projects":
+        if section[:1] == ("projects",):
             return _names(dig(data, *section[:2], "disabledMcpServers"))
         if self.host is known.CLAUDE_CODE and self.project:
             places = [
@@ -90,6 +95,13 @@ class Source(Struct, frozen=True):
             places = [_read_if_present(folder / name) for name in ("settings.json", "config.json")]
             return [name for place in places for name in _names(dig(place, "disabledMcpServers"))]
         return []
+
+
+def has_servers_at_top(data: object) -> bool:
+    """A `.mcp.json` may do without `mcpServers` around its servers."""
+    if not isinstance(data, dict) or "mcpServers" in data:
+        return False
+    return any(isinstance(dig(data, name, key), str) for name in data for key in ("command", "url"))
 
 
 def _names(value: object) -> list[str]:
@@ -125,23 +137,35 @@ def places(host: Host) -> dict[Path, Path | None]:
     return found
 
 
+def present(on_fault: Callable[[McpdError], None] = lambda error: None) -> Iterator[Source]:
+    """Every host's files that are there and can be read."""
+    for host in known.HOSTS:
+        for path, project in places(host).items():
+            try:
+                if os.path.lexists(path):
+                    yield Source(host, Document(path), project)
+            except McpdError as error:
+                on_fault(error)
+
+
 def find(word: str) -> list[Source]:
     """The files that a host's name or a path stands for."""
     host = known.named(word)
     if host:
         candidates = places(host)
-        present = [path for path in candidates if os.path.lexists(path)]
-        if not present:
+        files = [path for path in candidates if os.path.lexists(path)]
+        if not files:
             raise McpdError(f"{host.title} has no config at {' or '.join(map(str, candidates))}")
-        return [Source(host, Document(path), candidates[path]) for path in present]
+        return [Source(host, Document(path), candidates[path]) for path in files]
     path = Path(os.path.abspath(os.path.expanduser(word)))
     if not word or (not os.path.lexists(path) and not set(word) & set("/.")):
         names = [host.name for host in known.HOSTS]
         raise McpdError(f"'{word}' is neither a file nor a host{suggest(word, names)}")
-    return [_identify(Document(path))]
+    return [identify(Document(path))]
 
 
-def _identify(document: Document) -> Source:
+def identify(document: Document) -> Source:
+    """Tells a file's host and project by its path, or else by its content."""
     path = document.path
     for host in known.HOSTS:
         if any(_is_same_file(path, user_path) for user_path in host.user_paths()):

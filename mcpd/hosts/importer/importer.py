@@ -13,7 +13,13 @@ from mcpd.hosts.formats.sources import Entry
 from mcpd.hosts.importer import reimport, saved, server_names, version1
 from mcpd.hosts.importer.saved import SavedFile
 from mcpd.hosts.translate import entries, variables
-from mcpd.hosts.translate.translation import Translation, with_later_edits
+from mcpd.hosts.translate.translation import (
+    ALL_VARIABLES,
+    HOME,
+    Translation,
+    with_hosts_ways,
+    with_later_edits,
+)
 from mcpd.wire.errors import McpdError
 
 _CONNECTED = "it runs mcpd connect already"
@@ -61,13 +67,16 @@ class _Meaning:
         own = self.settings
         ignored = {variables.CLAUDE_PROJECT_DIR: ""}
         if literal(variables.callers_path()) in own.env.get("PATH", ""):
-            ignored["PATH"] = ""  # It differs from shell to shell.
-        keys = set(saved.IDENTITY_KEYS) - {"command", "args", "env"}
+            ignored["PATH"] = ""  # PATH differs from shell to shell.
+        keys = set(saved.IDENTITY_KEYS) - {"command", "args", "env", "pass_env"}
+        if not self.entry.host.has_projects and (own.cwd, other.cwd) == ("", HOME):
+            keys.remove("cwd")
         if self.translation.needs and set(own.env_file) <= set(other.env_file):
             keys.remove("env_file")  # The user may have added one for those variables.
         return (
             own.argv == other.argv
             and own.env | ignored == other.env | ignored
+            and set(own.pass_env) - {ALL_VARIABLES} == set(other.pass_env) - {ALL_VARIABLES}
             and all(getattr(own, key) == getattr(other, key) for key in keys)
         )
 
@@ -120,7 +129,8 @@ class Importer:
     def _save(self, meaning: _Meaning) -> Outcome:
         entry, translation = meaning.entry, meaning.translation
         name = next(name for name in server_names.choices(entry) if name.lower() not in self._taken)
-        table = translation.table | self._chosen_settings(entry, translation.table, meaning)
+        chosen = self._chosen_settings(entry, translation.table, meaning)
+        table = with_hosts_ways(translation.table | chosen, entry)
         path = saved.write(self._config.folder, name, table, meaning.digest, [meaning.origin])
         self._remember(name, table, path)
         self._taken.add(name.lower())
@@ -169,7 +179,8 @@ class Importer:
         keys = [key for key in edited if reimport.falls_short(server.settings, now, key)]
         if not keys:
             return []
-        return [f"the entry has changed, so set {' and '.join(keys)} in {server.file} by hand"]
+        command = reimport.set_command(name, {key: getattr(now, key) for key in keys})
+        return [f"the entry has changed; to follow it, run: {command}"]
 
     def _mend(self, entry: Entry, name: str, file: SavedFile, meaning: _Meaning | None) -> Table:
         table = file.table | {"share": file.table.get("share", "auto")}
@@ -180,11 +191,15 @@ class Importer:
             if is_only_origin or is_same or meaning.is_named_in(file):
                 kept = [] if is_only_origin else self._kept_timeouts(name, file, meaning)
                 table = reimport.mended(file.table, meaning.translation.table, kept)
+                if file.is_earlier_import and meaning.translation.has_moving_cwd:
+                    table["share"] = table["share"].replace("cwd", "auto")  # 0.2.0 wrote that.
                 if is_only_origin or file.version1_checksum:
                     digest = meaning.digest
             origins = list(dict.fromkeys([*origins, meaning.origin]))
         table |= self._chosen_settings(entry, table, meaning)
-        if (table, digest, origins) != (file.table, file.entry_digest, file.origins):
+        table = reimport.for_all_its_hosts(table, file, entry)
+        is_same = (table, digest, origins) == (file.table, file.entry_digest, file.origins)
+        if not is_same or file.is_earlier_import:
             saved.write(self._config.folder, name, table, digest, origins)
         return table
 
@@ -210,14 +225,15 @@ class Importer:
         if chosen.get("share") == server.settings.share:
             del chosen["share"]
         table = file.table | chosen
-        if file.version1_checksum and "share" not in table:
-            outcome.details.append('you have edited its file, so set share = "auto" yourself')
-        elif "share" not in table and not self._options.share and server.settings.share == "all":
-            outcome.details.append("--share auto would give each host its directory and roots")
+        command = reimport.command_for_host(name, table, server.settings, outcome.entry)
+        if command and not self._options.share:
+            outcome.details.append(f"to give it its host's directory and variables: {command}")
         if table == file.table:
             return table
         if server.file != loader.saved_file(self._config.folder, name):
-            outcome.details.append(f"set {' and '.join(chosen)} in {server.file} by hand")
+            outcome.details.append(
+                f"for the lines to write, run: {reimport.set_command(name, chosen)}"
+            )
             return file.table
         (text,) = toml_editor.edit(file.text, {("servers", name): table})
         files.write_private(server.file, text.encode())
@@ -229,7 +245,7 @@ class Importer:
         if self._options.share:
             chosen["share"] = self._options.share
         if self._options.rewrite or entries.connected_to(entry.value):
-            # These variables leave the entry. One that is put there again must take effect.
+            # The entry loses these variables. One that is put there again must take effect.
             in_entry = entries.launch_of(entry.value).get(entry.host.env_key)
             names = {*table.get("entry_env", []), *table.get("env", {})}
             names.update(in_entry if isinstance(in_entry, dict) else ())

@@ -7,6 +7,8 @@ edits the entries' values where it does not.
 
 import hashlib
 import json
+import shlex
+import subprocess
 from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,8 +21,9 @@ from msgspec.structs import replace
 
 from mcpd import paths
 from mcpd.config import files
+from mcpd.config.toml_editor import Keys, with_value
+from mcpd.hosts.formats import sources
 from mcpd.hosts.formats.document import Document, dig
-from mcpd.hosts.formats.jsonc import Keys
 from mcpd.hosts.formats.sources import Entry, Source
 from mcpd.hosts.translate.connect_entry import Target, connected, disconnected
 from mcpd.hosts.translate.entries import connected_to
@@ -46,17 +49,71 @@ class _Record(Struct):
 class Undone(Struct):
     restored: list[str]
     left: dict[str, Path]  # The entries that were changed or removed since, with their backups.
+    still_connected: list[str]  # Those of them that still run `mcpd connect`.
 
 
-def _record_file(state: Path, document: Document) -> Path:
-    return state / "imports" / paths.digest(str(document.path)) / "rewrites.json"
+def backup_folder(state: Path) -> Path:
+    return state / "imports"
 
 
-def _read_record(file: Path, document: Document) -> _Record:
+def record_of(host_file: Path, state: Path) -> Path:
+    return backup_folder(state) / paths.digest(str(host_file)) / "rewrites.json"
+
+
+def records(state: Path) -> list[Path]:
+    """One record for each rewritten file. The file's backups lie beside it."""
+    return sorted(backup_folder(state).glob("*/rewrites.json"))
+
+
+def file_of(record_file: Path) -> Path:
+    return Path(_read_record(record_file).file)
+
+
+def servers_in(record_file: Path) -> list[str]:
+    """The servers that the file's entries were pointed at, as far as the record can be read."""
+    with suppress(McpdError):
+        return [name for step in _read_record(record_file).rewrites for _, name in step.servers]
+    return []
+
+
+def rewritten_entries(state: Path) -> dict[str, list[Entry]]:
+    """The entries that a rewrite has pointed at a server, and that still use it, by its name."""
+    found: dict[str, list[Entry]] = {}
+    for record_file in records(state):
+        with suppress(McpdError):
+            names = servers_in(record_file)
+            for entry in sources.identify(Document(file_of(record_file))).entries():
+                name = connected_to(entry.value)
+                if name and name in names:
+                    found.setdefault(name, []).append(entry)
+    return found
+
+
+def import_command(entry: Entry) -> str:
+    """The `mcpd import` that reads this entry's file, from any directory."""
+    is_users_file = entry.file in entry.host.user_paths()
+    return shlex.join(["mcpd", "import", entry.host.name if is_users_file else str(entry.file)])
+
+
+def is_committed(source: Source) -> bool:
+    """Whether git tracks this project's file, so that a rewrite would reach other machines."""
+    if not source.project:
+        return False
+    path = source.document.path
+    # A repository's own settings can name a program as its file monitor.
+    command = ["git", "-c", "core.fsmonitor=false", "--literal-pathspecs", "ls-files", "--"]
+    try:
+        listed = subprocess.run([*command, path.name], cwd=path.parent, capture_output=True)
+    except OSError:
+        return False
+    return bool(listed.stdout)
+
+
+def _read_record(file: Path, host_file: Path | None = None) -> _Record:
     try:
         return msgspec.convert(json.loads(file.read_bytes()), _Record)
     except FileNotFoundError:
-        return _Record(1, str(document.path), [])
+        return _Record(1, str(host_file), [])
     except (ValueError, msgspec.ValidationError):
         fault = "is damaged, or from a newer mcpd; the backups are in the same folder"
         raise McpdError(f"{file} {fault}") from None
@@ -80,8 +137,8 @@ def rewrite(source: Source, targets: Mapping[Keys, Target], state: Path) -> Path
         pieces.append(_changed_piece(text, edited))
         text = edited
     _check(document, text, document.data, wanted)
-    record_file = _record_file(state, document)
-    record = _read_record(record_file, document)
+    record_file = record_of(document.path, state)
+    record = _read_record(record_file, document.path)
     recorded = record_file.read_bytes() if record.rewrites else None
     digest = hashlib.sha256(document.content).hexdigest()[:12]
     backup = record_file.with_name(f"{digest}-{document.path.name}")
@@ -104,10 +161,10 @@ def rewrite(source: Source, targets: Mapping[Keys, Target], state: Path) -> Path
 def originals(source: Source, state: Path) -> dict[Keys, Entry]:
     """Each rewritten entry as it was before, where a backup has it."""
     document = source.document
-    record_file = _record_file(state, document)
+    record_file = record_of(document.path, state)
     before: dict[tuple[Keys, str | None], Any] = {}
     with suppress(McpdError):  # Without the backups an import can mend less, and no more is lost.
-        for step in _read_record(record_file, document).rewrites:
+        for step in _read_record(record_file).rewrites:
             backup = Document(record_file.with_name(step.backup), is_toml=document.is_toml)
             for keys, name in step.servers:
                 value = dig(backup.data, *keys)
@@ -135,32 +192,19 @@ def _changed_piece(before: str, after: str) -> tuple[str, str]:
         head, tail = max(head - 16, 0), max(tail - 16, 0)
 
 
-def _with_value(data: Any, keys: Keys, value: object) -> Any:
-    if not keys:
-        return value
-    return data | {keys[0]: _with_value(data[keys[0]], keys[1:], value)}
-
-
 def _check(document: Document, text: str, data: Any, wanted: Entries) -> None:
     """No text is written unless it says what `data` does, but for the `wanted` entries."""
-    actual = document.parse(text)
     for keys, entry in wanted.items():
-        found = dig(actual, *keys)
-        # TOML's dotted keys leave no empty table behind.
-        empty = {key: value for key, value in entry.items() if value == {}}
-        is_right = isinstance(found, dict) and empty | found == entry
-        data = _with_value(data, keys, found if is_right else entry)
-    if actual != data:
+        data = with_value(data, keys, entry)
+    if document.parse(text) != data:
         raise McpdError(f"{document.path}: cannot edit it safely, so it is unchanged")
 
 
-def undo(document: Document, state: Path) -> Undone | None:
-    """Takes back every rewrite of this file. None if there is none."""
-    record_file = _record_file(state, document)
-    rewrites = _read_record(record_file, document).rewrites
-    if not rewrites:
-        return None
-    text, undone = document.text, Undone([], {})
+def undo(record_file: Path) -> Undone:
+    """Takes back every rewrite of the file that this record is about."""
+    record = _read_record(record_file)
+    document, rewrites = Document(Path(record.file)), record.rewrites
+    text, undone = document.text, Undone([], {}, [])
     for step in reversed(rewrites):
         backup = Document(record_file.with_name(step.backup), is_toml=document.is_toml)
         data = document.parse(text)
@@ -171,6 +215,8 @@ def undo(document: Document, state: Path) -> Undone | None:
             text = _restore(document, text, data, wanted)
     if text != document.text:
         document.write(text)
+    if undone.still_connected:
+        return undone  # The record stays, for another try.
     record_file.unlink()
     for backup_file in {record_file.with_name(step.backup) for step in rewrites}:
         if backup_file not in undone.left.values():
@@ -200,6 +246,8 @@ def _restored_entries(step: _Rewrite, backup: Document, data: Any, undone: Undon
         else:
             if dig(section, keys[-1]) != original and keys[-1] not in undone.restored:
                 undone.left[keys[-1]] = backup.path
+                if connected_to(dig(section, keys[-1])) == name:
+                    undone.still_connected.append(keys[-1])
     return wanted
 
 

@@ -1,10 +1,11 @@
 """The files that `import` saves. A comment in each lets the next import know it again:
 
-    # Written by `mcpd import`: entry=DIGEST content=DIGEST origins=DIGEST,DIGEST
+    # Written by `mcpd import`: entry=DIGEST content=DIGEST origins=DIGEST,DIGEST version=3
 
 `entry` stands for what the host's entry runs, so it holds however the file is edited. `content`
 stands for the settings as they were written, and shows whether they have been edited. Each of
-`origins` stands for one place in a host's file that uses this server.
+`origins` stands for one place in a host's file that uses this server. A heading without `version`
+is that of 0.2.0, which did not keep the host's variables.
 """
 
 import hashlib
@@ -26,8 +27,9 @@ IDENTITY_KEYS = (
 )
 UNKNOWN_ORIGIN = "unknown"
 
-_HEADING = "# Written by `mcpd import`: entry={} content={} origins={}\n"
-_HEADING_PATTERN = re.compile(_HEADING.format(r"(\w+)", r"(\w+)", r"([\w,]+)").rstrip())
+_HEADING = "# Written by `mcpd import`: entry={} content={} origins={}"
+_VERSION = " version=3"
+_HEADING_PATTERN = re.compile(_HEADING.format(r"(\w+)", r"(\w+)", r"([\w,]+)( version=)?"))
 
 
 def _digest(value: object) -> str:
@@ -35,7 +37,7 @@ def _digest(value: object) -> str:
 
 
 def entry_digest(table: Table) -> str:
-    """It is the same from any shell, whatever its PATH."""
+    """The digest is the same from any shell, whatever its PATH."""
     identity = {key: table[key] for key in IDENTITY_KEYS if key in table}
     path = literal(variables.callers_path())
     identity["env"] = {name: text.replace(path, "") for name, text in table.get("env", {}).items()}
@@ -56,7 +58,7 @@ def origin_of(entry: Entry) -> str:
 
 def write(folder: Path, name: str, table: Table, digest: str, origins: list[str]) -> Path:
     heading = _HEADING.format(digest, _content_digest(table), ",".join(origins))
-    return loader.save(folder, name, table, heading)
+    return loader.save(folder, name, table, f"{heading}{_VERSION}\n")
 
 
 class SavedFile:
@@ -76,6 +78,8 @@ class SavedFile:
             is_as_written = heading[2] == _content_digest(self.table)
         elif self.version1_checksum:
             is_as_written = version1.is_as_written(self.table, self.version1_checksum)
+        is_earlier = bool(self.version1_checksum or (heading and not heading[4]))
+        self.is_earlier_import = is_earlier and "command" in self.table
         has_additions = len(servers) > 1 or len(toml_editor.comments(self.text)) > 1
         is_in_place = path.stem == name and not path.is_symlink()
         self.is_unedited = is_as_written and is_in_place and not has_additions

@@ -27,7 +27,7 @@ _BASE_VARIABLES = (
     *("HOME", "LOGNAME", "USER", "SHELL", "PATH"),
     *("LANG", "LC_ALL", "LC_CTYPE", "XDG_RUNTIME_DIR"),
 )
-# It did not know these hosts, and took the folder of their file for a project.
+# The first release did not know these hosts, and took the folder of their file for a project.
 _TAKEN_FOR = {known.COPILOT.name: known.UNKNOWN, known.QWEN.name: known.GEMINI}
 
 
@@ -69,14 +69,15 @@ def checksum_of(entry: Entry) -> str | None:
         entry = replace(entry, host=_TAKEN_FOR[entry.host.name], project=entry.file.parent)
     host = replace(entry.host, if_unset="error", if_unset_in_env=None)
     try:
-        table = Translation(replace(entry, host=host)).table
+        translation = Translation(replace(entry, host=host))
     except McpdError:
         return None
+    table = translation.table
     names = [name for name in entries.forwarded_names(entry.value) if name not in _BASE_VARIABLES]
     table["env"] = {name: f"${{{name}:-}}" for name in names} | table["env"]
     if entry.value.get("includeTools"):
         tools = entries.texts(entry.value["includeTools"], "includeTools")
         table["allow_tools"] = [glob.escape(tool) for tool in tools]
-    if table["share"] == "cwd":
+    if translation.has_moving_cwd:
         table["cwd"] = literal(str(entry.value["cwd"]))
     return _checksum(table, literal(variables.callers_path()))

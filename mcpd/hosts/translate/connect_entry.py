@@ -10,7 +10,7 @@ from mcpd.hosts.formats import known
 from mcpd.hosts.formats.known import Host
 from mcpd.hosts.translate import entries, remote
 from mcpd.hosts.translate.entries import launch_of
-from mcpd.service.program import own_command
+from mcpd.service.installed import own_command
 
 Value = dict[str, Any]
 
@@ -70,7 +70,7 @@ def disconnected(
 ) -> Value | None:
     """The original's way to start, with all that the user has added or changed since.
 
-    It is None if the original has no place for that: hosts refuse `env` beside a `url`.
+    The result is None if the original has no place for that: hosts refuse `env` beside a `url`.
     """
     launch, old = dict(launch_of(entry)), launch_of(original)
     keys = ["command", "path", "args"]

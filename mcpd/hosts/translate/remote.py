@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlsplit
 
+from mcpd.config.remote import check_oauth
 from mcpd.config.settings import Table
 from mcpd.hosts.formats.document import dig
 from mcpd.hosts.formats.sources import Entry
@@ -32,6 +32,10 @@ _OAUTH = {
     "scopes": ("oauth.scopes", "oauth.scope", "auth.scopes", "scopes", "oauthScopes"),
     "callback_port": ("oauth.callbackPort", "oauth.callback_port", "auth.redirectPort"),
     "grant": ("oauthGrantType",),
+    "redirect_uri": ("oauth.redirectUri", "oauth.redirect_uri"),
+    "issuer": ("oauth.issuer",),
+    "resource": ("oauth.resource", "oauth_resource", "oauthResource"),
+    "auth_method": ("oauth.tokenEndpointAuthMethod", "oauth.token_endpoint_auth_method"),
 }
 # Without these the server would not let mcpd in, and mcpd has nothing like them.
 _UNSUPPORTED = (
@@ -103,14 +107,6 @@ def _oauth(value: dict[str, Any], setting: Callable[[str], str]) -> Table:
                 oauth[key] = _port(entries.text(found, place), place)
             else:
                 oauth[key] = setting(entries.text(found, place))
-    redirect = dig(value, "oauth", "redirectUri")
-    if redirect:
-        try:
-            port = urlsplit(entries.text(redirect, "oauth.redirectUri")).port
-        except ValueError:
-            raise McpdError("oauth.redirectUri is no URL") from None
-        if port:
-            oauth["callback_port"] = port
     if oauth.get("grant") == "authorization_code":  # That is the default.
         del oauth["grant"]
     return oauth
@@ -141,7 +137,7 @@ def mcp_remote_arguments(command: list[str]) -> list[str] | None:
 
 
 def from_mcp_remote(arguments: list[str]) -> Table:
-    """The arguments have their variables in the form of mcpd's config already."""
+    """`arguments` have their variables in the form of mcpd's config already."""
     plain: list[str] = []
     headers: dict[str, str] = {}
     oauth: Table = {}
@@ -156,6 +152,11 @@ def from_mcp_remote(arguments: list[str]) -> Table:
             oauth |= _static_client(_with_own_variables(next(words, "")), word)
         elif word == "--client-metadata-url":
             oauth["client_metadata_url"] = next(words, "")
+        elif word == "--resource":
+            oauth["resource"] = next(words, "")
+        elif word == "--authorize-param":
+            name, _, text = next(words, "").partition("=")
+            oauth.setdefault("params", {})[name] = text
         elif word == "--client-credentials":
             oauth["grant"] = "client_credentials"
         elif word in _NEEDLESS_OPTIONS:
@@ -168,6 +169,7 @@ def from_mcp_remote(arguments: list[str]) -> Table:
         raise McpdError("mcp-remote is not given one URL")
     if len(plain) == 2:
         oauth["callback_port"] = _port(plain[1], "the word after the URL")
+    check_oauth(oauth)
     return _table(plain[0], headers, oauth)
 
 
@@ -191,6 +193,8 @@ def _static_client(text: str, option: str) -> Table:
             oauth["scopes"] = _scopes(value, key)
         elif key in ("client_id", "client_secret"):
             oauth[key] = entries.text(value, key)
+        elif key == "token_endpoint_auth_method":
+            oauth["auth_method"] = entries.text(value, key)
         else:
-            raise McpdError(f"{option} has more than client_id, client_secret and scope")
+            raise McpdError(f"mcpd has nothing like one of the keys in {option}")
     return oauth

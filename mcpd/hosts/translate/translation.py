@@ -16,6 +16,9 @@ from mcpd.hosts.translate import entries, remote, variables
 from mcpd.hosts.translate.variables import Part, Variable
 from mcpd.wire.errors import McpdError
 
+ALL_VARIABLES = "*"
+HOME = "~"
+
 # Every host gives these to its servers, and so does mcpd.
 _ALWAYS_SET = ("HOME", "LOGNAME", "USER", "SHELL", "PATH")
 _WORKSPACE = re.compile(r"\$\{workspace(Folder|Root)\}")
@@ -26,6 +29,20 @@ _FILTERS = {
     "excludeTools": "deny_tools",
     "disabledTools": "deny_tools",
 }
+
+
+def with_hosts_ways(table: Table, entry: Entry) -> Table:
+    """`table`, with what the entry's host gives a server although the entry does not say so."""
+    if "command" not in table or table.get("share") not in ("auto", "none"):
+        return table
+    table = dict(table)
+    passed = table.get("pass_env", [])
+    passed = [passed] if isinstance(passed, str) else passed
+    if entry.host.hands_on_environment and ALL_VARIABLES not in passed:
+        table["pass_env"] = [*passed, ALL_VARIABLES]
+    if not entry.host.has_projects and not entry.value.get("cwd"):
+        table.setdefault("cwd", HOME)
+    return table
 
 
 def with_later_edits(original: Entry, rewritten: Entry) -> Entry:
@@ -46,7 +63,7 @@ def _check_importable(entry: Entry) -> None:
         if value.get(key) not in (None, "local"):
             raise McpdError("it runs on a remote machine")
     if value.get("sandboxEnabled") is True:
-        raise McpdError(f"it runs in the sandbox of {entry.host.title}, and mcpd has none")
+        raise McpdError(f"it runs in the sandbox of {entry.host.title}, which mcpd cannot copy")
     if value.get("oidc"):
         raise McpdError(f"only {entry.host.title} can give it an OIDC token")
     if entry.host is known.ZED and not value.get("command") and not entries.is_remote(value):
@@ -56,28 +73,34 @@ def _check_importable(entry: Entry) -> None:
 
 
 class Translation:
-    """`table` holds the settings, as for a config file.
+    """`table` holds what the entry says, as settings for a config file.
 
-    `needs` has the variables that the server takes from its host. Each comes with the text that
-    the host replaces with its value, or with None if the host hands it on in another way.
+    `needs` has the variables that the entry names. Each comes with the text that the host replaces
+    with its value, or with None if the host hands it on in another way.
+
+    With `saves_path`, the table has this shell's PATH, for callers such as cron that have none.
     """
 
-    def __init__(self, entry: Entry, *, takes_remote: bool = False) -> None:
+    def __init__(
+        self, entry: Entry, *, takes_remote: bool = False, saves_path: bool = True
+    ) -> None:
         _check_importable(entry)
         self._entry = entry
+        self._path_to_save = variables.callers_path() if saves_path else None
         self.needs: dict[str, str | None] = {}
         self.table: Table = {}
         self.note = ""
+        self.has_moving_cwd = False  # The entry's `cwd` depends on where the host is.
         if not entries.is_remote(entry.value):
             self._add_process(takes_remote)
         elif takes_remote:
             self.table |= remote.from_entry(entry, self._setting, self._need)
             self._add_env_file()
         else:
-            raise McpdError("it is remote; --remote takes it too")
+            raise McpdError("it is remote; add --remote to import it")
         self._add_filters()
         self._add_timeouts()
-        self.table.setdefault("share", "auto")
+        self.table["share"] = "auto"
 
     def _need(self, name: str, reference: str | None = None) -> None:
         if name in _ALWAYS_SET:
@@ -87,7 +110,9 @@ class Translation:
             self.needs[name] = reference
 
     def _split(self, text: str, if_unset: known.IfUnset | None = None) -> list[Part]:
-        parts = variables.split(text, self._entry, if_unset or self._entry.host.if_unset)
+        parts = variables.split(
+            text, self._entry, if_unset or self._entry.host.if_unset, self._path_to_save
+        )
         for part in parts:
             if isinstance(part, Variable):
                 self._need(part.name, part.reference)
@@ -146,7 +171,7 @@ class Translation:
                 self.table["cwd"] = entries.text(literal(str(project)), "its directory")
         elif not project and self._follows_the_host(entries.text(cwd, "cwd")):
             # A rewritten entry keeps its `cwd`, so the host starts `connect` in that directory.
-            self.table["share"] = "cwd"
+            self.has_moving_cwd = True
         else:
             self.table["cwd"] = entries.text(self._path("cwd"), "its directory")
 
@@ -170,7 +195,8 @@ class Translation:
                 passed += [part.name for part in parts if isinstance(part, Variable)]
             else:
                 env[name] = variables.as_setting(parts)
-        env.setdefault("PATH", literal(variables.callers_path()))
+        if self._path_to_save is not None:
+            env.setdefault("PATH", literal(self._path_to_save))
         if entry.host is known.CLAUDE_CODE and entry.project:
             env.setdefault(variables.CLAUDE_PROJECT_DIR, literal(str(entry.project)))
         passed = [name for name in dict.fromkeys(passed) if name not in (*_ALWAYS_SET, *env)]

@@ -29,8 +29,8 @@ def callers_path() -> str:
     return os.environ.get("PATH", os.defpath)
 
 
-def split(text: str, entry: Entry, if_unset: IfUnset) -> list[Part]:
-    """Takes a value apart. What the host does not expand is plain text."""
+def split(text: str, entry: Entry, if_unset: IfUnset, path: str | None) -> list[Part]:
+    """Takes a value apart. What the host does not expand is plain text, as is a given `path`."""
     patterns = [re.compile(pattern, re.ASCII) for pattern in entry.host.variables]
     matches = [match for pattern in patterns for match in pattern.finditer(text)]
     parts: list[Part] = []
@@ -38,12 +38,12 @@ def split(text: str, entry: Entry, if_unset: IfUnset) -> list[Part]:
     # The sort is stable, so at the same place the host's earlier pattern wins.
     for match in sorted(matches, key=re.Match.start):
         if match.start() >= done:
-            parts += text[done : match.start()], _meaning(match, entry, if_unset)
+            parts += text[done : match.start()], _meaning(match, entry, if_unset, path)
             done = match.end()
     return [part for part in (*parts, text[done:]) if part != ""]
 
 
-def _meaning(match: re.Match[str], entry: Entry, if_unset: IfUnset) -> Part:
+def _meaning(match: re.Match[str], entry: Entry, if_unset: IfUnset, path: str | None) -> Part:
     groups = match.groupdict()
     if "unknowable" in groups:
         raise McpdError(
@@ -54,8 +54,8 @@ def _meaning(match: re.Match[str], entry: Entry, if_unset: IfUnset) -> Part:
     if "builtin" in groups:
         return _builtin(groups["builtin"], entry)
     name, default = groups["variable"], groups.get("default")
-    if name == "PATH":
-        return callers_path()
+    if name == "PATH" and path is not None:
+        return path
     if default is None:
         defaults = {"error": None, "empty": "", "as written": match[0]}
         return Variable(name, defaults[if_unset], match[0])

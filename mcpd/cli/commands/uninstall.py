@@ -1,0 +1,140 @@
+"""`uninstall`: takes back what mcpd has done to this machine.
+
+Every step looks at what is there, so the command can be run again after an interruption. The hosts'
+files come first, and nothing that a host still needs is deleted.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+
+from mcpd import paths
+from mcpd.cli import output
+from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
+from mcpd.wire import jsontext
+from mcpd.wire.errors import EXIT_USAGE, McpdError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from mcpd.cli.servers.removal import OwnFiles
+
+
+def uninstall(arguments: Arguments) -> int:
+    from mcpd.cli.servers.handover import shut_down
+    from mcpd.cli.servers.removal import OwnFiles, undo_rewrites
+    from mcpd.hosts.importer import rewrites
+    from mcpd.service import installed
+
+    own, service, purges = OwnFiles(), installed.manager(), arguments.has("--purge")
+    records = rewrites.records(own.state)
+    steps = [f"restore {_host_file(record)}" for record in records]
+    if service.is_installed():
+        steps.append(f"remove the service {service.file}")
+    if paths.lock_is_held(paths.DAEMON_LOCK):
+        steps.append("stop the daemon and its servers")
+    if purges:
+        steps += [f"delete {path}" for path in own.listing()]
+    if steps:
+        output.note("\n  ".join(["This will:", *steps]))
+        _confirm(arguments.has("--yes"))
+    try:
+        unfinished = undo_rewrites(records)
+        if service.is_installed():
+            service.remove()
+        shut_down()
+        undeleted = _purge(own, unfinished) if purges else []
+    except KeyboardInterrupt:
+        output.note("Interrupted. Nothing that a host needs is lost; run the command again.")
+        raise
+    left = [*map(_host_file, unfinished), *map(str, undeleted)]
+    _say_what_stays(own, steps, left, purges)
+    if arguments.has("--json"):
+        output.line(jsontext.dumps({"steps": steps, "left": left}))
+    return EXIT_USAGE if left else 0
+
+
+def _host_file(record: Path) -> str:
+    from mcpd.hosts.importer import rewrites
+
+    with suppress(McpdError):
+        return str(rewrites.file_of(record))
+    return f"the file that {record} is about"
+
+
+def _confirm(is_agreed: bool) -> None:
+    if is_agreed:
+        return
+    if not os.isatty(0):
+        raise McpdError("nothing was changed; without a terminal, add --yes to go on")
+    output.write("Go on? [y/N] ", output.STDERR)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise McpdError("nothing was changed")
+
+
+def _purge(own: OwnFiles, unfinished: list[Path]) -> list[Path]:
+    """Returns what is left. A host that could not be restored still needs its servers."""
+    from mcpd.cli.servers.removal import delete
+    from mcpd.hosts.importer import rewrites
+
+    needed = {
+        own.server_file(name) for record in unfinished for name in rewrites.servers_in(record)
+    }
+    left = []
+    for path in own.listing():
+        if path in needed:
+            left.append(path)
+        # The next run can find what is left only through this file, which comes last.
+        elif path != own.folder_memory or not (left or rewrites.records(own.state)):
+            try:
+                delete(path)
+            except OSError as error:
+                output.complain(f"cannot delete {error.filename or path}: {error.strerror}")
+                left.append(path)
+    own.delete_empty_folders()
+    return left
+
+
+def _say_what_stays(own: OwnFiles, steps: list[str], left: list[str], purges: bool) -> None:
+    from mcpd.hosts.formats import sources
+    from mcpd.hosts.translate.entries import connected_to
+
+    for source in sources.present():
+        names = ", ".join(entry.name for entry in source.entries() if connected_to(entry.value))
+        if names:
+            output.note(f"{source.document.path} still runs mcpd for {names}; edit it by hand.")
+    if left:
+        output.complain("\n  ".join(["these are left; mend the cause, and run it again:", *left]))
+        return
+    if not purges and own.listing():
+        output.note("Saved servers, keys, logins and logs stay; --purge deletes them.")
+    if purges and own.backups.exists():
+        output.note(f"The backups in {own.backups} stay, and may hold keys. Delete them yourself.")
+    if purges and any(own.config.rglob("*.toml")):
+        output.note(f"The files that you wrote stay in {own.config}")
+    if steps:
+        output.note("Done. Restart the hosts that are open, or they will start mcpd again.")
+    else:
+        output.note("There is nothing to take back.")
+    output.note("To remove the program, uninstall the package mcp-sessiond as you installed it.")
+
+
+COMMANDS = {
+    "uninstall": Command(
+        uninstall,
+        "",
+        "give the hosts their own commands back, remove the service and stop the daemon",
+        "mcpd uninstall --purge",
+        (
+            Option("--purge", "also delete what mcpd wrote: saved servers, keys, logins and logs"),
+            Option("-y, --yes", "go on without asking"),
+            JSON,
+            TIMEOUT,
+        ),
+        "It lists its steps first, and asks. It never deletes config.toml, a file that you wrote,\n"
+        "or a backup that an undo still needs. Exit 2 if something is left; run it again then.",
+    )
+}

@@ -1,0 +1,112 @@
+"""Takes mcpd out of the hosts' configs, and finds and deletes the files that mcpd has written."""
+
+import os
+import shutil
+import tomllib
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import tomli_w
+
+from mcpd import paths
+from mcpd.cli import output
+from mcpd.config import files, folders
+from mcpd.hosts.formats.document import dig
+from mcpd.hosts.importer import rewrites
+from mcpd.wire.errors import McpdError
+
+_HEADINGS = ("# Saved by `mcpd add`", "# Written by `mcpd import`", "# Imported from a host's")
+
+
+def undo_rewrites(records: list[Path]) -> bool:
+    """Returns whether all files could be read and written. A fault holds up no other file."""
+    has_worked = True
+    for record in records:
+        try:
+            _undo(record)
+        except McpdError as error:
+            output.complain(f"{error}\nThat file is not restored. Its backup is in {record.parent}")
+            has_worked = False
+    return has_worked
+
+
+def _undo(record: Path) -> None:
+    file = rewrites.file_of(record)
+    if not os.path.lexists(file):
+        output.note(f"{file} is gone. In case it comes back, its backup stays in {record.parent}")
+        return
+    undone = rewrites.undo(record)
+    if undone.restored:
+        output.note(f"Restored {', '.join(dict.fromkeys(undone.restored))} in {file}.")
+    for name, backup in undone.left.items():
+        output.note(f"{name} was changed or removed since, and stays so; see {backup}")
+    for name in undone.still_connected:
+        output.note(f"A remote entry has no place for a variable; take that of {name} out first.")
+
+
+def warn_of_entries(removed: Collection[str]) -> None:
+    """A host whose entry needs a removed server would only say that it has failed to start."""
+    for name, entries in rewrites.rewritten_entries(folders.state_folder()).items():
+        for entry in entries if name in removed else ():
+            output.complain(
+                f"the entry {entry.name} in {entry.file} still needs {name}; delete that entry, "
+                f"or give it its command back: {rewrites.import_command(entry)} --undo"
+            )
+
+
+class OwnFiles:
+    """What mcpd has written. The folders are looked up once, since deleting changes the answer."""
+
+    def __init__(self) -> None:
+        self.config, self.state = folders.config_folder(), folders.state_folder()
+        self.backups = rewrites.backup_folder(self.state)
+        self.folder_memory = Path(paths.base_folder(), "folders.json")
+
+    def server_file(self, name: str) -> Path:
+        return self.config / "servers.d" / f"{name}.toml"
+
+    def listing(self) -> list[Path]:
+        """All but the backups, which each undo deletes once it no longer needs them."""
+        saved = filter(_is_saved_by_mcpd, sorted(self.config.glob("servers.d/*.toml")))
+        drafts = self.config.glob("servers.d/.draft-*")
+        found = [*saved, *drafts, *self._in_state(), Path(paths.run_folder()), self.folder_memory]
+        return list(filter(os.path.lexists, found))
+
+    def _in_state(self) -> Iterator[Path]:
+        for path in sorted(self.state.glob("*")):
+            # On macOS the config and the state have one folder.
+            is_users = path.name.startswith(("config.toml", "servers.d")) or "env" in path.name
+            if path != self.backups and not (is_users and self.state == self.config):
+                yield path
+
+    def delete_empty_folders(self) -> None:
+        base = Path(paths.base_folder())
+        for folder in (self.backups, self.state, self.config / "servers.d", self.config, base):
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def _is_saved_by_mcpd(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    with suppress(McpdError, ValueError):
+        text = files.read_text(path)
+        if any(line.startswith(_HEADINGS) for line in text.splitlines()):
+            return True
+        # The `add` of 0.1.0 wrote no heading. Its files are known by their PATH and their form.
+        data = tomllib.loads(text)
+        return bool(dig(data, "servers", path.stem, "env", "PATH")) and tomli_w.dumps(data) == text
+    return False
+
+
+def delete(path: Path) -> None:
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    # A server's own home may hold folders that are closed to writing, as Go's cache does.
+    for parent, names, _ in os.walk(path):
+        for folder in (Path(parent, name) for name in names):
+            if not folder.is_symlink():
+                folder.chmod(0o700)
+    shutil.rmtree(path)
