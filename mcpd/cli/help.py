@@ -1,9 +1,29 @@
 """`--help`, from the commands' tables."""
 
+from collections.abc import Iterable
+
 from mcpd.cli import output
-from mcpd.cli.commands import all_commands
+from mcpd.cli.commands import MODULES, all_commands
 from mcpd.cli.options import Command
 from mcpd.wire.errors import EXIT_USAGE, McpdError, suggest
+
+# The overview must fit into 40 lines, so only the everyday commands get a line each.
+EXPLAINED = {
+    "Every day": ("import", "new", "add", "ls", "tools", "call", "connect"),
+    "Looking after servers": (
+        *("status", "logs", "set", "restart", "start", "stop", "kill", "rm", "doctor"),
+    ),
+}
+GROUPS = {
+    "explore": ("find", "info", "resources", "read", "prompts", "prompt", "attach"),
+    "script": ("send", "wait", "socket", "job"),
+    "observe": ("top", "watch", "capture", "check", "diff", "replay", "mock"),
+    "access": ("trust", "login", "logout", "serve"),
+    "set up": ("reload", "completion", "service", "uninstall"),
+    "daemon": ("daemon",),
+    "as tmux": MODULES["tmux"][:4],
+    "": MODULES["tmux"][4:],
+}
 
 
 def _columns(rows: list[tuple[str, str]]) -> str:
@@ -17,20 +37,38 @@ def _show(text: str, asked: bool) -> int:
 
 
 def overview(asked: bool) -> int:
-    rows = [(name, command.summary) for name, command in all_commands().items()]
-    text = f"""mcpd: tmux for MCP servers
+    commands = all_commands()
+    parts = ["mcpd: tmux for MCP servers\nusage: mcpd COMMAND [ARG...]"]
+    for title, names in EXPLAINED.items():
+        rows = "\n".join(f"  {name:8} {commands[name].summary}" for name in names)
+        parts.append(f"{title}:\n{rows}")
+    listed = [(title, _listing(names, commands)) for title, names in GROUPS.items()]
+    # A command that has no place yet is listed all the same.
+    placed = {name for names in (*EXPLAINED.values(), *GROUPS.values()) for name in names}
+    listed.append(
+        ("more", _listing([word for word in _first_words() if word not in placed], commands))
+    )
+    parts.append(f"Further commands:\n{_columns([row for row in listed if row[1]])}")
+    parts.append(
+        "`mcpd COMMAND --help` has a command's options and an example.\n"
+        "`mcpd help config` lists every setting, and `mcpd help agents` is for agents.\n"
+        "`mcpd --version` prints the version."
+    )
+    return _show("\n\n".join(parts), asked)
 
-usage: mcpd COMMAND [ARG...]
 
-{_columns(rows)}
+def _first_words() -> list[str]:
+    return [word for words in MODULES.values() for word in words]
 
-example:
-  mcpd new time -- mcp-server-time
-  mcpd call time get_current_time timezone=Asia/Tokyo
 
-`mcpd COMMAND --help` has each command's options and an example.
-`mcpd --version` prints the version."""
-    return _show(text, asked)
+def _listing(words: Iterable[str], commands: dict[str, Command]) -> str:
+    """A family is shown as `service install|uninstall`."""
+    shown = []
+    for word in words:
+        members = [name.split()[1] for name in commands if name.startswith(f"{word} ")]
+        if members or word in commands:
+            shown.append(f"{word} {'|'.join(members)}".strip())
+    return ", ".join(shown)
 
 
 def family(words: list[str], commands: dict[str, Command]) -> int:

@@ -2,10 +2,11 @@ import os
 import re
 import resource
 import signal
+import sys
 from pathlib import Path
 
 import pytest
-from support import PUPPET
+from support import DEMO, PUPPET, SERVERS
 
 SECRET = "hunter2-hunter2"
 
@@ -36,7 +37,7 @@ def test_it_starts_nothing(mcpd):
         a={"command": ["touch", str(ran)], "env_command": {"A": f"touch {ran}"}},
         b={"command": PUPPET, "env_file": str(mcpd.folder / "pipe")},
     )
-    assert "ok     server a: stopped\nok     server b: stopped\n" in mcpd("doctor").stdout
+    assert "ok     server a: idle\nok     server b: idle\n" in mcpd("doctor").stdout
     assert not mcpd.processes() and not ran.exists()
 
 
@@ -158,3 +159,21 @@ def test_a_variable_that_only_a_host_has_is_no_fault_while_it_serves(mcpd):
     assert "REGION" in only_fault(mcpd)[0]
     assert "result" in mcpd.connect("p", env={"REGION": "eu"}).call("echo")
     assert faults(mcpd) == {}
+
+
+def test_many_processes_of_a_server_without_paths_get_advice(mcpd):
+    tools = mcpd.folder / "tools.json"
+    tools.write_text('[{"name": "log", "inputSchema": {"properties": {"repoPath": {}}}}]')
+    listed = [sys.executable, str(SERVERS / "listed.py"), str(tools)]
+    mcpd.configure(
+        time={"command": DEMO, "share": "cwd"}, files={"command": listed, "share": "cwd"}
+    )
+    for number in range(3):
+        assert "share=all" not in mcpd("doctor").stdout
+        (project := mcpd.folder / str(number)).mkdir()
+        (project / ".git").mkdir()
+        for name in ("time", "files"):
+            mcpd("tools", name, cwd=project)
+    said = mcpd("doctor").stdout
+    assert re.search(r"hint +server time: 3 processes .* MiB\n +try: mcpd set time share=all", said)
+    assert "mcpd set files" not in said

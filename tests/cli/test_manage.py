@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 
 import pytest
@@ -142,8 +143,10 @@ def test_logs_follow_and_work_with_the_daemon_down(mcpd):
 
 def test_every_command_has_help_with_an_example(mcpd):
     overview = mcpd("--help").stdout
+    lines = overview.splitlines()
+    assert len(lines) <= 40 and max(map(len, lines)) <= 80
     for name in all_commands():
-        assert f"  {name}  " in overview
+        assert re.search(" " + name.replace(" ", r" \S*") + r"(?![\w-])", overview), name
         assert f"mcpd {name}" in mcpd(*name.split(), "--help").stdout.partition("example:")[2]
     assert "did you mean 'status'" in mcpd("stauts", status=2).stderr
     assert "options come after" in mcpd("--timeout", "3", "ls", status=2).stderr

@@ -72,3 +72,19 @@ def test_a_failed_server_is_cured_in_steps_and_config_toml_is_left_to_the_user(m
     told = mcpd("set", "mine", "timeout=5", "env.A=2", status=2)
     assert told.stdout == '[servers.mine]\ntimeout = 5\n[servers.mine.env]\nA = "2"\n'
     assert str(config) in told.stderr and config.read_text() == text
+
+
+def test_add_and_set_keep_the_link_by_which_the_shell_came(mcpd):
+    link = mcpd.folder / "current"
+    for version in ("v1", "v2"):
+        (mcpd.folder / version / "sub").mkdir(parents=True)
+    link.symlink_to("v1")
+    shell = {"cwd": link, "env": {"PWD": str(link)}}
+    mcpd("add", "p", "--", *PUPPET, **shell)
+    mcpd("add", "q", "--", *PUPPET, env={"PWD": str(link)})  # A program has left PWD stale.
+    mcpd("set", "q", "cwd=sub", **shell)
+    link.unlink()
+    link.symlink_to("v2")
+    mcpd("restart", "p", "q")
+    places = [mcpd.json("call", name, "about")["cwd"] for name in "pq"]
+    assert places == [str(mcpd.folder / "v2"), str(mcpd.folder / "v2/sub")]

@@ -21,13 +21,15 @@ def puppet(*args, **more):
 
 
 def saved(mcpd):
-    """Without the PATH and the `share` that each one has."""
+    """Without the PATH and the `share` that each one has, and the `pass_env` that most have."""
     servers = {}
     for file in mcpd.home.glob("servers.d/*.toml"):
         servers |= tomllib.loads(file.read_text())["servers"]
     for table in servers.values():
         assert mcpd.env["PATH"] in table["env"].pop("PATH")
         assert table.pop("share") == "auto"
+        if table.get("pass_env") == ["*"]:
+            del table["pass_env"]
     return servers
 
 
@@ -56,6 +58,7 @@ def test_claude_desktop_expands_nothing(mcpd):
             "command": "srv",
             "args": ["$${X}", "8080"],
             "env": {"V": "1.10", "ON": "true"},
+            "cwd": "~",
         }
     }
     assert not mcpd.daemons()
@@ -81,8 +84,17 @@ def test_claude_code_has_user_and_project_entries(mcpd, home, project):
         "db-my-app-2": ([f"{project}/x"], str(project)),
     }
     assert done.stdout.count("it is disabled") == 2 and "/no/such is gone" in done.stdout
-    assert "db takes A from the daemon's environment" in done.stderr
-    assert "--share none" in done.stderr
+    assert "db takes A from its client" in done.stderr
+    assert "share=none" not in done.stderr
+
+
+def test_only_a_browser_gets_advice_on_sharing_and_only_once(mcpd, home):
+    servers = {"web": {"command": "npx", "args": ["@playwright/mcp"]}, "time": {"command": "t"}}
+    put(home / ".cursor/mcp.json", {"mcpServers": servers})
+    told = mcpd("import", "cursor").stderr
+    assert told.count("share=none") == 1 and "mcpd set web share=none" in told
+    assert "mcpd import cursor --rewrite" in told
+    assert mcpd("import", "cursor").stderr == ""
 
 
 def test_cursor(mcpd, home, project):

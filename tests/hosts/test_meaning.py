@@ -2,7 +2,10 @@
 
 import json
 import os
+import shlex
+import subprocess
 import tomllib
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -14,10 +17,14 @@ from mcpd.cli.commands import host_import
 from mcpd.cli.options import parse
 from mcpd.config import environment, loader
 from mcpd.config.secrets import Secrets
+from mcpd.hosts.importer import saved
+from mcpd.hosts.importer.saved import SavedFile
+from mcpd.hosts.translate import mcp_json
 from mcpd.wire.errors import McpdError
 
 URL = "https://mcp.example.invalid/mcp"
 FILES = {
+    "claude-desktop": (".config/Claude/claude_desktop_config.json", "mcpServers"),
     "claude-code": (".claude.json", "mcpServers"),
     "cursor": (".cursor/mcp.json", "mcpServers"),
     "vscode": (".config/Code/User/mcp.json", "servers"),
@@ -94,17 +101,16 @@ def test_a_user_entry_runs_in_the_hosts_project(user, host):
         "args": ["."],
         "env": {"PATH": "/usr/bin"},
         "share": "auto",
-    }
-    assert files.endswith("saved: one process for each directory, runs in its host's directory")
-    assert "saved: shared, runs in" in time
+    } | ({} if host == "codex" else {"pass_env": ["*"]})
+    assert all(line.endswith("saved: runs in its host's directory") for line in (files, time))
     assert user.run(host).count("unchanged") == 2
 
 
 @pytest.mark.parametrize(("host", "cwd"), [("gemini", "sub"), ("vscode", "${workspaceFolder}/x")])
 def test_a_user_entry_whose_cwd_follows_the_host(user, host, cwd):
     user.put(host, a={"command": "x", "cwd": cwd}, b={"command": "x", "cwd": "/srv"})
-    assert "shared, runs in /srv" in user.run(host, "--rewrite")
-    assert user.table()["share"] == "cwd" and "cwd" not in user.table()
+    assert "runs in /srv" in user.run(host, "--rewrite")
+    assert user.table()["share"] == "auto" and "cwd" not in user.table()
     assert user.entries(host)["a"]["cwd"] == cwd
 
 
@@ -292,8 +298,8 @@ def test_a_filter_or_timeout_that_is_changed_in_a_rewritten_entry_counts(user):
 
     same = {"command": "x", "env": {"KEY": "k"}, "includeTools": ["read", "write"]}
     user.run(user.put("gemini", a=same))
-    assert "by hand" not in change(tool_timeout_sec=60)
-    assert "set allow_tools in" in change(enabled_tools=["read", "drop"])
+    assert "mcpd set" not in change(tool_timeout_sec=60)
+    assert 'mcpd set a \'allow_tools=["read", "drop"]\'' in change(enabled_tools=["read", "drop"])
     assert (user.names(), user.settings().allow_tools) == (["a"], ("read", "write"))
 
 
@@ -301,8 +307,8 @@ def test_an_entry_that_matches_a_server_of_the_users_own_is_told_how_that_is_sha
     user.saved_file("a").parent.mkdir(parents=True)
     user.saved_file("a").write_text('[servers.a]\ncommand = "x"\n')
     file = user.put("gemini", a={"command": "x"})
-    assert "--share auto" in user.run(file)
-    assert "--share auto" not in user.run(file, "--share", "auto")
+    assert "mcpd set a share=auto" in user.run(file)
+    assert "share=auto" not in user.run(file, "--share", "auto")
     assert user.settings().share == "auto"
 
 
@@ -353,7 +359,8 @@ def import_faults():
 def test_a_file_of_the_first_release_is_named_by_doctor_and_mended(user, rewritten):
     store_as_the_first_release(user, rewritten=rewritten)
     (fault,) = import_faults()
-    assert "fs" in fault.text and "home directory" in fault.text and "mcpd import" in fault.cure
+    assert "fs" in fault.text and "directory" in fault.text
+    assert fault.cure == "mcpd import gemini --only=fs" + " --rewrite" * rewritten
     assert "updated" in user.run("gemini", "--rewrite")
     assert user.names() == ["fs"] and not import_faults()
     assert user.table("fs") == {
@@ -362,6 +369,7 @@ def test_a_file_of_the_first_release_is_named_by_doctor_and_mended(user, rewritt
         "allow_tools": ["read"],
         "env": {"KEY": "one", "PATH": "/old/bin:/usr/bin"},
         "entry_env": ["KEY"],
+        "pass_env": ["*"],
         "share": "auto",
     }
     assert user.entries("gemini")["fs"]["env"]["d"] == "$d"
@@ -375,7 +383,7 @@ def test_a_file_of_the_first_release_is_named_by_doctor_and_mended(user, rewritt
 )
 def test_an_edited_file_of_the_first_release_stays(user, edit):
     store_as_the_first_release(user, OLD_FILE.replace(*edit), rewritten=False)
-    assert 'set share = "auto" yourself' in user.run("gemini")
+    assert "mcpd set fs share=auto" in user.run("gemini")
     assert user.names() == ["fs"] and user.saved_file("fs").read_text() == OLD_FILE.replace(*edit)
 
 
@@ -386,6 +394,108 @@ def test_a_share_that_was_chosen_under_the_first_release_stays(user):
     assert not import_faults()
     user.run("gemini")
     assert user.table("fs")["share"] == "all" and user.table("fs")["allow_tools"] == ["read"]
+
+
+def store_as_the_second_release(user, *hosts, flags=()):
+    """That release wrote the same heading, less its version, and knew nothing of hosts' ways."""
+    for host in hosts:
+        user.run(user.put(host, a={"command": "x"}), *flags)
+    file = SavedFile(user.saved_file("a"), "a")
+    table = {key: value for key, value in file.table.items() if key not in ("cwd", "pass_env")}
+    path = saved.write(user.config, "a", table, file.entry_digest, file.origins)
+    path.write_text(path.read_text().replace(" version=3", ""))
+
+
+@pytest.mark.parametrize("flags", [[], ["--rewrite"]])
+@pytest.mark.parametrize(
+    ("hosts", "cwd", "pass_env"),
+    [
+        (["claude-desktop"], "~", ()),
+        (["codex"], "", ()),
+        (["qwen"], "", ("*",)),
+        (["claude-desktop", "codex"], "", ()),
+        (["codex", "cursor", "claude-desktop"], "", ("*",)),
+    ],
+)
+def test_each_host_gives_its_ways_and_takes_none_away(user, hosts, cwd, pass_env, flags):
+    def check():
+        assert (user.settings().cwd, user.settings().pass_env) == (cwd, pass_env)
+        assert user.names() == ["a"] and not import_faults()
+
+    for order in permutations(hosts):
+        user.saved_file("a").unlink(missing_ok=True)
+        for host in order:
+            user.run(user.put(host, a={"command": "x"}))
+        assert all("unchanged" in user.run(host) for host in order)
+        check()
+    store_as_the_second_release(user, *hosts, flags=flags)
+    faults = import_faults()
+    assert len(faults) == bool(cwd or pass_env)
+    for fault in faults:
+        user.run(*shlex.split(fault.cure)[2:])
+    check()
+
+
+def test_one_process_for_all_gets_no_variables_of_the_daemon(user):
+    user.run(user.put("qwen", a={"command": "x"}))
+    user.run("qwen", "--share", "all")
+    assert user.settings().pass_env == () and not import_faults()
+
+
+def test_an_earlier_import_whose_entry_is_gone_is_no_fault(user):
+    store_as_the_second_release(user, "qwen")
+    user.file("qwen").unlink()
+    (finding,) = (found for found in doctor.examine() if found.subject == "import")
+    assert "mcpd import" in finding.advice and not finding.cure
+
+
+# A project's `.mcp.json`
+
+
+@pytest.mark.parametrize("words", [["claude-code"], [".mcp.json"]])
+def test_servers_at_the_top_of_mcp_json(user, words):
+    text = '{"$schema": "s", "a": {"command": "x"}, "projects": {"command": "y"}}'
+    Path(".mcp.json").write_text(text)
+    user.run(*words, "--rewrite")
+    assert user.names() == ["a", "projects"] and user.table()["cwd"] == str(user.home / "shop")
+    assert json.loads(Path(".mcp.json").read_text())["a"]["args"] == ["connect", "a"]
+    user.run("--undo")
+    assert Path(".mcp.json").read_text() == text
+
+
+def test_a_file_that_git_tracks_is_not_rewritten(user):
+    text = '{"mcpServers": {"a": {"command": "x"}}}'
+    Path(".mcp.json").write_text(text)
+    subprocess.run("git init -q && git add .mcp.json", shell=True, check=True)
+    assert "saved" in user.run(".mcp.json", "--rewrite")
+    assert Path(".mcp.json").read_text() == text
+
+
+def test_the_text_of_mcp_json_alone_gives_tables_and_the_lines_of_faults():
+    text = """{"mcpServers": {
+      "a": {"command": "./run", "env": {"PATH": "bin:${PATH}"}},\r
+      "bad": {"command": "x", "args": "y"},
+      "self": {"command": "mcpd", "args": ["connect", "@all"]},
+      "web": {"url": "https://a.invalid"}}}"""
+    tables, skipped = mcp_json.read(text, Path("/"))
+    assert tables == {
+        "a": {
+            "command": "./run",
+            "args": [],
+            "cwd": "/",
+            "env": {"PATH": "bin:${PATH}", "CLAUDE_PROJECT_DIR": "/"},
+            "pass_env": ["*"],
+            "share": "auto",
+        },
+        "web": {"url": "https://a.invalid", "share": "auto"},
+    }
+    assert skipped == {
+        "bad": "line 3: args must be a list",
+        "self": "line 4: it runs mcpd connect itself",
+    }
+    for faulty in ('{\n"mcpServers": [1]}', "{\n,}"):
+        with pytest.raises(McpdError, match="line 2"):
+            mcp_json.read(faulty, Path("/"))
 
 
 # Remote entries
@@ -411,7 +521,7 @@ REMOTE = {
     ),
     "gemini": (
         {"httpUrl": URL, "oauth": {"enabled": True, "redirectUri": "http://localhost:77/cb"}},
-        {"oauth": {"callback_port": 77}},
+        {"oauth": {"redirect_uri": "http://localhost:77/cb"}},
     ),
     "qwen": ({"httpUrl": URL, "timeout": 5}, {"timeout": "5ms"}),
     "copilot": (
@@ -432,10 +542,14 @@ REMOTE = {
         {
             "url": URL,
             "bearer_token_env_var": "T",
+            "oauth_resource": "urn:r",
             "http_headers": {"A": "1"},
             "env_http_headers": {"B": "U"},
         },
-        {"headers": {"A": "1", "B": "${U:-}", "Authorization": "Bearer ${T}"}},
+        {
+            "headers": {"A": "1", "B": "${U:-}", "Authorization": "Bearer ${T}"},
+            "oauth": {"resource": "urn:r"},
+        },
     ),
 }
 
@@ -476,6 +590,7 @@ def test_mcp_remote_becomes_a_url(user, flags):
     client = json.dumps({"client_id": "me", "client_secret": "hush"})
     args = ["-y", "mcp-remote@latest", URL, "3334", "--header", "Authorization:${AUTH}"]
     args += ["--transport", "http-only", "--static-oauth-client-info", client]
+    args += ["--resource", "urn:r", "--authorize-param", "prompt=consent"]
     user.put("cursor", a={"command": "npx", "args": args, "env": {"AUTH": "Bearer t"}})
     assert "--remote would" in user.run("cursor", *flags) and user.table()["command"] == "npx"
     assert "updated" in user.run("cursor", "--remote", *flags)
@@ -485,7 +600,13 @@ def test_mcp_remote_becomes_a_url(user, flags):
     assert table == {
         "url": URL,
         "headers": {"Authorization": "${AUTH}"},
-        "oauth": {"client_id": "me", "client_secret": "hush", "callback_port": 3334},
+        "oauth": {
+            "client_id": "me",
+            "client_secret": "hush",
+            "callback_port": 3334,
+            "resource": "urn:r",
+            "params": {"prompt": "consent"},
+        },
         "env": {"AUTH": "Bearer t"},
         "share": "auto",
     }

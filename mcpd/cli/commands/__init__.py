@@ -2,7 +2,6 @@
 
 from mcpd.cli.options import Command
 
-# The order is that of `--help`.
 MODULES = {
     "manage": ("new", "add", "set", "rm", "start", "stop", "restart", "kill", "reload", "socket"),
     "wait": ("wait",),
@@ -24,6 +23,7 @@ MODULES = {
     "host_import": ("import",),
     "service": ("service",),
     "doctor": ("doctor",),
+    "uninstall": ("uninstall",),
     "completion": ("completion",),
     "daemon": ("daemon",),
     "tmux": (

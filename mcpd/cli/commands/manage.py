@@ -9,6 +9,7 @@ from mcpd.cli import output
 from mcpd.cli.options import JSON, SESSION, TIMEOUT, Arguments, Command, Option
 from mcpd.cli.servers.bulk_control import in_turn, on_all
 from mcpd.cli.servers.definitions import DEFINING, definition_from, require_support, tell
+from mcpd.cli.servers.reports import server_state
 from mcpd.cli.servers.start_wait import watching
 from mcpd.client.connection import Connection, caller
 from mcpd.wire import jsontext
@@ -38,8 +39,19 @@ def new(arguments: Arguments) -> None:
     _define(Connection.open(), "servers/new", params)
 
 
+def _as_typed(directory: str) -> str:
+    """An absolute path that keeps the links by which the shell came here. A link may move."""
+    directory = os.path.expanduser(directory)
+    typed = os.path.abspath(os.path.join(os.environ.get("PWD", ""), directory))
+    if os.path.realpath(typed) == os.path.realpath(directory):
+        return typed
+    return os.path.abspath(directory)
+
+
 def add(arguments: Arguments) -> None:
     params = definition_from(arguments)
+    if params["cwd"]:
+        params["cwd"] = _as_typed(arguments.get("--cwd") or ".")
     params["env"].setdefault("PATH", os.environ.get("PATH", os.defpath))
     _define(_with_this_shells_folders(), "servers/add", params)
 
@@ -74,8 +86,17 @@ def _from_here(assignment: str) -> str:
     """In the config a relative `cwd` starts at the home folder. In a shell it starts here."""
     key, _, value = assignment.partition("=")
     if key == "cwd" and value and not value.startswith(("/", "~", "$", "'", '"')):
-        return f"cwd={os.path.abspath(value)}"
+        return f"cwd={_as_typed(value)}"
     return assignment
+
+
+def remove(arguments: Arguments) -> int:
+    from mcpd.cli.servers.removal import warn_of_entries
+
+    connection = Connection.open()
+    status = in_turn(connection, "servers/remove", arguments.words)
+    warn_of_entries([name for name in arguments.words if not server_state(connection, name)])
+    return status
 
 
 def _named_or_all(
@@ -118,7 +139,7 @@ COMMANDS = {
     "new": Command(
         new,
         "NAME -- CMD [ARG...]",
-        "run a server, with this directory and environment",
+        "run a server without saving it, in this directory and environment",
         "mcpd new time -- mcp-server-time",
         (*DEFINING, _NO_WAIT, TIMEOUT),
     ),
@@ -139,9 +160,9 @@ COMMANDS = {
         "new settings, nothing changes. For a server in config.toml, the lines to write are shown.",
     ),
     "rm": Command(
-        lambda arguments: in_turn(Connection.open(), "servers/remove", arguments.words),
+        remove,
         "NAME...",
-        "stop a server and delete its saved file",
+        "end a server for good: delete its saved file and its login",
         "mcpd rm time",
         (TIMEOUT,),
     ),
@@ -155,7 +176,7 @@ COMMANDS = {
     "stop": Command(
         _named_or_all("stop", Connection.existing),
         "[NAME...]",
-        "stop a server until it is started again",
+        "pause a server: end its processes and refuse calls, until `start`",
         "mcpd stop time",
         (_ALL, TIMEOUT),
     ),
@@ -169,7 +190,7 @@ COMMANDS = {
     "kill": Command(
         lambda arguments: in_turn(Connection.existing(), "servers/kill", arguments.words),
         "NAME...",
-        "stop a server, and forget it unless it is saved",
+        "end an unsaved server and forget it; a saved one is only stopped",
         "mcpd kill time",
         (SESSION, TIMEOUT),
         "With --session, only that label's process ends.",

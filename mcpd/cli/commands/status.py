@@ -2,7 +2,7 @@
 
 from mcpd.cli import output
 from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command
-from mcpd.cli.servers.reports import all_servers, one_server
+from mcpd.cli.servers.reports import all_servers, how_to_begin, one_server, state_of
 from mcpd.cli.ui import tables
 from mcpd.wire import jsontext
 
@@ -20,7 +20,7 @@ def _uptime(server: "dict[str, Any]") -> str | None:
 def _row(server: "dict[str, Any]") -> dict[str, object]:
     return {
         "NAME": server["name"],
-        "STATE": server["state"],
+        "STATE": state_of(server),
         "PID": f"({server['instances']})" if server["instances"] > 1 else server["pid"],
         "PROTOCOL": server["protocol"],
         "CLIENTS": server["clients"],
@@ -35,7 +35,7 @@ def ls(arguments: Arguments) -> None:
     if arguments.has("--json"):
         output.line(jsontext.dumps(servers))
     elif not servers:
-        output.note("no servers; start one with: mcpd new NAME -- CMD")
+        output.note(f"no servers yet; {how_to_begin()}")
     else:
         rows = [_row(server) for server in servers]
         tables.print_table(list(rows[0]), [list(row.values()) for row in rows])
@@ -91,7 +91,7 @@ def _facts(server: "dict[str, Any]") -> dict[str, list[object]]:
     per_tool = [f"{tool}: {_figures(tally)}" for tool, tally in server["tools"].items()]
     clients = [str(server["clients"]), *server["client_names"][:_MAX_CLIENTS_SHOWN]]
     return {
-        "state": [server["state"] + (" by hand" if server["stopped_by_hand"] else "")],
+        "state": [state_of(server) + (" by hand" if server["stopped_by_hand"] else "")],
         "reason": [server["reason"]],
         "command": [tables.command_line(server["command"]) or None],
         "url": [server.get("url")],

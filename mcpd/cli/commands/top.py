@@ -13,20 +13,19 @@ from typing import Any
 
 from mcpd.cli import output
 from mcpd.cli.options import TIMEOUT, Arguments, Command
-from mcpd.cli.servers.reports import all_servers
+from mcpd.cli.servers.reports import all_servers, how_to_begin, state_of
 from mcpd.cli.ui import tables
 from mcpd.wire.errors import McpdError
 
 _STDIN = 0
 _INTERVAL = 1.0
 _FIRST_TO_GO = ("RESTARTS", "CALLS", "IN FLIGHT", "P50", "CLIENTS", "CPU", "MEMORY", "P99")
-_NO_SERVERS = "no servers; start one with: mcpd new NAME -- CMD"
 
 
 def _figures(server: dict[str, Any]) -> dict[str, object]:
     return {
         "NAME": server["name"],
-        "STATE": server["state"],
+        "STATE": state_of(server),
         "CLIENTS": server["clients"],
         "IN FLIGHT": server["in_flight"],
         "CALLS": server["calls"],
@@ -56,7 +55,7 @@ def _print_once() -> None:
     if servers := all_servers():
         tables.print_table(*_table(servers))
     else:
-        output.note(_NO_SERVERS)
+        output.note(f"no servers yet; {how_to_begin()}")
 
 
 def _screen(width: int, height: int) -> list[Any]:
@@ -71,7 +70,7 @@ def _screen(width: int, height: int) -> list[Any]:
     ready = sum(server["state"] == "ready" for server in servers)
     title = f"mcpd  {time.strftime('%H:%M:%S')}  {ready} of {len(servers)} ready  (q leaves)\n"
     if not servers:
-        return [Text(title, "bold"), Text(_NO_SERVERS)]
+        return [Text(title, "bold"), Text(f"no servers yet; {how_to_begin()}")]
     room = max(1, height - 4)  # the title takes two lines, the headers and the footer one each
     busiest = sorted(servers, key=lambda server: -server["calls_per_second"])[:room]
     shown = [server for server in servers if server in busiest]

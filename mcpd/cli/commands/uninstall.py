@@ -42,7 +42,8 @@ def uninstall(arguments: Arguments) -> int:
         output.note("\n  ".join(["This will:", *steps]))
         _confirm(arguments.has("--yes"))
     try:
-        unfinished = undo_rewrites(records)
+        undo_rewrites(records)
+        unfinished = rewrites.unfinished(own.state)
         if service.is_installed():
             service.remove()
         shut_down()

@@ -17,7 +17,7 @@ _PROBE_SIZE = 64 << 10  # A few bytes may still fit into a file system that is f
 
 
 def check_disk() -> Finding:
-    """The check really writes, since a quota or a read-only mount does not show in the free space."""
+    """The check writes, since a quota or a read-only mount does not show in the free space."""
     for folder in (folders.state_folder(), Path(paths.run_folder())):
         existing = next(path for path in (folder, *folder.parents) if os.path.isdir(path))
         try:

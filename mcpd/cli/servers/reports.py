@@ -43,10 +43,10 @@ def how_to_begin() -> str:
 
     from mcpd.hosts.formats import known, sources
 
-    start = "`mcpd new NAME -- CMD` runs one"
+    start = "`mcpd new NAME -- CMD` runs a server"
     hosts = [host.title for host in known.HOSTS if any(map(os.path.exists, sources.places(host)))]
     if hosts:
-        return f"`mcpd import` lists those of {', '.join(hosts)}, and {start}"
+        return f"`mcpd import` lists the servers of {', '.join(hosts)}, and {start}"
     return f"{start}, and `mcpd add NAME -- CMD` saves it too"
 
 

@@ -9,7 +9,13 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
 
-STATE_STYLES = {"ready": "green", "failed": "red", "stopped": "dim", "backoff": "yellow"}
+STATE_STYLES = {
+    "ready": "green",
+    "failed": "red",
+    "idle": "dim",
+    "stopped": "dim",
+    "backoff": "yellow",
+}
 
 _NEED_NO_QUOTES = frozenset(
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_@%+=:,./-"

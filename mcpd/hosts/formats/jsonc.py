@@ -125,7 +125,7 @@ def loads(text: str) -> Any:
 
 
 def line_of(text: str, parent: Any, key: str) -> int:
-    """The line on which a member starts. `parent` is an object that `loads` has read from `text`."""
+    """The line on which a member starts. `parent` is an object that `loads` found in `text`."""
     return len(_LINE_BREAK.split(text[: parent.members[key].start]))
 
 

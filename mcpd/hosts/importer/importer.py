@@ -231,9 +231,7 @@ class Importer:
         if table == file.table:
             return table
         if server.file != loader.saved_file(self._config.folder, name):
-            outcome.details.append(
-                f"for the lines to write, run: {reimport.set_command(name, chosen)}"
-            )
+            outcome.details.append(f"not changed; see: {reimport.set_command(name, chosen)}")
             return file.table
         (text,) = toml_editor.edit(file.text, {("servers", name): table})
         files.write_private(server.file, text.encode())

@@ -50,7 +50,7 @@ def _is_for(entry: Entry, name: str, file: SavedFile) -> bool:
 
 
 def for_all_its_hosts(table: Table, file: SavedFile, entry: Entry) -> Table:
-    """Gives `table` the ways of this entry's host, and takes nothing from the file's other hosts."""
+    """Gives `table` the ways of this entry's host, and takes nothing from its other hosts."""
     wanted = dict(with_hosts_ways(table, entry))
     if set(file.origins) <= {origin_of(entry), UNKNOWN_ORIGIN}:
         return wanted

@@ -7,6 +7,7 @@ edits the entries' values where it does not.
 
 import hashlib
 import json
+import os
 import shlex
 import subprocess
 from bisect import bisect_left
@@ -67,6 +68,16 @@ def records(state: Path) -> list[Path]:
 
 def file_of(record_file: Path) -> Path:
     return Path(_read_record(record_file).file)
+
+
+def unfinished(state: Path) -> list[Path]:
+    """The records that an undo has left, but for those whose file is gone."""
+    found = records(state)
+    for record_file in records(state):
+        with suppress(McpdError):
+            if not os.path.lexists(file_of(record_file)):
+                found.remove(record_file)
+    return found
 
 
 def servers_in(record_file: Path) -> list[str]:

@@ -97,7 +97,7 @@ class Translation:
             self.table |= remote.from_entry(entry, self._setting, self._need)
             self._add_env_file()
         else:
-            raise McpdError("it is remote; add --remote to import it")
+            raise McpdError("it is remote; --remote takes it too")
         self._add_filters()
         self._add_timeouts()
         self.table["share"] = "auto"
