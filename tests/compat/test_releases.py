@@ -178,8 +178,11 @@ def test_an_imported_server_is_known_again_by_its_heading_and_keeps_its_keys(mcp
     assert "entry_env" in written["local"] and "X-Key" in written["remote"]
 
     install("current")
-    assert mcpd("import", "cursor", "--remote").stdout.count("unchanged") == 2
-    assert saved() == written
+    assert environment()["WHO"] == "first"
+    assert "fix: mcpd import cursor --only=local --rewrite" in mcpd("doctor", status=1).stdout
+    assert "updated: changed pass_env;" in mcpd("import", "cursor", "--remote").stdout
+    assert "import:" not in mcpd("doctor", status=None).stdout
+    assert saved().keys() == written.keys() and saved()["remote"] == written["remote"]
     assert environment()["WHO"] == "first"
     assert environment(WHO="edited in the entry")["WHO"] == "edited in the entry"
 

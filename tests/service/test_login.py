@@ -163,7 +163,7 @@ def test_the_variables_of_the_shell_of_drop_ins_and_of_the_manager(user):
         "env = { SEEN = '${REGION}, ${FILED}, ${COMMON}' }\n",
     )
     user("mcpd daemon stop")
-    assert "ok     server p: stopped" in user("mcpd doctor")
+    assert "ok     server p: idle" in user("mcpd doctor")
     env = user.json("mcpd call p about")["env"]
     assert (env["https_proxy"], env["SSL_CERT_FILE"]) == (proxy, "/my ca.pem")
     assert env["SEEN"] == "far away, from-a-file, to-all"
