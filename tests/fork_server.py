@@ -6,8 +6,8 @@ the arguments, environment, directory and streams that `exec` would have given i
 A daemon that the child starts is forked too. Every test thus keeps a daemon of its own, in a
 process of its own, and MCP servers are started as always.
 
-There are two such servers. The lean one, for daemons and everyday commands, has no library that a
-new daemon lacks. The other one has the libraries of the console, of `import` and of `serve`.
+There are two such servers. The lean one has no library that a new daemon lacks. The heavy one, for
+the commands in `_HEAVY_WORDS`, has those of the console, of `import`, of `serve` and of HTTP.
 
 A command starts cold, by `exec`, wherever a fork would differ: in a test that is marked `cold` or
 `slow`, with an option or a variable that only `exec` can honour, and on any system but Linux.
@@ -34,8 +34,11 @@ from pathlib import Path
 SCRIPT = str(Path(sys.executable).with_name("mcpd"))
 MODULE = [sys.executable, "-m", "mcpd"]
 
-_LEAN_COMMANDS = ("daemon", "new", "add", "kill", "call", "send", "connect", "status", "socket")
-_HEAVY_COMMANDS = ("attach", "doctor", "import", "login", "serve", "top", "watch")
+_HEAVY_WORDS = {"attach", "check", "doctor", "import", "login", "serve", "top", "watch", "--url"}
+# `mcpd.serve` is left out, since it draws a key as it is imported.
+_WHOLE_PACKAGES = ("mcpd.cli", "mcpd.hosts", "mcpd.oauth", "mcpd.daemon.upstream")
+_LEAN = ("mcpd.daemon.main", "mcpd.client.launch", "mcpd.service.systemd", "mimetypes")
+_MODULES = {"lean": _LEAN, "heavy": (*_LEAN, *_WHOLE_PACKAGES, "aiohttp.web", "jsonschema")}
 _OPTIONS = {"cwd", "env", "stdin", "stdout", "stderr", "start_new_session", "umask"}
 _INTERPRETER_VARIABLES = ("PYTHON", "LANG", "LC_", "LD_")
 _ROOM = 16384  # The bytes in which a child shows its arguments, and as many for its environment.
@@ -102,7 +105,7 @@ class _Forked(subprocess.Popen):
             options["start_new_session"],
             in_terminal,
         )
-        self._is_heavy = any(word in _HEAVY_COMMANDS for word in args[1:2])
+        self._kind = "heavy" if _HEAVY_WORDS.intersection(args) else "lean"
         super().__init__(args, **options)
 
     def _execute_child(self, *arguments):
@@ -110,7 +113,7 @@ class _Forked(subprocess.Popen):
         given = (pipes[0], pipes[3], pipes[5])
         streams = [own if fd == -1 else fd for own, fd in enumerate(given)]
         self._connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._connection.connect(_address("heavy" if self._is_heavy else "lean"))
+        self._connection.connect(_address(self._kind))
         socket.send_fds(self._connection, [pickle.dumps((self.args, *self._setup))], streams)
         self.pid = int(self._connection.recv(16))
         self._close_pipe_fds(*pipes)
@@ -138,13 +141,12 @@ def _address(kind):
     """Starts a server, which ends with its stdin, and so with this process."""
     folder = tempfile.TemporaryDirectory(prefix="mcpd-forks-")
     address = os.path.join(folder.name, "socket")
-    lean = address if kind == "lean" else _address("lean")
     room = " " * _ROOM
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(address)
         listener.listen(128)
         server = subprocess.Popen(
-            [sys.executable, "-I", __file__, str(listener.fileno()), kind, lean, room],
+            [sys.executable, "-I", __file__, str(listener.fileno()), kind, room],
             env=_FIRST_ENVIRONMENT | _LOCALE | {"ROOM": room},
             stdin=subprocess.PIPE,
             pass_fds=[listener.fileno()],
@@ -155,16 +157,12 @@ def _address(kind):
 
 
 def _import_mcpd(kind):
-    """`mcpd.serve` is left out, since it draws a key as it is imported."""
-    for name in _LEAN_COMMANDS:
-        importlib.import_module("mcpd.cli.commands").commands_with(name)
-    for name in ("daemon.main", "client.launch", "service.systemd", "cli.servers.handover"):
-        importlib.import_module(f"mcpd.{name}")
-    if kind == "heavy":
-        importlib.import_module("aiohttp.web")
-        for name in ("mcpd.cli", "mcpd.hosts"):
-            for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
-                importlib.import_module(module.name)
+    importlib.import_module("mcpd.cli.commands").all_commands()
+    for name in _MODULES[kind]:
+        module = importlib.import_module(name)
+        if name in _WHOLE_PACKAGES:
+            for part in pkgutil.walk_packages(module.__path__, f"{name}."):
+                importlib.import_module(part.name)
     gc.freeze()
 
 
@@ -260,7 +258,8 @@ def _fork_daemons_too(address):
 
 
 if __name__ == "__main__":
+    listener = socket.socket(fileno=int(sys.argv[1]))
     _import_mcpd(sys.argv[2])
-    _fork_daemons_too(sys.argv[3])
-    _become_command(_serve(socket.socket(fileno=int(sys.argv[1]))))
+    _fork_daemons_too(listener.getsockname())
+    _become_command(_serve(listener))
     sys.modules["mcpd.cli"].main()
