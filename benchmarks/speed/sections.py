@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from .confinement import sandbox
 from .footprint import connect, idle
 from .groups import groups
 from .looking import crowded, looking
@@ -25,5 +26,6 @@ SECTIONS: dict[str, Callable[[Setting], Outcome]] = {
     "remote": remote,
     "idle": idle,
     "connect": connect,
+    "sandbox": sandbox,
     "groups": groups,
 }

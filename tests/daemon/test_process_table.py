@@ -106,6 +106,17 @@ def test_usage_counts_descendants_and_reads_no_stranger(family, monkeypatch):
     assert {leader, child} <= read and not read & {stranger.pid, os.getpid(), 1}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has proportional memory")
+def test_memory_that_a_tree_shares_counts_once():
+    script = "import os, sys; held = b'x' * (60 << 20); os.fork(); os.fork(); print(flush=True)"
+    command = [sys.executable, "-c", f"{script}; sys.stdin.read()"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as leader:
+        assert leader.stdout.read(4) == b"\n" * 4
+        used = run(usage.measure([leader.pid]))[leader.pid]
+    assert 60 << 20 < used.memory_bytes < 90 << 20 and used.resident_bytes > 240 << 20
+
+
 def test_has_session_and_connect_do_not_read_the_table(mcpd):
     """The daemon reads it in threads, which start at their first use."""
     mcpd("new", "p", "--", *PUPPET)

@@ -7,6 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from sandbox_support import need_bubblewrap
 from support import MCPD, ROOT, is_alive
 
 from benchmarks.speed import report
@@ -63,7 +64,13 @@ def reply_to(call, text=None, **result):
     return json.dumps({"id": call.id, "result": {"content": content, **result}}).encode()
 
 
-@pytest.mark.parametrize("section", SECTIONS)
+@pytest.fixture(params=SECTIONS)
+def section(request):
+    if request.param == "sandbox":
+        need_bubblewrap()
+    return request.param
+
+
 def test_a_section_measures_mcpd(section):
     outcome = SECTIONS[section](TINY)
     for table in outcome.tables:
@@ -74,7 +81,6 @@ def test_a_section_measures_mcpd(section):
         assert list(goal.measured) == ([] if needs_peer else ["venv"])
 
 
-@pytest.mark.parametrize("section", SECTIONS)
 def test_a_wrong_answer_ends_a_section(section, tmp_path):
     # Its first answer is right, so that the fault is met by the load and not by the set-up.
     right_text = 'arguments["message"] *'

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Collection
+from pathlib import Path
 
 from mcpd.config.environment import PROXY_VARIABLES, Launch
 from mcpd.daemon.sandbox.view import View
@@ -29,10 +30,18 @@ def variables_inside(launch: Launch, view: View, chosen: Collection[str]) -> dic
     for name in {"no_proxy", "NO_PROXY"}.difference(chosen):
         variables.pop(name, None)
     variables.setdefault("NODE_USE_ENV_PROXY", "1")
-    if any(path.endswith("/pyvenv.cfg") for path in view.readable):
-        # Python would otherwise compile a read-only environment anew at each start.
+    if any(map(_lacks_bytecode, view.readable)):
+        # Python would otherwise compile that read-only environment anew at each start.
         variables.setdefault("PYTHONPYCACHEPREFIX", f"{launch.env['HOME']}/.cache/pycache")
     return variables
+
+
+def _lacks_bytecode(folder: str) -> bool:
+    """uv installs packages without compiling them."""
+    if not os.path.isfile(os.path.join(os.path.dirname(folder), "pyvenv.cfg")):
+        return False
+    found = Path(folder).glob("python*/site-packages")
+    return any(not any(packages.glob("*/__pycache__")) for packages in found)
 
 
 def git_config(view: View, launch: Launch) -> bytes:

@@ -6,6 +6,7 @@ unrelated processes nothing more is read, but for each session leader's parent, 
 
 import asyncio
 import os
+import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -21,12 +22,14 @@ _origins: dict[int, int] = {}
 
 
 class Usage(NamedTuple):
-    resident_bytes: int = 0
+    # A page that several processes share counts in part for each. Only Linux tells that.
+    memory_bytes: int = 0
+    resident_bytes: int = 0  # A shared page counts in full for each, which triples a browser.
     cpu_seconds: float = 0.0
 
 
 async def measure(leaders: list[int]) -> dict[int, Usage]:
-    """By pid. It is empty while the daemon is out of descriptors or threads."""
+    """The usage by pid, or none while the daemon is out of descriptors or threads."""
     if not leaders:
         return {}
     try:
@@ -62,13 +65,13 @@ def _sessions() -> dict[int, list[int]]:
     for pid in psutil.pids():
         try:
             sessions[os.getsid(pid)].append(pid)
-        except OSError:  # It has gone.
+        except OSError:  # The process has gone.
             continue
     return sessions
 
 
 def _origin(session: int) -> int:
-    """The session of its leader's parent, or 0 if there is none."""
+    """The session of the parent of this session's leader, or 0 if there is none."""
     with skipping_unreadable():
         # To `getsid`, a pid of 0 would mean the daemon.
         if session and (parent := psutil.Process(session).ppid()):
@@ -77,10 +80,20 @@ def _origin(session: int) -> int:
 
 
 def _total(pids: list[int]) -> Usage:
-    resident_bytes, cpu_seconds = 0, 0.0
+    memory_bytes, resident_bytes, cpu_seconds = 0, 0, 0.0
     for pid in pids:
         with skipping_unreadable():
             process = psutil.Process(pid)
-            resident_bytes += process.memory_info().rss
+            resident = process.memory_info().rss
+            resident_bytes += resident
+            memory_bytes += _proportional(process) or resident
             cpu_seconds += sum(process.cpu_times()[:4])  # Its own, and its ended children's.
-    return Usage(resident_bytes, cpu_seconds)
+    return Usage(memory_bytes, resident_bytes, cpu_seconds)
+
+
+def _proportional(process: psutil.Process) -> int | None:
+    """A process may forbid this look, as a browser's helpers and password agents do."""
+    if sys.platform == "linux":
+        with skipping_unreadable():
+            return process.memory_full_info().pss
+    return None
