@@ -105,17 +105,17 @@ class Serve:
         return self._answers[-1]
 
 
-def hello(**capabilities):
+def hello(version="2025-11-25", **capabilities):
     info = {"name": "test", "version": "1"}
-    params = {"protocolVersion": "2025-11-25", "capabilities": capabilities, "clientInfo": info}
+    params = {"protocolVersion": version, "capabilities": capabilities, "clientInfo": info}
     return request(0, "initialize", params)
 
 
 class Legacy:
-    def __init__(self, serve, name="p", **capabilities):
+    def __init__(self, serve, name="p", version="2025-11-25", **capabilities):
         self.serve, self.name = serve, name
         self._ids = itertools.count(1)
-        answer = serve.http(hello(**capabilities), name=name)
+        answer = serve.http(hello(version, **capabilities), name=name)
         assert "result" in answer.last()
         self.headers = {"Mcp-Session-Id": answer.response.getheader("Mcp-Session-Id")}
         assert self.post({"jsonrpc": "2.0", "method": "notifications/initialized"}).status == 202

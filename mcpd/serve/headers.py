@@ -9,9 +9,7 @@ from decimal import Decimal
 
 from aiohttp import web
 
-from mcpd.serve.errors import Refused, refusal
-from mcpd.serve.posts import Post
-from mcpd.serve.session import VERSION_HEADER
+from mcpd.serve.posts import VERSION_HEADER, HttpRefusal, Post, refusal
 from mcpd.wire import http_headers, jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
 from mcpd.wire.http_headers import HEADER_MISMATCH, NAME_PARAMS, ParamHeaders
@@ -42,7 +40,7 @@ def check_modern(request: web.BaseRequest, post: Post) -> None:
     if version != MODERN_REVISION:
         data = {"supported": [MODERN_REVISION], "requested": version}
         error = jsonrpc.error(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
-        raise Refused(400, error, post.id)
+        raise HttpRefusal(400, error, post.id)
     if request.headers.getall("Mcp-Method", None) != [post.method]:
         raise _mismatch(post, "Mcp-Method", "the method")
     if post.method in _REMOVED_METHODS:
@@ -105,5 +103,5 @@ def _repeats(request: web.BaseRequest, header: str, value: Json | None) -> bool:
     return text == written
 
 
-def _mismatch(post: Post, header: str, what: str) -> Refused:
+def _mismatch(post: Post, header: str, what: str) -> HttpRefusal:
     return refusal(400, f"one {header} header must repeat {what}", post.id, HEADER_MISMATCH)

@@ -1,46 +1,35 @@
 """A legacy client's session: from `initialize` until DELETE, or until it is abandoned.
 
-It is one client of the daemon, so its messages pass as they are. All that is left to decide is
-which HTTP response carries each message from the server.
+Its messages pass to the daemon as they are, batches too. What comes back goes to the response of
+the request that it is tagged with, and all else to the GET stream.
 """
 
 from collections import deque
 
 from aiohttp import web
-from msgspec import Struct
 
 from mcpd.client.conversation import CANCELLED
-from mcpd.client.reconnect import SessionTracker
-from mcpd.serve.errors import as_json, refusal
-from mcpd.serve.posts import Post
-from mcpd.serve.session import VERSION_HEADER, Session
-from mcpd.serve.streams import Stream, TooSlow
-from mcpd.wire import jsonrpc
+from mcpd.client.reconnect import LASTING_METHODS
+from mcpd.serve import posts
+from mcpd.serve.posts import NO_ID, VERSION_HEADER, Post, refusal
+from mcpd.serve.session import HttpSession, as_json
+from mcpd.serve.streams import Stream
+from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import McpdError
-from mcpd.wire.jsonrpc import Envelope, members, string
+from mcpd.wire.jsonrpc import Envelope, member, string
 from mcpd.wire.protocol import LEGACY_REVISIONS
 
 SESSION_HEADER = "Mcp-Session-Id"
 
 MAX_BACKLOG = 1 << 18  # bytes of notifications that wait for a GET
 
-_LASTING = ("initialize", "logging/setLevel", "resources/subscribe", "resources/unsubscribe")
 
-
-class _Call(Struct):
-    stream: Stream
-    token: bytes  # for progress
-    lasting_line: bytes  # the request, if the session is built on it
-
-
-class LegacySession(Session):
-    def __init__(self, name: str, limits: dict[str, int]) -> None:
-        super().__init__(name, limits)
+class LegacyHttpSession(HttpSession):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
         self._version: str | None = None  # known once `initialize` has succeeded
-        self._calls: dict[bytes, _Call] = {}
-        # It is shown only the requests that the session is built on.
-        self._tracker = SessionTracker()
         self._get_stream: Stream | None = None
+        self._last_batch: Stream | None = None
         self._backlog: deque[bytes] = deque()
         self._backlog_size = 0
         # The server's open questions, each with its line for as long as no stream has taken it.
@@ -53,48 +42,37 @@ class LegacySession(Session):
         if version != self._version and version not in LEGACY_REVISIONS:
             raise refusal(400, f"this session's {VERSION_HEADER} is {self._version}, not {version}")
 
-    async def initialize(self, request: web.BaseRequest, post: Post) -> web.StreamResponse:
-        try:
+    def post(self, request: web.BaseRequest, line: bytes, messages: list[Post]) -> Stream | None:
+        """Passes on a line with those messages. None if it will get no reply."""
+        self.check_room()
+        ids = [message.id for message in messages if message.is_request]
+        self._check_ids([id for id in ids if id != NO_ID])
+        stream = None
+        if ids:
             stream = Stream(request)
-            self._start_call(stream, post)
-            await stream.wait()
-            has_failed = not stream.is_open and self._version is None
-            headers = {} if has_failed else {SESSION_HEADER: self.id}
-            return await stream.respond(headers, at_once=True)
-        finally:
             if self._version is None:
-                self.close()
+                stream.headers[SESSION_HEADER] = self.id
+            self.send(line, stream, ids, any(each.method in LASTING_METHODS for each in messages))
+            self._offer_questions(stream)
+        else:
+            self.link.follow_up(line)
+        for message in messages:
+            if message.method is None:
+                self._questions.pop(message.id, None)
+            elif message.method == CANCELLED and not message.id:
+                self._on_cancellation(message)
+        return stream
 
-    async def post(self, request: web.BaseRequest, post: Post) -> web.StreamResponse:
-        self.check_room()
-        if not post.is_request:
-            self._pass_on(post)
-            return web.Response(status=202)
-        self._check_id(post)
-        stream = Stream(request)
-        self._start_call(stream, post)
-        # The call goes on if the client hangs up: in this era that is no cancellation.
-        return await stream.respond()
+    def post_batch(
+        self, request: web.BaseRequest, body: bytes, fault: parse.BatchRefusal
+    ) -> Stream | None:
+        members = parse.read_batch(body, self._version, fault)
+        line = posts.one_line(body) + b"\n"
+        stream = self.post(request, line, [posts.read_member(each) for each in members])
+        self._last_batch = stream or self._last_batch
+        return stream
 
-    async def post_batch(self, request: web.BaseRequest, batch: list[Post]) -> web.StreamResponse:
-        """The members go to the daemon one by one, and their replies share a stream of events."""
-        self.check_room()
-        calls = [post for post in batch if post.is_request]
-        if len({post.id for post in calls}) < len(calls):
-            raise refusal(400, "two requests of the batch have the same id")
-        for post in calls:
-            self._check_id(post)
-        stream = Stream(request, len(calls))
-        for post in batch:
-            if post.is_request:
-                self._start_call(stream, post)
-            else:
-                self._pass_on(post)
-        if not calls:
-            return web.Response(status=202)
-        return await stream.respond(at_once=True)
-
-    async def get(self, request: web.BaseRequest) -> web.StreamResponse:
+    def get(self, request: web.BaseRequest) -> Stream:
         """Opens the stream for what belongs to no call. The last one may be a dead connection."""
         if self._get_stream:
             self._get_stream.end()
@@ -103,33 +81,30 @@ class LegacySession(Session):
             stream.add(self._backlog.popleft())
         self._backlog_size = 0
         self._offer_questions(stream)
-        try:
-            return await stream.respond(at_once=True)
-        except TooSlow:
-            self.close()  # It has missed messages, and only a new session can tell it so.
-            raise
+        return stream
 
-    def _check_id(self, post: Post) -> None:
-        if post.id in self._calls:
-            raise refusal(400, "a request of this session with that id is still open", post.id)
+    def on_response_ended(self, stream: Stream) -> None:
+        """A call goes on if its client hangs up: in this era that is no cancellation."""
+        # Only a new session can tell a client that it has missed notifications.
+        if self._version is None or (stream is self._get_stream and stream.was_cut):
+            self.close()
 
-    def _start_call(self, stream: Stream, post: Post) -> None:
-        token = bytes(post.meta.get("progressToken", b""))
-        lasting_line = post.line if post.method in _LASTING else b""
-        self._calls[post.id] = _Call(stream, token, lasting_line)
-        self.link.send(post.line)
-        if self._questions:
-            self._offer_questions(stream)
+    def _check_ids(self, ids: list[bytes]) -> None:
+        """A reply has only its id to find its response by."""
+        if len(set(ids)) < len(ids):
+            raise refusal(400, "two requests of the batch have the same id")
+        for id in ids:
+            if id in self.streams:
+                raise refusal(400, "a request of this session with that id is still open", id)
 
-    def _pass_on(self, post: Post) -> None:
-        """A notification, or the answer to a question."""
-        if post.method is None:
-            self._questions.pop(post.id, None)
-        elif post.method == CANCELLED:
-            call = self._calls.pop(bytes(post.fields.get("requestId", b"")), None)
-            if call:
-                call.stream.end_call()
-        self.link.follow_up(post.line)
+    def _on_cancellation(self, cancellation: Post) -> None:
+        id = bytes(cancellation.fields.get("requestId", b""))
+        if id != NO_ID and (stream := self.streams.pop(id, None)):
+            self.tracker.from_host(cancellation.line)
+            stream.ids.remove(id)
+            if not stream.ids:
+                self.forget(stream)
+                stream.end()
 
     def _offer_questions(self, stream: Stream) -> None:
         for id, line in self._questions.items():
@@ -139,56 +114,51 @@ class LegacySession(Session):
 
     # From the daemon
 
-    def on_reply(self, message: Envelope, line: bytes) -> None:
-        call = self._calls.pop(bytes(message.id), None)
-        if call is None:
-            return
-        if call.lasting_line:
-            self._tracker.from_host(call.lasting_line)
-            self._tracker.from_daemon(line)
-        if self._version is None:  # Then this is the reply to `initialize`.
-            self._version = string(members(message.result).get("protocolVersion"))
-        call.stream.reply(line)
-
-    def on_other_message(self, message: Envelope, line: bytes) -> None:
-        if message.id:
-            self._ask(bytes(message.id), line)
-        elif message.method == "notifications/progress":
-            token = bytes(members(message.params).get("progressToken", b""))
-            streams = (call.stream for call in self._calls.values() if call.token == token)
-            self._notify(line, next(streams, None))
-        elif message.method == "notifications/message":
-            self._notify(line, self._only_call())
+    def on_message(self, tag: bytes, message: Envelope, line: bytes) -> None:
+        stream = self.streams.get(tag)
+        if message.method is None:
+            self._on_reply(stream if tag else self._batch_of(line), message, line)
+        elif message.id:
+            self._questions[bytes(message.id)] = line
+            if carrier := self._carrier_of_questions(stream):
+                self._offer_questions(carrier)
         elif message.method == CANCELLED:
-            self._withdraw(bytes(members(message.params).get("requestId", b"")), line)
+            self._withdraw(bytes(member(message.params, "requestId")), line, stream)
         else:
-            self._notify(line, None)
+            self._notify(line, stream)
 
-    def _only_call(self) -> Stream | None:
-        """Logs and questions name no request. With one call open they must precede its reply."""
-        if len(self._calls) != 1:
-            return None
-        return next(iter(self._calls.values())).stream
+    def _batch_of(self, line: bytes) -> Stream | None:
+        """A batch is no request, so its answer has no tag. One without any id comes at once."""
+        ids = (bytes(member(reply, "id")) for reply in parse.batch_members(line))
+        id = next((id for id in ids if id != NO_ID), None)
+        return self.streams.get(id) if id else self._last_batch
 
-    def _stream_for_questions(self) -> Stream | None:
-        """A call waits for the answer, so any stream is better than none."""
-        streams = [self._only_call(), self._get_stream]
-        streams += [call.stream for call in reversed(self._calls.values())]
-        return next((stream for stream in streams if stream and stream.is_open), None)
+    def _on_reply(self, stream: Stream | None, message: Envelope, line: bytes) -> None:
+        if not stream:
+            return
+        if self._version is None:  # Then this is the reply to `initialize`.
+            self._version = string(member(message.result, "protocolVersion"))
+        self._reply(stream, line, 200)
 
-    def _ask(self, id: bytes, line: bytes) -> None:
-        self._questions[id] = line
-        stream = self._stream_for_questions()
-        if stream:
-            self._offer_questions(stream)
+    def _reply(self, stream: Stream, line: bytes, status: int) -> None:
+        if self._version is None:
+            stream.headers.pop(SESSION_HEADER, None)
+        self.forget(stream)
+        stream.reply(line, status)
 
-    def _withdraw(self, id: bytes, cancellation: bytes) -> None:
+    def _carrier_of_questions(self, own: Stream | None) -> Stream | None:
+        """A call may wait for the answer, so any stream is better than none."""
+        if own and own.is_open:
+            return own
+        return next(reversed(self.open_streams()), None)
+
+    def _withdraw(self, id: bytes, cancellation: bytes, stream: Stream | None) -> None:
         was_delivered = self._questions.pop(id, None) is None
         if was_delivered:
-            self._notify(cancellation, self._stream_for_questions())
+            self._notify(cancellation, self._carrier_of_questions(stream))
 
-    def _notify(self, line: bytes, preferred: Stream | None) -> None:
-        for stream in (preferred, self._get_stream):
+    def _notify(self, line: bytes, own: Stream | None) -> None:
+        for stream in (own, self._get_stream):
             if stream and stream.is_open:
                 stream.add(line)
                 return
@@ -204,27 +174,21 @@ class LegacySession(Session):
     def is_listening(self) -> bool:
         return self._get_stream is not None and self._get_stream.is_open
 
-    def streams(self) -> list[Stream]:
-        streams = [call.stream for call in self._calls.values()]
-        if self._get_stream:
+    def open_streams(self) -> list[Stream]:
+        """The GET stream is the last."""
+        streams = super().open_streams()
+        if self._get_stream and self._get_stream.is_open:
             streams.append(self._get_stream)
         return streams
 
-    def lasting_requests(self) -> list[str]:
-        return self._tracker.session()
-
     def on_lost(self, error: McpdError) -> None:
         for id in list(self._questions):
-            self._withdraw(id, jsonrpc.cancellation(id, str(error)).rstrip())
+            self._withdraw(id, jsonrpc.cancellation(id, str(error)).rstrip(), None)
         # Some clients give up a whole session at a bad status, and this one can be restored.
-        status = 200
-        if self._version is None and error.reason == "unknown_server":
-            status = 404
-        for id, call in self._calls.items():
-            call.stream.reply(jsonrpc.response(id, False, as_json(error)).rstrip(), status)
-        self._calls.clear()
-
-    def close(self, reason: str = "the session has ended") -> None:
-        super().close(reason)
-        if self._get_stream:
+        is_missing = self._version is None and error.reason == "unknown_server"
+        for stream in set(self.streams.values()):
+            replies = [jsonrpc.response(id, False, as_json(error)).rstrip() for id in stream.ids]
+            line = replies[0] if len(replies) == 1 else jsonrpc.build_array(replies)
+            self._reply(stream, line, 404 if is_missing else 200)
+        if self.is_closed and self._get_stream:
             self._get_stream.end()

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from mcpd.serve import link
-from mcpd.serve.gateway import Gateway
+from mcpd.client.connection import Connection
+from mcpd.serve.gateway import Gateway, max_request
 from mcpd.serve.guard import Guard
 from mcpd.wire.errors import McpdError
 
@@ -21,13 +21,24 @@ _BACKLOG = 1024
 
 
 def serve(
-    names: list[str], host: str, port: int, token: str | None, announce: Callable[[str], None]
+    names: list[str],
+    host: str,
+    port: int,
+    allowed_hosts: list[str],
+    token: str | None,
+    announce: Callable[[str], None],
 ) -> None:
     """Calls `announce` with the base URL once it listens."""
     logging.basicConfig(format="mcpd: %(message)s")
     logging.getLogger("aiohttp.server").addFilter(_is_worth_logging)
+    gateway = Gateway(names, Guard(host, allowed_hosts, token))
     with _listen(host, port, is_guarded=token is not None) as listener:
-        asyncio.run(_run(names, Guard(host, token), listener, announce))
+        if connection := Connection.existing():
+            with connection:
+                connection.require_api(3, "this `mcpd serve`")
+        for name in names:
+            max_request(name)  # A name that does not exist is an error now, and not a 404 later.
+        asyncio.run(_run(gateway, listener, announce))
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
@@ -49,12 +60,7 @@ def _listen(host: str, port: int, *, is_guarded: bool) -> socket.socket:
         raise McpdError(f"cannot listen on '{host}', port {port}: {cause}") from None
 
 
-async def _run(
-    names: list[str], guard: Guard, listener: socket.socket, announce: Callable[[str], None]
-) -> None:
-    for name in names:
-        await link.describe(name)
-    gateway = Gateway(names, guard)
+async def _run(gateway: Gateway, listener: socket.socket, announce: Callable[[str], None]) -> None:
     # A modern client cancels a call by hanging up, which must therefore end its handler.
     server = web.Server(
         gateway.handle, handler_cancellation=True, access_log=None, auto_decompress=False

@@ -1,19 +1,38 @@
-"""Reads the JSON-RPC message, or the batch of them, that a POST carries."""
+"""Reads what a POST carries, and turns down a request that cannot be passed on.
+
+A message is read by the daemon's own functions, so it gets the error that the socket would give.
+HTTP needs that much before the daemon is asked: the status, and whether a reply will follow.
+"""
 
 import asyncio
 
 from aiohttp import hdrs, web
 from msgspec import Struct
 
-from mcpd.serve.errors import Refused, refusal
 from mcpd.wire import jsonrpc, parse
+from mcpd.wire.errors import INVALID_REQUEST
 from mcpd.wire.jsonrpc import Json, Members
 
 BODY_TIMEOUT = 60.0
-MAX_BATCH = 1000  # messages
 
 JSON = "application/json"
 EVENT_STREAM = "text/event-stream"
+VERSION_HEADER = "MCP-Protocol-Version"
+NO_ID = b"null"
+
+
+class HttpRefusal(Exception):
+    """Ends a request with an HTTP status. The body is a JSON-RPC error, for hosts to show."""
+
+    def __init__(self, status: int, error: bytes, id: bytes = b"") -> None:
+        self.status = status
+        self.error = error
+        self.id = id
+        self.headers: dict[str, str] = {}
+
+
+def refusal(status: int, message: str, id: bytes = b"", code: int = INVALID_REQUEST) -> HttpRefusal:
+    return HttpRefusal(status, jsonrpc.error(code, message), id)
 
 
 class Post(Struct):
@@ -57,32 +76,29 @@ async def read_body(request: web.BaseRequest, body: bytearray, limit: int) -> No
         raise refusal(408, f"the request's body did not come within {BODY_TIMEOUT:g}s") from None
 
 
-def parse_batch(body: bytes) -> list[Post] | None:
-    """None if the body is no array. One bad member refuses all, so that none has run."""
-    if not parse.tidy(body).startswith(b"["):
-        return None
-    try:
-        members = jsonrpc.elements(body[body.index(b"[") :])
-    except (ValueError, RecursionError):
-        return None  # `parse_post` says what is wrong with it.
-    if not 0 < len(members) <= MAX_BATCH:
-        raise refusal(400, f"a batch must have from 1 to {MAX_BATCH:,} messages")
-    return [parse_post(bytes(member)) for member in members]
-
-
-def parse_post(body: bytes) -> Post:
-    """Applies the daemon's own checks, so that the daemon finds nothing to refuse without an id."""
+def read_post(body: bytes) -> Post:
+    """Raises `parse.Refusal`, which for an array is a `parse.BatchRefusal`."""
     try:
         message, line = parse.read_from_client(body)
-        # In valid JSON a line break is only ever space between values.
         if b"\n" in line.rstrip():
-            message, line = parse.read_from_client(line.replace(b"\n", b" "))
+            message, line = parse.read_from_client(one_line(line))
         line = line.rstrip() + b"\n"
         if message.method is None and (message.result or message.error):
             return Post(line, bytes(message.id), None)
         id, method, params, fields = parse.open_request(message)
         return Post(line, id, method, params, fields, jsonrpc.members(fields.get("_meta")))
-    except parse.Refusal as fault:
-        raise Refused(400, fault.error, b"" if fault.is_response else fault.id) from None
     except RecursionError:
-        raise Refused(400, parse.too_deep("request")) from None
+        raise parse.refuse_too_deep(body) from None
+
+
+def read_member(member: bytes) -> Post:
+    """The daemon answers a bad member of a batch with an error, so that counts as a request."""
+    try:
+        return read_post(member)
+    except parse.Refusal as fault:
+        return Post(member, NO_ID if fault.is_response else fault.id or NO_ID, "")
+
+
+def one_line(text: bytes) -> bytes:
+    """In valid JSON a line break is only ever space between values."""
+    return parse.tidy(text).replace(b"\n", b" ")

@@ -1,22 +1,27 @@
-"""What the two eras have in common: one HTTP client's link to the daemon, and its open requests."""
+"""What the two eras have in common: one HTTP client's link to the daemon, and its open requests.
+
+Each line from the daemon is tagged with the id of the request that it belongs to, and `streams` has
+the HTTP response of each such id. What each era does with a line that has no tag is its own affair.
+"""
 
 import logging
 import secrets
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any
 
-import msgspec
-
-from mcpd.serve.errors import refusal_for
-from mcpd.serve.link import Link
+from mcpd.client.connection import Connection
+from mcpd.client.link import Link
+from mcpd.client.reconnect import SessionTracker
+from mcpd.launch import launch
 from mcpd.serve.streams import Stream
 from mcpd.wire import jsonrpc
-from mcpd.wire.errors import McpdError
+from mcpd.wire.errors import McpdError, own_error
 from mcpd.wire.jsonrpc import Envelope
+from mcpd.wire.jsontext import encode
 
-VERSION_HEADER = "MCP-Protocol-Version"
+MAX_UNSENT = 64 << 20  # bytes of one session's requests that the daemon has yet to read
 
 log = logging.getLogger("mcpd.serve")
 
@@ -26,16 +31,25 @@ def say_once(text: str) -> None:
     log.warning("%s", text)
 
 
-class Session(ABC):
-    def __init__(self, name: str, limits: dict[str, int]) -> None:
-        """`limits` has the `max_request` of each server, and the session keeps its own fresh."""
+def start_daemon() -> Connection:
+    return launch(Connection.existing)
+
+
+def as_json(error: McpdError) -> bytes:
+    return encode(own_error(error.reason, str(error)))
+
+
+class HttpSession(ABC):
+    def __init__(self, name: str) -> None:
         self.id = secrets.token_urlsafe(24)
         self.name = name
-        self.link = Link(name, self)
         self.is_closed = False
-        self.open_requests = 0  # HTTP requests, and so each stream too
         self.last_used = time.monotonic()
-        self._limits = limits
+        self.link = Link(name, self._options, self._on_line, self._on_lost, start_daemon)
+        self.streams: dict[bytes, Stream] = {}  # by the id that a request has at the daemon
+        # Reading along costs a fifth of a call, so the tracker sees only what builds the session.
+        self.tracker = SessionTracker()
+        self._tracked: set[Stream] = set()
 
     @property
     @abstractmethod
@@ -43,48 +57,69 @@ class Session(ABC):
         """Whether the client waits for news, so that a lost link must be made again unasked."""
 
     @abstractmethod
-    def streams(self) -> list[Stream]: ...
+    def on_message(self, tag: bytes, message: Envelope, line: bytes) -> None:
+        """Takes what the daemon has sent."""
 
     @abstractmethod
-    def lasting_requests(self) -> list[str]: ...
+    def on_lost(self, error: McpdError) -> None:
+        """Nothing that was sent until now will be answered."""
 
     @abstractmethod
-    def on_lost(self, error: McpdError) -> None: ...
+    def on_response_ended(self, stream: Stream) -> None:
+        """The response is complete, or its client has hung up or was cut off."""
 
-    @abstractmethod
-    def on_reply(self, message: Envelope, line: bytes) -> None: ...
+    def open_streams(self) -> list[Stream]:
+        return [stream for stream in self.streams.values() if stream.is_open]
 
-    @abstractmethod
-    def on_other_message(self, message: Envelope, line: bytes) -> None:
-        """A notification, or a question."""
+    # To the daemon
 
-    def on_attached(self, server: dict[str, Any]) -> None:
-        self._limits[self.name] = server["max_request"]
-        for notice in server.get("notices", ()):
-            say_once(notice)
+    def check_room(self) -> None:
+        self.last_used = time.monotonic()
+        if self.link.backlog > MAX_UNSENT:
+            raise McpdError(f"{self.name} is not reading its requests", "overloaded")
 
-    def on_message(self, line: bytes) -> None:
-        try:
-            message = jsonrpc.open_envelope(line)
-        except msgspec.DecodeError:
-            message = jsonrpc.open_envelope_slowly(line)
-        if message.method is None:
-            self.on_reply(message, line)
-        else:
-            self.on_other_message(message, line)
+    def send(self, line: bytes, stream: Stream, ids: Iterable[bytes], is_lasting: bool) -> None:
+        """Sends a request or a batch, whose replies are to go to that stream."""
+        for id in ids:
+            stream.ids.add(id)
+            self.streams[id] = stream
+        if is_lasting:
+            self._tracked.add(stream)
+            self.tracker.from_host(line)
+        self.link.send(line)
+
+    def forget(self, stream: Stream) -> None:
+        """Nothing more will come for the stream's requests."""
+        for id in stream.ids:
+            if self.streams.get(id) is stream:
+                del self.streams[id]
+        self._tracked.discard(stream)
+
+    def _options(self) -> dict[str, object]:
+        return {"host": True, "tagged": True, "restore": self.tracker.session() or None}
+
+    # From the daemon
+
+    def _on_line(self, tagged: bytes) -> None:
+        tag, _, line = tagged.partition(b"\t")
+        if self._tracked and (self.streams.get(tag) in self._tracked or line.startswith(b"[")):
+            self.tracker.from_daemon(line)
+        self.on_message(tag, jsonrpc.read_envelope(line), line)
+
+    def _on_lost(self, error: McpdError) -> None:
+        self.tracker.fail_all(error.reason, "")
+        self.on_lost(error)
+
+    # Upkeep
 
     def tend(self) -> None:
         """Called about once a second."""
-        for stream in self.streams():
+        for stream in self.open_streams():
+            self.last_used = time.monotonic()
             stream.keep_alive()
-        if not self.link.is_open and self.is_listening:
+        if self.is_listening:
             self.link.reopen()
-
-    def check_room(self) -> None:
-        if self.link.is_congested:
-            raise refusal_for(McpdError(f"{self.name} is not reading its requests", "overloaded"))
 
     def close(self, reason: str = "the session has ended") -> None:
         self.is_closed = True
-        self.link.close()
-        self.on_lost(McpdError(reason, "server_unavailable"))
+        self.link.close(McpdError(reason, "server_unavailable"))

@@ -6,9 +6,8 @@ import pytest
 from aiohttp.test_utils import make_mocked_request
 from support import tool_call
 
-from mcpd.serve.errors import Refused
 from mcpd.serve.headers import ListedTools
-from mcpd.serve.posts import parse_post
+from mcpd.serve.posts import HttpRefusal, read_post
 
 INNER = {
     "properties": {
@@ -21,10 +20,10 @@ TOOLS = {"tools": [{"name": "t", "inputSchema": {"properties": {"inner": INNER}}
 
 def is_accepted(known, value, texts):
     request = make_mocked_request("POST", "/", [("mcp-param-v", text) for text in texts])
-    post = parse_post(json.dumps(tool_call(1, "t", inner={"value": value})).encode())
+    post = read_post(json.dumps(tool_call(1, "t", inner={"value": value})).encode())
     try:
         known.check(request, post)
-    except Refused as refused:
+    except HttpRefusal as refused:
         assert (refused.status, json.loads(refused.error)["code"]) == (400, -32020)
         return False
     return True

@@ -81,3 +81,20 @@ def test_the_session_that_is_idle_longest_makes_room(mcpd):
         refused = serve.http(hello())
         assert (refused.status, reason_of(refused.last())) == (503, "overloaded")
         assert "result" in listening.ask("ping").last()
+
+
+def test_all_unread_responses_share_one_budget(mcpd):
+    mcpd.puppet()
+    with Serve(mcpd, limits={"streams.MAX_HELD": 35_000_000}) as serve:
+        clients = [Legacy(serve), Modern(serve)]
+        unread = []
+        for client in clients * 3:
+            unread.append(client.call("big", size=10_000_000))
+            assert unread[-1].status == 200
+        wait_for(lambda: serve.errors.read_text().count("did not read its response") == 3)
+        for oldest in unread[:3]:
+            with pytest.raises((ConnectionError, http.client.IncompleteRead)):
+                oldest.response.read()
+        assert [len(text_of(newest.last())) for newest in unread[3:]] == [10_000_000] * 3
+        for client in clients:
+            assert text_of(client.call("echo", message="unharmed").last()) == "unharmed"

@@ -49,7 +49,42 @@ def test_only_a_local_caller_with_the_token_gets_in(mcpd):
         with socket.create_connection(("127.0.0.1", serve.port)) as raw:
             raw.sendall(f"GET / HTTP/1.1\r\nAuthorization : Bearer {serve.token}\r\n\r\n".encode())
             assert b" 400 " in raw.recv(100)
-    assert serve.errors.read_text() == ""
+    (said,) = serve.errors.read_text().splitlines()
+    assert f"every HTTP client counts as being in {mcpd.folder}," in said
+
+
+def test_an_allowed_name_gets_in_and_a_page_that_passes_may_read(mcpd):
+    mcpd.puppet()
+    with Serve(mcpd, "--allow-host", "Gateway:6273", "--allow-host", "fd00::7") as serve:
+        for host, status in (("gateway:6273", 200), ("[fd00::7]", 200), ("gateway.x", 421)):
+            answer = serve.http(hello(), {"Host": host})
+            assert answer.status == status
+        assert "--allow-host" in answer.last()["error"]["message"]
+        assert serve.http(hello(), {"Host": "gateway", "Authorization": None}).status == 401
+
+        def allowed(answer, what="Allow-Origin"):
+            return answer.status, answer.response.getheader(f"Access-Control-{what}")
+
+        wanted = "authorization, mcp-param-region"
+        asks = {"Authorization": None, "Access-Control-Request-Headers": wanted}
+        for origin in ("http://localhost:3000", "https://gateway"):
+            preflight = serve.http(None, asks | {"Origin": origin}, method="OPTIONS")
+            assert allowed(preflight) == (204, origin)
+            assert allowed(preflight, "Allow-Headers") == (204, wanted)
+        foreign = serve.http(None, asks | {"Origin": "https://example.com"}, method="OPTIONS")
+        assert allowed(foreign) == (403, None)
+        assert allowed(serve.http(hello())) == (200, None)
+
+        page = Legacy(serve)
+        page.headers["Origin"] = origin
+        answers = [page.ask("ping"), page.call("big", size=100_000), page.get(), page.post(b"{")]
+        answers.append(page.post({"jsonrpc": "2.0", "method": "notifications/any"}))
+        answers.append(serve.http(hello(), {"Origin": origin, "Authorization": None}))
+        statuses = (200, 200, 200, 400, 202, 401)
+        assert [allowed(each) for each in answers] == [(each, origin) for each in statuses]
+        assert "Mcp-Session-Id" in allowed(answers[0], "Expose-Headers")[1]
+    for name in ("*", "https://gateway", ""):
+        assert "--allow-host takes" in mcpd("serve", "--allow-host", name, status=2).stderr
 
 
 def test_without_a_token_only_loopback_names_count(mcpd):
@@ -101,6 +136,7 @@ def test_a_bad_message_is_refused_and_the_session_goes_on(mcpd):
         call = json.dumps(tool_call(1, "echo")).encode()
         bodies += [b"[%b,%b]" % (call, other) for other in (call, b"7", b"[]", b'"\xff"', b"")]
         assert [session.post(body).status for body in bodies] == [400] * len(bodies)
+        assert Legacy(serve, version="2025-03-26").post(b"[%b,%b]" % (call, call)).status == 400
         assert mcpd.journal(method="tools/call") == []
 
         saved = json.dumps(tool_call(1, "echo", message="é\n"), indent=2, ensure_ascii=False)

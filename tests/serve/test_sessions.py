@@ -23,7 +23,7 @@ def wait_for_calls(mcpd, count):
 def test_a_legacy_session(mcpd):
     mcpd.puppet()
     with Serve(mcpd) as serve:
-        client = Legacy(serve, elicitation={})
+        client = Legacy(serve, version="2025-03-26", elicitation={})
 
         # A question and a log message come on the stream of their call, before its reply.
         asking = client.call("ask")
@@ -48,7 +48,7 @@ def test_a_legacy_session(mcpd):
 
         batch = [tool_call(word, "echo", message=word) for word in ("a", "b")]
         batch += [tool_call("c", "wait"), cancellation("c")]
-        replies = client.post(json.dumps(batch).encode())
+        (replies,) = client.post(json.dumps(batch).encode())
         assert {reply["id"]: text_of(reply) for reply in replies} == {"a": "a", "b": "b"}
 
         assert text_of(client.call("big", size=3_000_000).last()) == "x" * 3_000_000
@@ -162,6 +162,31 @@ def test_sessions_outlive_the_daemon(mcpd):
         check_restored()
         sent = [call["params"]["name"] for call in mcpd.journal(method="tools/call")]
         assert sent.count("wait") == 2
+
+
+def test_with_several_calls_open_each_stream_bears_its_own_logs_and_questions(mcpd):
+    mcpd.puppet()
+    mcpd.puppet("other")
+    mcpd.puppet("new", "--modern")
+    with Serve(mcpd) as serve:
+        # The members of a group tell the calls apart, and so does a modern server's question.
+        legacy, modern = Legacy(serve, "@all", elicitation={}), Modern(serve, "@all")
+        news = legacy.get()
+        release = mcpd.folder / "release"
+        bystanders = [legacy.call("p__wait", path=str(release))]
+        bystanders.append(modern.call("p__wait", DEBUG, path=str(release)))
+        wait_for_calls(mcpd, 2)
+        logged = ["notifications/message", None]
+        assert methods(legacy.call("other__log", level="error")) == logged
+        assert methods(modern.call("new__log", DEBUG, level="error")) == logged
+        for member in ("other", "new"):
+            asking = legacy.call(f"{member}__ask")
+            legacy.post({"jsonrpc": "2.0", "id": asking.next()["id"], "result": ACCEPT})
+            assert json.loads(text_of(asking.last())) == [ACCEPT]
+        release.touch()
+        assert [methods(each) for each in bystanders] == [[None], [None]]
+        serve.http(None, legacy.headers, name="@all", method="DELETE")
+        assert not {"notifications/message", "elicitation/create"} & {*methods(news)}
 
 
 def test_a_request_brings_back_a_daemon_that_has_gone(mcpd):

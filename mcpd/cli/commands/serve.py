@@ -2,6 +2,7 @@
 
 from mcpd.cli import output
 from mcpd.cli.options import Arguments, Command, Option
+from mcpd.client.connection import current_directory
 from mcpd.wire.errors import McpdError
 
 DEFAULT_HOST = "127.0.0.1"
@@ -25,7 +26,16 @@ def serve(arguments: Arguments) -> None:
 
     from mcpd.serve import main
 
-    main.serve(arguments.words, host, port, token, output.line_if_read)
+    main.serve(arguments.words, host, port, arguments.all("--allow-host"), token, _announce)
+
+
+def _announce(url: str) -> None:
+    """HTTP does not say where a client is, so none of them gets a process in its own project."""
+    output.complain(
+        f"every HTTP client counts as being in {current_directory() or 'a deleted directory'}, "
+        "so servers that follow their client's directory run there"
+    )
+    output.line_if_read(url)
 
 
 COMMANDS = {
@@ -37,6 +47,7 @@ COMMANDS = {
         (
             Option("--port P", f"listen on port P, not {DEFAULT_PORT}; 0 picks a free one"),
             Option("--host H", f"listen on address H, not {DEFAULT_HOST}"),
+            Option("--allow-host NAME", "accept NAME in the Host and Origin headers too; repeats"),
             Option("--print-token", "print the bearer token, and exit"),
             Option("--no-auth", "ask for no token; on loopback alone"),
         ),
