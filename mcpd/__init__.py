@@ -2,11 +2,12 @@
 
 from mcpd.wire.errors import McpdError
 
-__all__ = ["Client", "McpdError", "__version__"]
+__all__ = ["AsyncClient", "Client", "McpdError", "__version__"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mcpd.client.api import Client
+    from mcpd.client.async_api import AsyncClient
     from mcpd.version import VERSION as __version__
 else:
 
@@ -16,6 +17,10 @@ else:
             from mcpd.client.api import Client
 
             return Client
+        if name == "AsyncClient":
+            from mcpd.client.async_api import AsyncClient
+
+            return AsyncClient
         if name == "__version__":
             from mcpd.version import VERSION
 

@@ -1,1 +1,1 @@
-"""The blocking side of the daemon's sockets, for the command line and the Python API."""
+"""The client's side of the daemon's sockets, for the command line, `serve` and the Python API."""

@@ -1,35 +1,33 @@
-"""The Python API: `from mcpd import Client`."""
+"""The blocking Python API: `from mcpd import Client`. Its rules are in `errands`."""
 
-import json
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
-from mcpd.client.connection import Connection, caller, session_label
-from mcpd.client.conversation import Message
-from mcpd.client.requester import Requester, result_of, set_deadline
-from mcpd.core.task_follower import Follower, Reply, Request, needs_modern_task
-from mcpd.wire import jsontext, pager
-from mcpd.wire.errors import METHOD_NOT_FOUND, McpdError, from_reply
-
-Object = dict[str, Any]
+from mcpd import paths
+from mcpd.client import errands
+from mcpd.client.connection import Connection, caller
+from mcpd.client.errands import Errand, Follow, Object, OnMissed, T
+from mcpd.client.reconnect import reach
+from mcpd.client.requester import Requester, set_deadline
+from mcpd.core.task_follower import Reply, Request
+from mcpd.wire import jsontext
+from mcpd.wire.errors import McpdError
 
 
 class Client:
     """A blocking client of the daemon, which it starts if none runs. Failures are `McpdError`.
 
     It is one MCP client of each server that it talks to, until `close`. Threads that share it
-    take turns. `timeout` bounds each request, and a task as a whole, in seconds. With a `session`,
-    or else with MCPD_SESSION, it reaches the processes that belong to that label.
+    take turns. `timeout` bounds each method, in seconds, unless the method is given its own. With
+    a `session`, or else with MCPD_SESSION, it reaches the processes that belong to that label.
     """
 
     def __init__(self, *, timeout: float | None = None, session: str | None = None) -> None:
-        if session == "":
-            raise McpdError("a session needs a label, and this one is empty")
         self._timeout = timeout
-        self._session = session or session_label()
+        self._session = errands.label(session)
         self._attached: dict[str, Requester] = {}  # by server
         self._turn = threading.Lock()
 
@@ -45,72 +43,75 @@ class Client:
             for name in list(self._attached):
                 self._leave(name)
 
-    def servers(self) -> list[Object]:
-        """The entries of `mcpd ls --json`."""
-        return list(self._ask("servers/list")["servers"])
+    # What a server answers
 
-    def tools(self, name: str) -> list[Object]:
+    def tools(self, name: str, *, timeout: float | None = None) -> list[Object]:
         """The server's tools, as `mcpd tools NAME --json` has them."""
+        return self._run(name, errands.tools(), timeout)
 
-        def ask(method: str, params: dict[str, object]) -> str:
-            with self._turn_with(name) as requester:
-                reply = requester.ask(method, params)
-            return result_of(reply)
-
-        return [jsontext.loads(tool) for tool in pager.list_all("tools/list", ask)]
-
-    def call(self, name: str, tool: str, arguments: Mapping[str, Any] | None = None) -> Object:
+    def call(
+        self,
+        name: str,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Object:
         """The tool's result. An error reply and a result with `isError` are raised.
 
         A tool that runs only as a task is followed to its end.
         """
-        params = {"name": tool, "arguments": dict(arguments or {})}
-        checked = _checked({"method": "tools/call", "params": params})
-        request = Request("tools/call", jsontext.members(checked.fields["params"]))
-        with self._turn_with(name) as requester:
-            reply = requester.ask(request.method, request.params)
-            if _is_refusal(reply) and _requires_task(requester, tool):
-                request.params["task"] = {}
-                reply = requester.ask(request.method, request.params)
-            reply = requester.follow(Follower(request), reply)
-            if needs_modern_task(reply):
-                reply = self._follow_elsewhere(name, request, reply, requester.deadline)
-        with _own_errors():
-            result = jsontext.loads(result_of(reply))
-        if not isinstance(result, dict):
-            raise McpdError(f"the result of {tool} is no object", "server_error")
-        if result.get("isError") is True:
-            raise McpdError(_text_of(result) or f"{tool} failed, and gave no reason", "tool_error")
-        return result
+        return self._run(name, errands.call(tool, arguments), timeout)
 
-    def send(self, name: str, message: Mapping[str, Any] | str) -> Object | None:
+    def send(
+        self, name: str, message: Mapping[str, Any] | str, *, timeout: float | None = None
+    ) -> Object | None:
         """Sends one JSON-RPC message, and returns the whole reply; None for a notification.
 
         The server's own error is a reply like any other.
         """
-        outgoing = _checked(message)
-        with self._turn_with(name) as requester:
-            if outgoing.lacks_id:
-                outgoing.id = requester.conversation.new_id()
-            requester.send(requester.conversation.sent(outgoing))
-            if not outgoing.is_request:
-                return None
-            answer = requester.await_reply(requester.receive())
-        with _own_errors():
-            reply = {key: jsontext.loads(value) for key, value in answer.fields.items()}
-        if "error" in reply and (error := from_reply(reply["error"])).reason != "server_error":
-            raise error
-        return reply
+        outgoing = errands.checked_message(message)
+        with self._turn, _own_errors():
+            with self._requester(name, self._deadline(timeout)) as requester:
+                if outgoing.lacks_id:
+                    outgoing.id = requester.conversation.new_id()
+                requester.send(requester.conversation.sent(outgoing))
+                if not outgoing.is_request:
+                    return None
+                answer = requester.await_reply(requester.receive())
+            return errands.whole_reply(answer)
 
-    def end_session(self, name: str) -> None:
+    # What the daemon answers
+
+    def servers(self, *, timeout: float | None = None) -> list[Object]:
+        """The entries of `mcpd ls --json`."""
+        with self._control(timeout) as connection:
+            return list(connection.ask("servers/list")["servers"])
+
+    def new(self, name: str, command: Sequence[str], *, timeout: float | None = None) -> Object:
+        """Starts a server as `mcpd new NAME -- CMD` does, and returns once it is ready."""
+        is_list = isinstance(command, Sequence) and not isinstance(command, str)
+        if not is_list or not command or not all(isinstance(word, str) for word in command):
+            raise McpdError("a command is a list of strings: the program, and its arguments")
+        params = self._caller() | {"name": paths.check_name(name), "command": list(command)}
+        with self._control(timeout) as connection:
+            outcome = connection.ask("servers/new", **params)
+        return {key: outcome[key] for key in ("name", "state", "pid", "protocol")}
+
+    def kill(self, name: str, *, timeout: float | None = None) -> None:
+        """Does what `mcpd kill NAME` does. With a session, that ends only the session's process."""
+        with self._control(timeout) as connection:
+            if self._session:
+                connection.require_api(2, "sessions")  # An old daemon would kill the whole server.
+            connection.ask("servers/kill", name=name, **self._caller())
+        with self._turn:
+            self._leave(name)
+
+    def end_session(self, name: str, *, timeout: float | None = None) -> None:
         """Ends this session's process of that server, as `mcpd kill NAME --session` does."""
         if not self._session:
             raise McpdError("this client has no session; make it with Client(session=LABEL)")
-        with self._turn, _own_errors(), Connection.open() as connection:
-            self._leave(name)
-            set_deadline(connection, self._deadline())
-            connection.require_api(2, "sessions")  # An old daemon would kill the whole server.
-            connection.ask("servers/kill", name=name, **caller() | {"session": self._session})
+        self.kill(name, timeout=timeout)
 
     def capture(
         self,
@@ -119,61 +120,87 @@ class Client:
         since: int = 0,
         last: int | None = None,
         follow: bool = False,
-        on_missed: Callable[[int, int], None] | None = None,
+        on_missed: OnMissed | None = None,
+        timeout: float | None = None,
     ) -> Iterator[Object]:
         """The lines of `mcpd capture`; with `follow`, until the server is removed.
 
         `on_missed` gets the first and the last `seq` of what the daemon no longer holds.
         """
+        return _entries(self._capture_request(name, since, last, follow, timeout), on_missed)
+
+    def _capture_request(
+        self, name: str, since: int, last: int | None, follow: bool, timeout: float | None
+    ) -> Object:
+        """The place is asked for now, so that what happens before the first `next` is not lost."""
         if since < 0 or (last is not None and last < 0):
             raise McpdError("since and last cannot be negative")
-        # Asked now, so that what happens before the first `next` is not lost.
-        newest = self._ask("capture/read", name=name, last=0)["seq"]
-        since = since if last is None else max(since, newest - last)
-        return _entries({"name": name, "since": since, "follow": follow}, on_missed)
+        with self._control(timeout) as connection:
+            newest = connection.ask("capture/read", name=name, last=0)["seq"]
+        if last is not None:
+            since = max(since, newest - last)
+        params = {"name": name, "since": since, "follow": follow}
+        return {"jsonrpc": "2.0", "id": 0, "method": "capture/read", "params": params}
 
-    def _ask(self, method: str, **params: object) -> Any:
-        with _own_errors(), Connection.open() as connection:
-            set_deadline(connection, self._deadline())
-            return connection.ask(method, **params)
+    # Connections
 
-    def _deadline(self) -> float | None:
-        return time.monotonic() + self._timeout if self._timeout else None
+    def _caller(self) -> Object:
+        return caller() | {"session": self._session}
+
+    def _deadline(self, timeout: float | None) -> float | None:
+        seconds = errands.time_limit(timeout, self._timeout)
+        return None if seconds is None else time.monotonic() + seconds
 
     @contextmanager
-    def _turn_with(self, name: str) -> Iterator[Requester]:
-        """This thread's turn with that server, which the timeout bounds."""
-        with self._turn, _own_errors():
-            try:
-                yield self._attach(name, self._deadline())
-            except BaseException:
-                self._leave(name)  # That cancels the request.
-                raise
+    def _control(self, timeout: float | None) -> Iterator[Connection]:
+        with _own_errors(), Connection.open() as connection:
+            set_deadline(connection, self._deadline(timeout))
+            yield connection
 
-    def _attach(self, name: str, deadline: float | None) -> Requester:
+    def _run(self, name: str, errand: Errand[T], timeout: float | None) -> T:
+        with self._turn, _own_errors():
+            deadline = self._deadline(timeout)
+            try:
+                step = next(errand)
+                while True:
+                    step = errand.send(self._carry_out(name, step, deadline))
+            except StopIteration as end:
+                value: T = end.value
+                return value
+
+    def _carry_out(self, name: str, step: Request | Follow, deadline: float | None) -> Reply:
+        if isinstance(step, Follow) and step.needs_any_process:
+            elsewhere = self._attach(name, deadline, any_process=True)
+            with elsewhere.connection:
+                return elsewhere.follow(step.follower, step.first)
+        with self._requester(name, deadline) as requester:
+            if isinstance(step, Follow):
+                return requester.follow(step.follower, step.first)
+            return requester.ask(step.method, step.params)
+
+    @contextmanager
+    def _requester(self, name: str, deadline: float | None) -> Iterator[Requester]:
         if name in self._attached and not _is_alive(self._attached[name].connection):
             self._leave(name)
         if name not in self._attached:
-            connection = Connection.open()
-            self._attached[name] = Requester(connection)
-            set_deadline(connection, deadline)
-            connection.attach(name, session=self._session)
+            self._attached[name] = self._attach(name, deadline)
         self._attached[name].deadline = deadline
-        return self._attached[name]
+        try:
+            yield self._attached[name]
+        except BaseException:
+            self._leave(name)  # Hanging up cancels the request.
+            raise
 
-    def _follow_elsewhere(
-        self, name: str, request: Request, refusal: Reply, deadline: float | None
-    ) -> Reply:
-        """Runs a modern task in a second process, since this client's own is in the legacy era.
-
-        It takes a connection of its own, so that the client's other calls stay where they are.
-        """
-        with Connection.open() as connection:
+    def _attach(self, name: str, deadline: float | None, **options: object) -> Requester:
+        def attach(connection: Connection) -> None:
             set_deadline(connection, deadline)
-            connection.attach(name, session=self._session, any_process=True)
-            requester = Requester(connection)
-            requester.deadline = deadline
-            return requester.follow(Follower(request), refusal)
+            connection.attach(name, None, session=self._session, **options)
+
+        connection = reach(attach, Connection.open)
+        assert connection
+        requester = Requester(connection)
+        requester.deadline = deadline
+        return requester
 
     def _leave(self, name: str) -> None:
         if name in self._attached:
@@ -184,12 +211,8 @@ class Client:
 def _own_errors() -> Iterator[None]:
     try:
         yield
-    except TimeoutError:
-        raise McpdError("timed out", "timeout") from None
-    except jsontext.BadJson as bad:
-        raise McpdError(f"cannot read the reply: {bad}", "server_error") from None
-    except OSError as error:
-        raise McpdError(f"cannot reach the daemon: {error}", "daemon_exited") from error
+    except (OSError, jsontext.BadJson) as error:
+        raise errands.own_error(error) from None
 
 
 def _is_alive(connection: Connection) -> bool:
@@ -204,63 +227,13 @@ def _is_alive(connection: Connection) -> bool:
         return False
 
 
-def _checked(message: Mapping[str, Any] | str) -> Message:
-    try:
-        text = message if isinstance(message, str) else json.dumps(dict(message), allow_nan=False)
-        jsontext.check(text)
-        fields = jsontext.members(jsontext.one_line(text))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise McpdError(f"the message is no JSON object: {error}") from None
-    if not fields.get("method", "").startswith('"'):
-        raise McpdError("a message needs a method, as a string")
-    if not jsontext.is_id(fields.get("id", "0")):
-        raise McpdError("an id is a string or a number")
-    if fields.get("params", "{")[0] not in "{n":
-        raise McpdError("params must be an object")
-    return Message(fields)
-
-
-def _is_refusal(reply: Reply) -> bool:
-    """Whether a legacy server may have refused a call, before it ran, for not being a task.
-
-    The specification says METHOD_NOT_FOUND. The TypeScript SDK words that as a tool's error.
-    """
-    if not reply.ok:
-        return jsontext.member(reply.body, "code") == str(METHOD_NOT_FOUND)
-    has_code = f"MCP error {METHOD_NOT_FOUND}:" in reply.body
-    return has_code and jsontext.member(reply.body, "isError") == "true"
-
-
-def _requires_task(requester: Requester, tool: str) -> bool:
-    def ask(method: str, params: dict[str, object]) -> str:
-        reply = requester.ask(method, params)
-        return reply.body if reply.ok else "{}"
-
-    for definition in pager.list_all("tools/list", ask):
-        if jsontext.loads(definition).get("name") == tool:
-            return jsontext.member(definition, "execution", "taskSupport") == '"required"'
-    return False
-
-
-def _text_of(result: Object) -> str:
-    blocks = result["content"] if isinstance(result.get("content"), list) else []
-    return "\n".join(str(b["text"]) for b in blocks if isinstance(b, dict) and "text" in b)
-
-
-def _entries(params: Object, on_missed: Callable[[int, int], None] | None) -> Iterator[Object]:
-    with _own_errors():
-        connection = Connection.open()
-    with connection:
-        connection.send({"jsonrpc": "2.0", "id": 0, "method": "capture/read", "params": params})
+def _entries(request: Object, on_missed: OnMissed | None) -> Iterator[Object]:
+    with _own_errors(), Connection.open() as connection:
+        connection.send(request)
         while True:
-            with _own_errors():
-                message = {key: jsontext.loads(text) for key, text in connection.receive().items()}
-            match message:
-                case {"method": "capture/entry", "params": entry}:
-                    yield entry
-                case {"method": "capture/missed", "params": missed} if on_missed:
-                    on_missed(missed["first"], missed["last"])
-                case {"error": error}:
-                    raise McpdError(error["message"], error["data"]["reason"])
-                case {"result": _}:
+            for line in connection.read_available():
+                entry = errands.capture_entry(line, on_missed)
+                if entry is None:
                     return
+                if entry:
+                    yield entry

@@ -77,8 +77,11 @@ class Conversation:
         while True:
             self._last_number += 1
             id = Verbatim(self._last_number)
-            if id not in self.open and id not in self.listens:
+            if not self.is_taken(id):
                 return id
+
+    def is_taken(self, id: str) -> bool:
+        return id in self.open or id in self.listens
 
     def request(self, method: str, params: object = None) -> Message:
         """Makes a request, which counts as sent."""

@@ -13,6 +13,10 @@ from mcpd.core.task_follower import CANCEL_TIMEOUT, Ask, Follower, Pause, Reply,
 from mcpd.wire import jsontext
 from mcpd.wire.errors import INTERNAL_ERROR, McpdError, from_reply
 
+# What a client that can ask nobody says to a legacy server's request, and to a modern question.
+NO_QUESTIONS = {"code": INTERNAL_ERROR, "message": "this client answers no questions"}
+DECLINED = {"action": "decline"}
+
 
 def set_deadline(connection: Connection, deadline: float | None) -> None:
     """Bounds the next read or write. It also undoes `setblocking(False)`."""
@@ -113,8 +117,8 @@ class Requester:
 
     def on_question(self, question: Message) -> dict[str, object]:
         """The `result` or the `error` that answers a legacy server's request."""
-        return {"error": {"code": INTERNAL_ERROR, "message": "this client answers no questions"}}
+        return {"error": NO_QUESTIONS}
 
     def on_elicitation(self, params: str) -> object:
         """The result for a modern server's elicitation, which cannot be answered by an error."""
-        return {"action": "decline"}
+        return DECLINED

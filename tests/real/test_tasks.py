@@ -1,11 +1,12 @@
 """The tasks of both eras, through `call` and through jobs, on servers made by a plain `new`."""
 
+import asyncio
 import signal
 
 import pytest
 from support import SERVERS, everything, json_lines, outside, wait_for
 
-from mcpd import Client, McpdError
+from mcpd import AsyncClient, Client, McpdError
 
 RESEARCH = ("call", "s", "simulate-research-query", "topic=bees")
 
@@ -52,6 +53,27 @@ def test_the_python_api_follows_a_task_and_cancels_it_at_its_timeout(mcpd, clien
     with Client(timeout=2.5) as hasty, pytest.raises(McpdError, match="timed out"):
         hasty.call("s", "simulate-research-query", {"topic": "wasps"})
     assert len(sent(mcpd, "tasks/cancel")) == 1
+
+
+def test_the_asyncio_api_follows_the_tasks_of_both_eras_and_cancels_them(mcpd, client):
+    async def follow_and_cancel(tool, quick, slow):
+        async with AsyncClient(timeout=60) as api:
+            result = await api.call("s", tool, quick)
+            polls = len(sent(mcpd, "tasks/get"))
+            call = asyncio.create_task(api.call("s", tool, slow))
+            await asyncio.to_thread(wait_for, lambda: len(sent(mcpd, "tasks/get")) > polls)
+            call.cancel()
+            await asyncio.wait([call])
+            assert call.cancelled() and len(sent(mcpd, "tasks/cancel")) == 1
+        return result["content"][0]["text"]
+
+    client.new("s", everything())
+    topics = {"topic": "bees"}, {"topic": "wasps"}
+    assert "Report: bees" in asyncio.run(follow_and_cancel("simulate-research-query", *topics))
+    client.kill("s")
+    client.new("s", [outside("fastmcp/bin/python"), str(SERVERS / "fastmcp_jobs.py")])
+    numbers = {"number": 3}, {"number": 1, "seconds": 600}
+    assert asyncio.run(follow_and_cancel("double", *numbers)) == "6"
 
 
 def test_a_job_shows_an_address_to_open(mcpd):

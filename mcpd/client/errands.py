@@ -1,0 +1,156 @@
+"""The rules of the Python API, with no I/O, so that `Client` and `AsyncClient` have the same ones.
+
+An errand is a generator. It yields what has to be done at a server, is resumed with the `Reply`
+that came of it, and returns the method's value or raises its `McpdError`.
+"""
+
+import json
+from collections.abc import Callable, Generator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from mcpd.client.connection import session_label
+from mcpd.client.conversation import Message
+from mcpd.client.requester import result_of
+from mcpd.core.task_follower import Follower, Reply, Request, needs_modern_task
+from mcpd.wire import jsontext
+from mcpd.wire.errors import METHOD_NOT_FOUND, McpdError, from_reply
+from mcpd.wire.jsontext import Verbatim
+from mcpd.wire.pager import Pages
+
+T = TypeVar("T")
+Object = dict[str, Any]
+OnMissed = Callable[[int, int], None]
+
+_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+
+
+class Follow(NamedTuple):
+    """Take the follower's steps, from that reply to the last."""
+
+    follower: Follower
+    first: Reply
+    # A modern task needs a second process if the client's own is in the legacy era. That takes a
+    # connection of its own, so that the client's other calls stay where they are.
+    needs_any_process: bool = False
+
+
+Errand = Generator[Request | Follow, Reply, T]
+
+
+def label(session: str | None) -> str | None:
+    if session == "":
+        raise McpdError("a session needs a label, and this one is empty")
+    return session or session_label()
+
+
+def time_limit(own: float | None, default: float | None) -> float | None:
+    """The seconds that a method may take. Zero and infinity stand for no limit."""
+    seconds = default if own is None else own
+    return None if seconds in (0, float("inf")) else seconds
+
+
+def own_error(error: OSError | jsontext.BadJson) -> McpdError:
+    if isinstance(error, TimeoutError):
+        return McpdError("timed out", "timeout")
+    if isinstance(error, jsontext.BadJson):
+        return McpdError(f"cannot read the reply: {error}", "server_error")
+    return McpdError(f"cannot reach the daemon: {error}", "daemon_exited")
+
+
+def tools() -> Errand[list[Object]]:
+    pages = Pages("tools/list")
+    while pages.params is not None:
+        pages.add(result_of((yield Request("tools/list", pages.params))))
+    return [jsontext.loads(tool) for tool in pages.items]
+
+
+def call(tool: str, arguments: Mapping[str, Any] | None) -> Errand[Object]:
+    params: Object = {"name": _json(tool), "arguments": _json(arguments or {}, dict)}
+    request = Request("tools/call", params)
+    reply = yield request
+    if _is_refusal(reply) and (yield from _requires_task(tool)):
+        params["task"] = {}
+        reply = yield request
+    if "task" in params or needs_modern_task(reply):
+        reply = yield Follow(Follower(request), reply)
+    if needs_modern_task(reply):
+        reply = yield Follow(Follower(request), reply, needs_any_process=True)
+    result = jsontext.loads(result_of(reply))
+    if not isinstance(result, dict):
+        raise McpdError(f"the result of {tool} is no object", "server_error")
+    if result.get("isError") is True:
+        raise McpdError(_text_of(result) or f"{tool} failed, and gave no reason", "tool_error")
+    return result
+
+
+def _json(value: object, convert: Callable[[Any], object] = str) -> Verbatim:
+    try:
+        return Verbatim(_encode(convert(value)))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise McpdError(f"the message is no JSON object: {error}") from None
+
+
+def _is_refusal(reply: Reply) -> bool:
+    """Whether a legacy server may have refused a call, before it ran, for not being a task.
+
+    The specification says METHOD_NOT_FOUND. The TypeScript SDK words that as a tool's error.
+    """
+    if not reply.ok:
+        return jsontext.member(reply.body, "code") == str(METHOD_NOT_FOUND)
+    has_code = f"MCP error {METHOD_NOT_FOUND}:" in reply.body
+    return has_code and jsontext.member(reply.body, "isError") == "true"
+
+
+def _requires_task(name: str) -> Errand[bool]:
+    try:
+        listed = yield from tools()
+    except McpdError:
+        return False  # The call's own error says more than that of the list.
+    execution = next((tool.get("execution") for tool in listed if tool.get("name") == name), None)
+    return isinstance(execution, dict) and execution.get("taskSupport") == "required"
+
+
+def _text_of(result: Object) -> str:
+    blocks = result["content"] if isinstance(result.get("content"), list) else []
+    return "\n".join(str(b["text"]) for b in blocks if isinstance(b, dict) and "text" in b)
+
+
+# What `send` and `capture` take and give
+
+
+def checked_message(message: Mapping[str, Any] | str) -> Message:
+    text = message if isinstance(message, str) else _json(message, dict)
+    try:
+        jsontext.check(text)
+        fields = jsontext.members(jsontext.one_line(text))
+    except ValueError as error:
+        raise McpdError(f"the message is no JSON object: {error}") from None
+    if not fields.get("method", "").startswith('"'):
+        raise McpdError("a message needs a method, as a string")
+    if not jsontext.is_id(fields.get("id", "0")):
+        raise McpdError("an id is a string or a number")
+    if fields.get("params", "{")[0] not in "{n":
+        raise McpdError("params must be an object")
+    return Message(fields)
+
+
+def whole_reply(answer: Message) -> Object:
+    """The server's own error is a reply like any other, and one of mcpd's is raised."""
+    reply = {key: jsontext.loads(value) for key, value in answer.fields.items()}
+    if "error" in reply and (error := from_reply(reply["error"])).reason != "server_error":
+        raise error
+    return reply
+
+
+def capture_entry(line: bytes, on_missed: OnMissed | None) -> Object | None:
+    """Reads a line of the answer to `capture/read`. None is the end, and {} a line to skip."""
+    match jsontext.loads(line.decode()):
+        case {"method": "capture/entry", "params": entry}:
+            return dict(entry)
+        case {"method": "capture/missed", "params": missed} if on_missed:
+            on_missed(missed["first"], missed["last"])
+        case {"error": error}:
+            raise McpdError(error["message"], error["data"]["reason"])
+        case {"result": _}:
+            return None
+    return {}
