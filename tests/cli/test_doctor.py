@@ -84,6 +84,7 @@ def test_a_server_that_failed(mcpd):
     assert text.startswith("server a: failed: ") and "5" in text and "mcpd logs a" in cure
 
 
+@pytest.mark.slow
 def test_a_daemon_that_hangs(mcpd):
     mcpd("add", "p", "--", *PUPPET)
     os.kill(pid := mcpd.daemon_pid(), signal.SIGSTOP)

@@ -227,6 +227,7 @@ def test_the_server_gets_what_windsurf_would_give_it(mcpd, home):
     }
 
 
+@pytest.mark.slow
 def test_imported_real_servers_answer(mcpd):
     servers = {"the time": {"command": time_server()[0]}, "all": {"command": everything()[0]}}
     mcpd("import", put(mcpd.folder / "hosts.json", {"mcpServers": servers}))

@@ -239,6 +239,7 @@ def test_a_pipe_is_imported_but_not_rewritten(mcpd):
     assert mcpd.json("call", "p", "about")["cwd"] == mcpd.env["HOME"]
 
 
+@pytest.mark.slow
 def test_a_host_reaches_a_real_server_through_the_rewritten_entry(mcpd):
     servers = {"mcpServers": {"time": {"command": time_server()[0]}}}
     file = install(mcpd, "claude", json.dumps(servers).encode())

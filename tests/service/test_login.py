@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from support import MCPD, PUPPET, ROOT, wait_for
 
+pytestmark = pytest.mark.slow
+
 WITH_SYSTEMD = Path(__file__).with_name("with-systemd")
 PATH = f"{Path(MCPD).parent}:/usr/bin:/bin"
 SERVER = shlex.join(PUPPET)

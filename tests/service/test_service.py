@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 from support import MCPD, PUPPET, is_alive
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="systemd is for Linux")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="systemd is for Linux"),
+]
 
 
 class Manager:
