@@ -80,6 +80,9 @@ def _report(error: BaseException) -> int:
         return 0
     if isinstance(error, McpdError):
         output.complain(str(error))
+        if error.reason == "internal":
+            # A daemon loads some code on use, which fails once an upgrade has replaced its files.
+            output.complain("if mcpd was upgraded while the daemon ran, run: mcpd daemon restart")
         return error.exit_code
     if isinstance(error, OSError):
         output.complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))

@@ -95,6 +95,22 @@ def test_these_commands_work_with_the_released_daemon(mcpd, release, install, mo
     assert mcpd.status("h")["state"] == "ready"
 
 
+def test_the_released_daemon_serves_on_or_asks_for_a_restart_once_its_files_are_replaced(
+    mcpd, release, install
+):
+    install(release)
+    mcpd("daemon", "start")
+    install("current")
+    do_everyday_work(mcpd)
+    assert daemon_version(mcpd) == release
+    # The daemon of 0.2.0 imports its search at the first use, from a module that has since moved.
+    assert "run: mcpd daemon restart" in mcpd("find", "echo", status=None).stderr
+    (mcpd.home / "state" / "daemon.log").unlink()  # That daemon has logged an internal error.
+    mcpd("daemon", "restart")
+    mcpd.puppet()
+    assert "mirror" in mcpd("find", "mirror").stdout
+
+
 def test_what_the_release_stored_opens_whole(mcpd, release, install, manager):
     del mcpd.env["MCPD_HOME"]
     home = Path(mcpd.env["HOME"])
