@@ -1,4 +1,4 @@
-"""Groups: the memory of many hosts, a call through a group, and `find` among many tools."""
+"""Groups: the memory of many hosts and of long lists, a call, a cold start, and `find`."""
 
 import itertools
 import json
@@ -16,6 +16,7 @@ from .channels import LineChannel
 from .contestants import Mcpd, over_pipes
 from .errors import Failure, WrongAnswer, excerpt
 from .footprint import MIB, holders
+from .group_lists import group_lists
 from .home import Home
 from .results import Outcome, Table, Trial
 from .setting import ECHO_SERVER, Setting
@@ -113,7 +114,8 @@ def groups(setting: Setting) -> Outcome:
                 ),
             )
         )
-    return Outcome([memory, calls, finding], goals)
+    lists = group_lists(setting)
+    return Outcome([memory, calls, finding, *lists.tables], goals + lists.goals)
 
 
 def _to_all(mcpd: Mcpd) -> LineChannel:

@@ -27,14 +27,10 @@ _UNSAFE |= {"formatMinimum", "formatMaximum", "formatExclusiveMinimum", "formatE
 
 # What a pattern may be made of, so that it means something to Python and to JavaScript's `u` flag.
 _ESCAPE = r"\\(?:[dDsSwWbfnrtv^$\\.*+?()\[\]{}|/]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4})"
-_PORTABLE_PATTERN = re.compile(
-    rf"""(?: {_ESCAPE} | \\B
-    | \[ (?: {_ESCAPE} | \\- | [^\\\[\]] )++ \]
-    | \( (?: \?(?::|<?[=!]) | (?!\?) )
-    | (?: [*+?] | \{{\d+(?:,\d*)?\}} ) (?!\+)
-    | [^\\\[\]{{}}(*+?] )*+""",
-    re.VERBOSE,
-)
+_PIECE = rf"""{_ESCAPE} | \\B | \[ (?: {_ESCAPE} | \\- | [^\\\[\]] )++ \]
+    | (?: [*+?] | \{{\d+(?:,\d*)?\}} ) (?!\+) | [^\\\[\]{{}}()*+?]"""
+_LOOKAROUND = rf"\(\?<?[=!] (?:{_PIECE})*+ \) (?![*+?{{])"
+_PORTABLE_PATTERN = rf"(?x: {_PIECE} | {_LOOKAROUND} | \(\?: | \((?!\?) | \) )*+"
 
 
 def compiles(schema: Any) -> bool:
@@ -103,7 +99,7 @@ def _target(root: Any, reference: str) -> Any:
 
 
 def _is_portable(pattern: Any) -> bool:
-    if not isinstance(pattern, str) or not _PORTABLE_PATTERN.fullmatch(pattern):
+    if not isinstance(pattern, str) or not re.fullmatch(_PORTABLE_PATTERN, pattern):
         return False
     try:
         re.compile(pattern)
