@@ -64,6 +64,14 @@ class HttpChannel:
         events = [line[5:] for line in body.split(b"\n") if line.startswith(b"data:")]
         return [data for data in events if data.strip()] or [body]
 
+    def wait_for_latest(self) -> None:
+        """Returns when the response to the last request has begun, and leaves it unread."""
+        if not select.select(self._busy[-1:], [], [], PATIENCE)[0]:
+            raise Failure(f"no answer in {PATIENCE} s")
+
+    def read_latest(self) -> bytes:
+        return self._read(self._busy[-1])[1]
+
     def close(self) -> None:
         for connection in [*self._busy, *(connection for _, connection in self._idle)]:
             connection.close()

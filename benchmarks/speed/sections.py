@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from .clients import concurrent, unread
 from .confinement import sandbox
 from .footprint import connect, idle
 from .groups import groups
@@ -20,7 +21,9 @@ SECTIONS: dict[str, Callable[[Setting], Outcome]] = {
     "crowded": crowded,
     "roundtrip": roundtrip,
     "throughput": throughput,
+    "concurrent": concurrent,
     "large": large,
+    "unread": unread,
     "scale": scale,
     "neighbours": neighbours,
     "remote": remote,

@@ -40,6 +40,8 @@ class Sizes:
     calls_in_flight: int = 2000  # of one sample
     window: int = 64
     large_reply: int = 10 << 20
+    unread_replies: int = 120
+    concurrent_calls: int = 1000
     clients: int = 100
     servers: int = 50
     other_processes: int = 2000
