@@ -24,7 +24,7 @@ class GroupSettings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_groups(tables: dict[str, object], place: str) -> dict[str, GroupSettings]:
-    """By their names with the `@`, `@all` among them. `place` leads each error message."""
+    """Returns the groups by their names with the `@`. `place` leads each error message."""
     groups = {ALL: GroupSettings(servers=("*",))}
     for name, table in tables.items():
         if f"@{name}" == ALL:

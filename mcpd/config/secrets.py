@@ -1,4 +1,8 @@
-"""Keeps secrets out of what mcpd shows and logs."""
+"""Keeps secrets out of what mcpd shows and logs.
+
+A value is known as a secret by where it comes from, or by the name that it stands under. From then
+on it is masked wherever it appears, also as JSON escapes it. Relayed messages are never altered.
+"""
 
 import json
 import re
@@ -68,7 +72,7 @@ class Secrets:
     def add_named(self, variables: Mapping[str, str]) -> None:
         found = [value for name, value in variables.items() if _NAME.search(name)]
         for name, value in variables.items():
-            if not name.endswith(("PATH", "DIRS")):  # in /opt/keybase:/bin, /bin is no key
+            if not name.endswith(("PATH", "DIRS")):  # In /opt/keybase:/bin, /bin is no key.
                 found += _embedded(value)
         self._add_written(found)
 

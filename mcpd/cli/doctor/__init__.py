@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mcpd.cli.doctor import daemon, hosts, servers, storage
+from mcpd.cli.doctor import daemon, hosts, sandbox, servers, storage
 from mcpd.cli.doctor.findings import Finding, Report
 from mcpd.cli.servers.reports import how_to_begin
 from mcpd.client.dialing import ANSWER_TIMEOUT, DaemonFrozen
@@ -56,6 +56,7 @@ def examine() -> Iterator[Finding]:
         yield Finding("permissions", "sockets, logs and secrets are private")
     yield storage.check_disk()
     yield daemon.check_service(manager, info)
+    yield from sandbox.check_bubblewrap(saved.values(), variables)
     if loaded:
         yield from hosts.check_imports(saved)
         yield from hosts.check_rewritten_entries({*saved, *running})

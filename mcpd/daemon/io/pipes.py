@@ -2,6 +2,9 @@
 
 asyncio's transports cannot be drained at once when a process exits, and cannot tell a peer that
 has stopped writing from one that has left. They also copy what they cannot yet write.
+
+Two things must stay true. No peer holds up the loop, so a `Reader` makes one bounded read a turn.
+Every byte that is kept for a peer, an unfinished line or an unsent message, counts in the budget.
 """
 
 import asyncio
@@ -20,9 +23,9 @@ Lines = list[bytes | Oversize]
 _MAX_TURN = 0.004
 _TINY_READ = 256
 _SMALL_READ = 16 << 10
-_LARGE_READ = 256 << 10  # For the rest of a long line.
+_LARGE_READ = 256 << 10  # The rest of a long line is read in pieces of this size.
 _MAX_DRAINED = 1 << 20  # No pipe holds more. Beyond it, somebody is still writing.
-_MAX_BUFFERS = 256  # For one `writev`.
+_MAX_BUFFERS = 256  # One `writev` gets at most this many.
 
 
 class Reader:
@@ -102,7 +105,7 @@ class Reader:
             self._take_timed_turn(lines, len(chunk))
         elif self.framer.pending > _SMALL_READ:
             self._size = _LARGE_READ
-            BUDGET.enforce()  # At once, since a thousand other peers may have their turn first.
+            BUDGET.enforce()  # This cannot wait for the turns of a thousand other peers.
         else:
             self._size = max(self._turn_size, self.framer.pending)
         return len(chunk)
@@ -126,7 +129,7 @@ class Reader:
 class Writer:
     """Keeps what it cannot yet write by reference, so a message for many peers is held once.
 
-    Its callbacks come from the loop, never from within `write`.
+    The callbacks come from the loop, never from within `write`.
     """
 
     def __init__(
@@ -140,7 +143,7 @@ class Writer:
     ) -> None:
         """`on_dropped` follows when the memory budget has closed this writer."""
         os.set_blocking(fd, False)
-        self.unsent = 0  # In bytes.
+        self.unsent = 0  # The count is in bytes.
         self._fd = fd
         self._backlog: deque[bytes] = deque()
         self._offset = 0  # How much of the backlog's first message has been written.

@@ -1,4 +1,9 @@
-"""Listening Unix sockets, and the connections that they accept."""
+"""Listening Unix sockets, and the connections that they accept.
+
+A client may close its writing half and still wait for its answers, so the end of a peer's input is
+not its departure. A socket that is not being read shows a hang-up only to a write, which is why one
+timer tries an empty write on every such peer. Only connections of the daemon's own user are taken.
+"""
 
 import asyncio
 import errno
@@ -16,9 +21,8 @@ from mcpd.wire import jsonrpc, jsontext
 from mcpd.wire.errors import own_error
 
 _HANG_UP_POLL = 0.1
-_HANG_UP_POLL_PER_PEER = (
-    0.0005  # With many peers the looks grow rarer, so their cost does not grow.
-)
+# With many peers the looks grow rarer, so that their cost does not grow.
+_HANG_UP_POLL_PER_PEER = 0.0005
 _ACCEPTS_AT_ONCE = 16
 _NO_DESCRIPTORS = jsonrpc.response(
     b"null",
@@ -35,14 +39,14 @@ class Handler(Protocol):
 
 
 class Peer:
-    """One connection. It is handed to a handler at once, and to another by `servers/connect`."""
+    """One connection, which gets a handler at once, and another by `servers/connect`."""
 
     handler: Handler
 
     def __init__(self, connection: socket.socket, limit: int) -> None:
         self.is_closed = False
         self.has_ended = False
-        self.is_read_to_the_end = False  # Even if it hangs up first.
+        self.is_read_to_the_end = False  # If set, a hang-up does not cut the reading short.
         self.holder = Holder("a control connection")
         self._socket = connection
         fd = connection.fileno()
@@ -73,7 +77,6 @@ class Peer:
             self.handler.on_closed()
 
     def check_for_hang_up(self) -> None:
-        """A socket that is not being read shows a hang-up only to a write."""
         if self.is_closed or self.reader.is_reading:
             return
         try:
@@ -116,7 +119,7 @@ class _HangUpWatch:
         peers, self._peers = self._peers, set()
         try:
             for peer in peers:
-                peer.check_for_hang_up()  # It adds itself again if it still needs watching.
+                peer.check_for_hang_up()  # A peer that still needs watching adds itself again.
         finally:
             self._is_due = False
             if self._peers:
@@ -127,7 +130,8 @@ _unread_peers = _HangUpWatch()
 
 
 class Listener:
-    _spare = -1  # a descriptor to give up, so that a client can be told that there are none
+    # One descriptor is kept to be given up, so that a client can be told that there are none.
+    _spare = -1
 
     def __init__(self, path: str, on_connection: Callable[[socket.socket], object]) -> None:
         self.path = path
@@ -154,7 +158,7 @@ class Listener:
         paths.make_folder(folder)
         paths.check_private(folder)
         with suppress(FileNotFoundError):
-            os.unlink(self.path)  # stale: its daemon would hold the lock
+            os.unlink(self.path)  # The file is stale, since its daemon would hold the lock.
         listening = socket.socket(socket.AF_UNIX)
         try:
             listening.bind(self.path)

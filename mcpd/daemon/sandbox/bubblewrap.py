@@ -97,7 +97,7 @@ def start(
 ) -> Sandboxed:
     """`chosen` names the variables that the user has set for this server."""
     bwrap = find()
-    view = plan_view(grants, launch, program, bwrap)
+    view = plan_view(grants, launch, program)
     options = [*_ISOLATION, *mounts.for_server(view, launch, own_home, _GIT_CONFIG)]
     script, variables = _script(variables_inside(launch, view, chosen))
     for name, value in variables.items():

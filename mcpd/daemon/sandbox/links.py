@@ -8,7 +8,7 @@ from typing import NamedTuple
 _MAX_LINKS = 40  # Linux follows no more.
 
 
-class Route(NamedTuple):
+class Resolved(NamedTuple):
     real: str
     links: dict[str, str]  # The target of each link, by the link's own real place.
 
@@ -17,7 +17,7 @@ class Route(NamedTuple):
         return any(holds(folder, path) for folder in folders for path in (self.real, *self.links))
 
 
-def follow(path: str) -> Route:
+def follow(path: str) -> Resolved:
     """`path` is absolute, and need not exist."""
     real, links, followed = "/", {}, 0
     remaining = path.split("/")
@@ -33,7 +33,7 @@ def follow(path: str) -> Route:
         remaining[:0] = target.split("/")
         if target.startswith("/"):
             real = "/"
-    return Route(real, links)
+    return Resolved(real, links)
 
 
 def holds(folder: str, path: str) -> bool:

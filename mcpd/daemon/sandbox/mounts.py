@@ -8,7 +8,7 @@ from pathlib import Path
 from mcpd import paths
 from mcpd.config.environment import Launch
 from mcpd.daemon.sandbox.links import follow, holds
-from mcpd.daemon.sandbox.view import View, system_view
+from mcpd.daemon.sandbox.view import FileView, system_view
 from mcpd.wire.errors import McpdError
 
 
@@ -16,7 +16,7 @@ def for_system() -> list[str]:
     return _options(system_view(), {})
 
 
-def for_server(view: View, launch: Launch, own_home: Path, git_config: int) -> list[str]:
+def for_server(view: FileView, launch: Launch, own_home: Path, git_config: int) -> list[str]:
     """`git_config` is the descriptor from which bubblewrap reads that file."""
     home = follow(os.path.join("/", launch.env["HOME"])).real
     cwd = follow(launch.cwd).real
@@ -52,7 +52,7 @@ def _enclosing(path: str, mounts: Sequence[str]) -> str:
     return max(around, key=len, default="/")
 
 
-def _options(view: View, fresh: Mapping[str, list[str]]) -> list[str]:
+def _options(view: FileView, fresh: Mapping[str, list[str]]) -> list[str]:
     """`fresh` has the options for the places that do not show the machine's own files."""
     by_place = {"/proc": ["--proc"], "/dev": ["--dev"], "/tmp": ["--tmpfs"]}
     by_place |= {path: ["--ro-bind", path] for path in view.readable}

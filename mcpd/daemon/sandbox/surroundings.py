@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from mcpd.config.environment import PROXY_VARIABLES, Launch
-from mcpd.daemon.sandbox.view import View
+from mcpd.daemon.sandbox.view import FileView
 
 PROXY_PORT = 3128  # The manual names the port, for programs that ignore the proxy variables.
 
@@ -19,7 +19,7 @@ _OUTSIDE_PLACES = re.compile(
 )
 
 
-def variables_inside(launch: Launch, view: View, chosen: Collection[str]) -> dict[str, str]:
+def variables_inside(launch: Launch, view: FileView, chosen: Collection[str]) -> dict[str, str]:
     """`chosen` names the variables that the user has set for this server."""
     variables = {
         name: value
@@ -44,7 +44,7 @@ def _lacks_bytecode(folder: str) -> bool:
     return any(not any(packages.glob("*/__pycache__")) for packages in found)
 
 
-def git_config(view: View, launch: Launch) -> bytes:
+def git_config(view: FileView, launch: Launch) -> bytes:
     """The user's name and address, for a server that may commit. A home of its own lacks them."""
     repositories = (path for path in sorted(view.writable) if os.path.exists(f"{path}/.git"))
     repository, git = next(repositories, None), shutil.which("git")

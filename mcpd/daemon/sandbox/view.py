@@ -6,6 +6,7 @@ mounted folder is resolved inside the sandbox, so it leads only to what is visib
 
 import glob
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from mcpd.config import environment, folders
 from mcpd.config.environment import Launch
 from mcpd.config.sandbox import Grants
 from mcpd.daemon.sandbox.installation import Installation
-from mcpd.daemon.sandbox.links import Route, follow, holds
+from mcpd.daemon.sandbox.links import Resolved, follow, holds
 from mcpd.wire.errors import McpdError
 
 # Of /etc, only what programs need is shown, since the rest may hold passwords.
@@ -31,7 +32,7 @@ _SYSTEM = (
 )
 
 
-class View(NamedTuple):
+class FileView(NamedTuple):
     """All paths are real ones."""
 
     readable: set[str]
@@ -41,21 +42,21 @@ class View(NamedTuple):
     def shows(self, path: str) -> bool:
         return any(holds(mount, path) for mount in self.readable | self.writable)
 
-    def add_readable(self, routes: Iterable[Route]) -> None:
+    def add_readable(self, routes: Iterable[Resolved]) -> None:
         for route in sorted(routes, key=lambda route: route.real):
             self.links.update(route.links)
             if not self.shows(route.real):
                 self.readable.add(route.real)
 
 
-def system_view() -> View:
-    view = View(set(), set(), {})
+def system_view() -> FileView:
+    view = FileView(set(), set(), {})
     found = (path for pattern in _SYSTEM for path in glob.glob(pattern))
     view.add_readable(follow(path) for path in found if os.path.exists(path))
     return view
 
 
-def plan_view(grants: Grants, launch: Launch, program: str, bwrap: str) -> View:
+def plan_view(grants: Grants, launch: Launch, program: str) -> FileView:
     """Raises McpdError for a grant that is missing or unsafe."""
     read = _granted("read", grants.read, launch)
     write = _granted("write", grants.write, launch)
@@ -65,7 +66,7 @@ def plan_view(grants: Grants, launch: Launch, program: str, bwrap: str) -> View:
         _check_links(label, route, writable)
         _check_apart(label, route.real, own)
     for label, route in write.items():
-        _check_steers_nothing(label, route.real, launch, bwrap)
+        _check_steers_nothing(label, route.real, launch)
 
     view = system_view()
     view.writable.update(writable)
@@ -83,7 +84,7 @@ def plan_view(grants: Grants, launch: Launch, program: str, bwrap: str) -> View:
     return view
 
 
-def _granted(key: str, entries: Sequence[str], launch: Launch) -> dict[str, Route]:
+def _granted(key: str, entries: Sequence[str], launch: Launch) -> dict[str, Resolved]:
     """The routes of the entries, by the words that lead an error message."""
     routes = {}
     cwd = follow(launch.cwd).real
@@ -101,7 +102,7 @@ def _granted(key: str, entries: Sequence[str], launch: Launch) -> dict[str, Rout
     return routes
 
 
-def _check_links(label: str, route: Route, untrusted: Sequence[str]) -> None:
+def _check_links(label: str, route: Resolved, untrusted: Sequence[str]) -> None:
     for folder in untrusted:
         for link in route.links:
             if holds(folder, link) and not holds(folder, route.real):
@@ -111,13 +112,13 @@ def _check_links(label: str, route: Route, untrusted: Sequence[str]) -> None:
                 )
 
 
-def _check_apart(label: str, path: str, own_paths: list[tuple[str, Route]]) -> None:
+def _check_apart(label: str, path: str, own_paths: list[tuple[str, Resolved]]) -> None:
     for what, own in own_paths:
         if own.touches([path]) or holds(own.real, path):
             raise McpdError(f"{label} would show {what}, {own.real}; grant a narrower folder")
 
 
-def _own_paths() -> list[tuple[str, Route]]:
+def _own_paths() -> list[tuple[str, Resolved]]:
     config = folders.config_folder()
     named: dict[str, list[str | Path]] = {
         "mcpd's sockets": [
@@ -136,18 +137,19 @@ def _own_paths() -> list[tuple[str, Route]]:
     return [(what, follow(str(path))) for what, found in named.items() for path in found]
 
 
-def _check_steers_nothing(label: str, folder: str, launch: Launch, bwrap: str) -> None:
+def _check_steers_nothing(label: str, folder: str, launch: Launch) -> None:
     """A server may not write the files that mcpd reads or runs outside for its next start."""
     for path in map(str, launch.env_files):
         if follow(path).touches([folder]):
             raise McpdError(f"{label} would let the server change its env_file; move {path} out")
-    for path in (bwrap, sys.executable, os.path.dirname(paths.__file__)):
+    package = os.path.dirname(paths.__file__)
+    for path in filter(None, [sys.executable, package, *map(shutil.which, ("bwrap", "git"))]):
         route = follow(path)
         if route.touches([folder]) or holds(route.real, folder):
             raise McpdError(f"{label} would let the server change {path}, which mcpd runs")
 
 
-def _certificates(launch: Launch) -> Iterator[Route]:
+def _certificates(launch: Launch) -> Iterator[Resolved]:
     for name in environment.CERTIFICATE_VARIABLES:
         path = os.path.join(launch.cwd, launch.env.get(name, ""))
         if launch.env.get(name) and os.path.exists(path):

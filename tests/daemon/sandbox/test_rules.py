@@ -133,11 +133,11 @@ def shown(home, argv=("/bin/sh",), env_files=(), **grants):
     """What is read-only beside the system, from the home folder."""
     env = {"HOME": str(home), "PATH": f"{home}/node/bin:/usr/bin"}
     launch = Launch(list(argv), str(home / "project"), env, [], {}, list(env_files))
-    view = plan_view(Grants(**grants), launch, argv[0], str(home / "tools" / "bwrap"))
+    view = plan_view(Grants(**grants), launch, argv[0])
     return sorted(os.path.relpath(path, home) for path in view.readable - system_view().readable)
 
 
-def test_grants_that_would_undo_the_sandbox_are_refused(home):
+def test_grants_that_would_undo_the_sandbox_are_refused(home, monkeypatch):
     def refusal(**grants):
         with pytest.raises(McpdError) as caught:
             shown(home, **grants)
@@ -147,7 +147,7 @@ def test_grants_that_would_undo_the_sandbox_are_refused(home):
     make(home / "alias", link=home / "mcpd")
     make(home / "dotfiles" / "a.toml")
     make(home / "mcpd" / "servers.d" / "a.toml", link=home / "dotfiles" / "a.toml")
-    make(home / "tools" / "bwrap")
+    monkeypatch.setenv("PATH", os.path.dirname(make(home / "tools/bin/bwrap")))
     for path in ("~", "/", "~/alias", "~/mcpd/run", os.path.dirname(paths.spare_socket_folder())):
         assert "would show mcpd's sockets" in refusal(read=[path])
     assert "mcpd's state" in refusal(read=["~/mcpd/state/logins"])

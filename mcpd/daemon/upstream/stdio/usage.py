@@ -15,9 +15,9 @@ import psutil
 
 from mcpd.daemon.upstream.stdio.process_table import skipping_unreadable
 
-# A thread of its own, so that a report waits neither for a stop nor for a start.
+# The readings have their own thread, so that a report waits neither for a stop nor for a start.
 _reader = ThreadPoolExecutor(1, "usage")
-# For each session, the one from which it was started. Only that thread touches it.
+# Only that thread touches this map, which leads from a session to the one that started it.
 _origins: dict[int, int] = {}
 
 
@@ -87,7 +87,7 @@ def _total(pids: list[int]) -> Usage:
             resident = process.memory_info().rss
             resident_bytes += resident
             memory_bytes += _proportional(process) or resident
-            cpu_seconds += sum(process.cpu_times()[:4])  # Its own, and its ended children's.
+            cpu_seconds += sum(process.cpu_times()[:4])  # Ended children's times are among these.
     return Usage(memory_bytes, resident_bytes, cpu_seconds)
 
 
