@@ -90,7 +90,7 @@ def start_if_installed() -> bool:
         return False
     from mcpd.config import folders  # Most starts do without this slow import.
 
-    folders.remember()  # the service will not see this caller's XDG variables
+    folders.remember()  # The service will not see this caller's XDG variables.
     try:
         service.start()
     except ManagerError:

@@ -37,7 +37,7 @@ class Launchd(Manager):
             # `Crashed` would miss an exit with an error status, and SIGKILL.
             "KeepAlive": {"SuccessfulExit": False},
             "ExitTimeOut": _EXIT_TIMEOUT,
-            "ProcessType": "Interactive",  # or its CPU and I/O are throttled
+            "ProcessType": "Interactive",  # Otherwise its CPU and I/O are throttled.
         }
         try:
             return plistlib.dumps(agent)
@@ -58,7 +58,7 @@ class Launchd(Manager):
         return self.is_installed()
 
     def pid(self) -> int | None:
-        _launchctl("print", self._domain)  # there is none without a graphical login
+        _launchctl("print", self._domain)  # There is no domain without a graphical login.
         found = re.search(r"^\s*pid = (\d+)", self._report() or "", re.MULTILINE)
         return int(found[1]) if found else None
 
@@ -75,7 +75,7 @@ class Launchd(Manager):
             _launchctl("kickstart", self._target)
 
     def restart(self) -> None:
-        self._unload()  # launchd reads the file only when it loads it
+        self._unload()  # launchd reads the file only when it loads it.
         self._load()
 
     def remove(self) -> None:

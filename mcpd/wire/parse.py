@@ -62,6 +62,8 @@ def too_large(what: str, size: int, key: str, limit: int) -> bytes:
     if size <= limit:
         return no_memory(what, size)
     message = f"the {what} has {size:,} bytes, and {key} allows {limit:,}"
+    if key.startswith("max_"):
+        message += f"; to allow more, run: mcpd set NAME {key}=SIZE"
     return jsontext.encode(own_error("too_large", message))
 
 

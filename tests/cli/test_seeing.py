@@ -98,6 +98,8 @@ def test_a_pydantic_server_can_be_seen_in_full(mcpd):
     assert mcpd.shell(prompt.splitlines()[-1]).stdout == "Introduce TEXT.\n"
     assert mcpd("prompt", "m", "introduce", "--help").stdout == prompt
     assert "did you mean 'introduce'" in mcpd("prompts", "m", "intro", status=2).stderr
+    assert "did you mean 'introduce'" in mcpd("prompt", "m", "intro", status=1).stderr
+    assert "did you mean" not in mcpd("prompt", "m", "introduce", status=1).stderr
 
     for line, offered in {
         "prompts m ": ["introduce"],

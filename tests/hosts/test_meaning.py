@@ -5,7 +5,8 @@ import os
 import shlex
 import subprocess
 import tomllib
-from itertools import permutations
+from contextlib import suppress
+from itertools import count, permutations
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ import tomli_w
 
 from mcpd import paths
 from mcpd.cli import doctor
-from mcpd.cli.commands import host_import
+from mcpd.cli.commands import commands_with, host_import
 from mcpd.cli.options import parse
 from mcpd.config import environment, loader
 from mcpd.config.secrets import Secrets
@@ -447,6 +448,39 @@ def test_an_earlier_import_whose_entry_is_gone_is_no_fault(user):
     user.file("qwen").unlink()
     (finding,) = (found for found in doctor.examine() if found.subject == "import")
     assert "mcpd import" in finding.advice and not finding.cure
+
+
+def test_an_uninstall_that_is_interrupted_at_any_step_can_be_run_again(user, monkeypatch):
+    def uninstall():
+        command = commands_with("uninstall")["uninstall"]
+        return command.run(parse("uninstall", command, ["--purge", "--yes"]))
+
+    def interrupting(step):
+        def run(*arguments, **options):
+            if next(steps) == fatal_step:
+                raise KeyboardInterrupt
+            return step(*arguments, **options)
+
+        return run
+
+    entries = {"cursor": {"command": "x", "env": {"KEY": "k"}}, "codex": {"command": "y"}}
+    for fatal_step in count():  # noqa: B007
+        written = [user.put(host, **{host: entry}) for host, entry in entries.items()]
+        originals = {file: file.read_text() for file in written}
+        for host in entries:
+            user.run(host, "--rewrite")
+        steps = count()
+        with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+            for name in ("replace", "unlink", "rmdir"):
+                patch.setattr(os, name, interrupting(getattr(os, name)))
+            uninstall()
+            break
+        for host, entry in entries.items():
+            assert user.entries(host)[host] == entry or host in user.names()
+        assert uninstall() == 0
+        files = (path for path in user.home.rglob("*") if path.is_file())
+        assert {file: file.read_text() for file in files} == originals
+    assert fatal_step > 8
 
 
 # A project's `.mcp.json`

@@ -13,6 +13,7 @@ from mcpd.cli.ui import tables
 from mcpd.client.connection import Connection, caller
 from mcpd.schemas.signature import parameters
 from mcpd.wire import jsontext
+from mcpd.wire.errors import McpdError, suggest
 from mcpd.wire.protocol import LEGACY_REVISIONS
 
 TYPE_CHECKING = False
@@ -152,10 +153,20 @@ def prompt(arguments: Arguments) -> None:
     if arguments.wants_help:
         _show_prompt(arguments)
         return
-    _, name, *words = arguments.words
+    server, name, *words = arguments.words
     files = values.Files()
     given = values.flat(values.gather(words, arguments.get("--args"), files))
-    text = _request(arguments, "prompts/get", {"name": name, "arguments": given}, files)
+    try:
+        text = _request(arguments, "prompts/get", {"name": name, "arguments": given}, files)
+    except McpdError as error:
+        if error.reason == "server_error":
+            from mcpd.cli import candidates
+
+            known = list(candidates.prompts(server))
+            if known and name not in known:
+                hint = f"{server} lists no prompt '{name}'{suggest(name, known)}"
+                raise McpdError(f"{error}\n{hint}", error.reason) from None
+        raise
     messages = objects_in(jsontext.loads(text), "messages")
     blocks = []
     for message in messages:

@@ -86,7 +86,9 @@ def capture(arguments: Arguments) -> None:
     if not recording.exists():
         one_server(name)
         raise McpdError(
-            f"no daemon runs, and {name} has no recording; record = true keeps one", "daemon_exited"
+            f"no daemon runs, and {name} has no recording; "
+            f"to keep one from now on, run: mcpd set {name} record=true",
+            "daemon_exited",
         )
     entries = _recorded(recording, since or 0)
     if last is None:

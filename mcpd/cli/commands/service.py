@@ -20,12 +20,12 @@ def install(arguments: Arguments) -> int:
 
     manager = installed.manager()
     content = manager.render(installed.own_program())
-    folders.remember()  # the service will not see this shell's XDG variables
+    folders.remember()  # The service will not see this shell's XDG variables.
     if arguments.has("--no-enable"):
         files.write_private(manager.file, content)
         output.note(f"wrote {manager.file}")
         return 0
-    check_successor()  # This comes first, so that a refusal has changed nothing.
+    check_successor()  # The check comes first, so that a refusal has changed nothing.
     try:
         is_current = manager.pid() and manager.file.is_file()
     except ManagerError as error:
@@ -38,6 +38,7 @@ def install(arguments: Arguments) -> int:
     if status == EXIT_NO_DAEMON:
         return status
     output.note(f"mcpd runs now and at every login, from {manager.file}")
+    output.note("`mcpd service uninstall` takes that back, and `mcpd uninstall` all of mcpd")
     if tip := manager.advice():
         output.note(tip)
     return status
@@ -79,7 +80,7 @@ def uninstall(arguments: Arguments) -> int:
     if not (is_running and _has_unsaved_servers()):
         remove()
         return 0
-    output.note("a daemon started on demand takes over the unsaved servers")
+    output.note("the unsaved servers run on, under a daemon that is no service")
     return hand_over(remove)
 
 

@@ -35,7 +35,7 @@ def in_turn(connection: Connection | None, method: str, names: list[str]) -> int
 def on_all(connection: Connection | None, method: str) -> int:
     """Returns the exit status. A connection does one thing at a time, so each server gets one."""
     if not connection:
-        output.note("no server is running, and nor is the daemon")
+        output.note("nothing to stop: no daemon runs")
         return 0
     names = [server["name"] for server in connection.ask("servers/list")["servers"]]
 
@@ -72,7 +72,7 @@ def _without_daemon(name: str) -> _Outcome:
         if error.reason == "timeout":
             raise
         return error
-    output.note(f"{name} is not running, and nor is the daemon")
+    output.note(f"{name} is not running, since no daemon runs")
     return {}
 
 

@@ -85,8 +85,10 @@ def definition_from(arguments: Arguments) -> "dict[str, Any]":
 
 def tell(outcome: "dict[str, Any]") -> None:
     if ignored := ", ".join(outcome.get("ignored", ())):
+        name = outcome["name"]
         output.complain(
-            f"{outcome['name']} exists and keeps its own {ignored}; --replace changes that"
+            f"{name} exists and keeps its own {ignored}; "
+            f"to change that, add --replace or run: mcpd set {name} KEY=VALUE"
         )
     if outcome.get("login"):
         output.note(outcome["login"])

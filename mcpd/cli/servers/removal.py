@@ -81,8 +81,15 @@ class OwnFiles:
                 yield path
 
     def delete_empty_folders(self) -> None:
-        base = Path(paths.base_folder())
-        for folder in (self.backups, self.state, self.config / "servers.d", self.config, base):
+        base, of_hosts = Path(paths.base_folder()), self.backups.glob("*")
+        for folder in (
+            *of_hosts,
+            self.backups,
+            self.state,
+            self.config / "servers.d",
+            self.config,
+            base,
+        ):
             with suppress(OSError):
                 folder.rmdir()
 

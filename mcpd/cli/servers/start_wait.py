@@ -40,6 +40,8 @@ def outcomes(connection: Connection, names: list[str]) -> Iterator[tuple[str, di
 def why_not_ready(name: str, report: dict[str, Any]) -> str:
     if report["state"] == "gone":
         return f"{name} was removed, or did not start; see: mcpd logs {name}"
+    if report["state"] == "stopped" and report.get("stopped_by_hand") is False:
+        return f"{name} is idle, and starts on its first use; to start it now: mcpd start {name}"
     if report["state"] == "stopped":
         return f"{name} is stopped; run: mcpd start {name}"
     stderr = [f"  {line}" for line in report["last_stderr"]]

@@ -217,8 +217,11 @@ def undo(record_file: Path) -> Undone:
     document, rewrites = Document(Path(record.file)), record.rewrites
     text, undone = document.text, Undone([], {}, [])
     for step in reversed(rewrites):
-        backup = Document(record_file.with_name(step.backup), is_toml=document.is_toml)
-        data = document.parse(text)
+        backup_file, data = record_file.with_name(step.backup), document.parse(text)
+        is_done = all(connected_to(dig(data, *keys)) != name for keys, name in step.servers)
+        if is_done and not backup_file.exists():
+            continue  # An earlier undo was interrupted while it tidied up.
+        backup = Document(backup_file, is_toml=document.is_toml)
         wanted = _restored_entries(step, backup, data, undone)
         try:
             text = _restore(document, _with_old_pieces(text, step), data, wanted)
@@ -228,10 +231,10 @@ def undo(record_file: Path) -> Undone:
         document.write(text)
     if undone.still_connected:
         return undone  # The record stays, for another try.
-    record_file.unlink()
     for backup_file in {record_file.with_name(step.backup) for step in rewrites}:
         if backup_file not in undone.left.values():
-            backup_file.unlink()
+            backup_file.unlink(missing_ok=True)
+    record_file.unlink()
     with suppress(OSError):
         record_file.parent.rmdir()
     return undone

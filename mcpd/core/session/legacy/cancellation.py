@@ -79,6 +79,6 @@ class Canceller:
         if self._survived < self._told:
             self._exchange.history.dies_of_cancellation = True
             self._exchange.note(
-                "the server died of a cancellation and will get no more; "
-                "forward_cancel = false sets that from the start"
+                "the server died of a cancellation and will get no more; to spare it the first, "
+                f"run: mcpd set {self._exchange.policy.name} forward_cancel=false"
             )
