@@ -39,3 +39,9 @@ def follow(path: str) -> Resolved:
 def holds(folder: str, path: str) -> bool:
     """Whether `path` is `folder` or lies in it. Both are real paths."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def enclosing(path: str, mounts: Iterable[str]) -> str:
+    """The nearest of the mounts above `path`."""
+    around = (mount for mount in mounts if mount != path and holds(mount, path))
+    return max(around, key=len, default="/")

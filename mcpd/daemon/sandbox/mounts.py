@@ -1,13 +1,13 @@
 """Turns a view into bubblewrap's options, with a lasting home of the server's own beneath it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from mcpd import paths
 from mcpd.config.environment import Launch
-from mcpd.daemon.sandbox.links import follow, holds
+from mcpd.daemon.sandbox.links import enclosing, follow
 from mcpd.daemon.sandbox.view import FileView, system_view
 from mcpd.wire.errors import McpdError
 
@@ -38,18 +38,13 @@ def for_server(view: FileView, launch: Launch, own_home: Path, git_config: int) 
     links = dict(view.links)
     if not view.shows(home):
         # bubblewrap would make these in the lasting home, where the server has had its say.
-        in_home = [path for path in (*mounts, *links) if _enclosing(path, mounts) == home]
+        in_home = [path for path in (*mounts, *links) if enclosing(path, mounts) == home]
         own_links = {os.path.relpath(path, home): links.pop(path, None) for path in in_home}
         _prepare_home(own_home, own_links)
     options = _options(view._replace(links=links), fresh)
     for path in sealed:
         options += ["--remount-ro", path]
     return [*options, "--chdir", cwd]
-
-
-def _enclosing(path: str, mounts: Sequence[str]) -> str:
-    around = (mount for mount in mounts if mount != path and holds(mount, path))
-    return max(around, key=len, default="/")
 
 
 def _options(view: FileView, fresh: Mapping[str, list[str]]) -> list[str]:

@@ -17,7 +17,7 @@ from mcpd.config import environment, folders
 from mcpd.config.environment import Launch
 from mcpd.config.sandbox import Grants
 from mcpd.daemon.sandbox.installation import Installation
-from mcpd.daemon.sandbox.links import Resolved, follow, holds
+from mcpd.daemon.sandbox.links import Resolved, enclosing, follow, holds
 from mcpd.wire.errors import McpdError
 
 # Of /etc, only what programs need is shown, since the rest may hold passwords.
@@ -71,6 +71,8 @@ def plan_view(grants: Grants, launch: Launch, program: str) -> FileView:
     view = system_view()
     view.writable.update(writable)
     view.readable.update(route.real for route in read.values())
+    for route in (read | write).values():
+        view.writable.update(_writable_parents(route.real, view))
     home = follow(os.path.join("/", launch.env["HOME"]))
     for route in (*read.values(), *write.values(), home, follow(launch.cwd)):
         view.links.update(route.links)
@@ -100,6 +102,20 @@ def _granted(key: str, entries: Sequence[str], launch: Launch) -> dict[str, Reso
             # A checkout may come with links, and other servers may write in it.
             _check_links(label, route, [cwd])
     return routes
+
+
+def _writable_parents(path: str, view: FileView) -> list[str]:
+    """The server could rename these folders, and put something else in the place of a grant.
+
+    Linux renames no mount point, so each becomes one.
+    """
+    mounts = view.readable | view.writable
+    parents = map(str, Path(path).parents)
+    return [
+        parent
+        for parent in parents
+        if parent not in mounts and enclosing(parent, mounts) in view.writable
+    ]
 
 
 def _check_links(label: str, route: Resolved, untrusted: Sequence[str]) -> None:

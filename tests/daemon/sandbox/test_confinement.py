@@ -170,7 +170,8 @@ def test_a_server_that_may_write_a_repository_has_the_users_identity(mcpd):
         '[user]\nname = A \\"B\\" Ü\nemail = home@example.com\n[decoy]\ntoken = decoy\n'
         '[includeIf "gitdir:~/work/"]\npath = ~/at-work\n'
     )
-    p = Confined(mcpd)
+    p = Confined(mcpd, read=[".git/hooks"])
+    assert p.output("touch .git/hooks/new || mv .git/hooks .git/old || mv .git old") is None
     commit = "git commit -q --allow-empty -m x && git log --format='%an <%ae>'"
     assert p.output(commit) == 'A "B" Ü <work@example.com>\n'
     assert "decoy" not in p.output("git config --list")
