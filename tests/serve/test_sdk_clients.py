@@ -5,7 +5,10 @@ import sys
 from contextlib import ExitStack
 
 from serve_support import Serve
+import pytest
 from support import ROOT, SERVERS, Wire, outside
+
+pytestmark = pytest.mark.slow
 
 CLIENTS = ROOT / "tests" / "sdk_clients"
 
