@@ -29,6 +29,7 @@ import sys
 import tempfile
 import termios
 import time
+import weakref
 from pathlib import Path
 
 SCRIPT = str(Path(sys.executable).with_name("mcpd"))
@@ -113,6 +114,7 @@ class _Forked(subprocess.Popen):
         given = (pipes[0], pipes[3], pipes[5])
         streams = [own if fd == -1 else fd for own, fd in enumerate(given)]
         self._connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        weakref.finalize(self, self._connection.close)
         self._connection.connect(_address(self._kind))
         socket.send_fds(self._connection, [pickle.dumps((self.args, *self._setup))], streams)
         self.pid = int(self._connection.recv(16))
@@ -125,14 +127,12 @@ class _Forked(subprocess.Popen):
             return None
 
     def wait(self, timeout=None):
-        with self._waitpid_lock:
-            if self.returncode is None:
-                self._connection.settimeout(timeout and max(timeout, 0))
-                try:
-                    self.returncode = int(self._connection.recv(16))
-                except (TimeoutError, BlockingIOError):
-                    raise subprocess.TimeoutExpired(self.args, timeout) from None
-                self._connection.close()
+        """The status stays in the connection, so that any number of threads may wait."""
+        with selectors.PollSelector() as selector:
+            selector.register(self._connection, selectors.EVENT_READ)
+            if not selector.select(timeout):
+                raise subprocess.TimeoutExpired(self.args, timeout)
+        self.returncode = int(self._connection.recv(16, socket.MSG_PEEK))
         return self.returncode
 
 

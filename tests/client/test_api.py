@@ -19,6 +19,7 @@ def failure(function, *arguments, **options):
     return caught.value
 
 
+@pytest.mark.slow
 def test_starts_the_daemon_lists_and_calls_a_real_server(mcpd, client):
     mcpd.configure(time={"command": time_server()})
     assert "Asia/Tokyo" in text(client.call("time", "get_current_time", {"timezone": "Asia/Tokyo"}))

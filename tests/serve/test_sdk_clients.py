@@ -4,8 +4,8 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from serve_support import Serve
 import pytest
+from serve_support import Serve
 from support import ROOT, SERVERS, Wire, outside
 
 pytestmark = pytest.mark.slow
