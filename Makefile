@@ -18,7 +18,8 @@ demo: .venv/.installed
 test: .venv/.test
 	$(PYTEST) -n 4 -m 'not slow' --ignore tests/real
 
-test-all: test .venv/.dev $(SERVERS)/.installed $(MODEL)/.installed $(BROWSER)/.installed \
+# The installs come first, so that a quick test that needs one is not skipped.
+test-all: .venv/.dev $(SERVERS)/.installed $(MODEL)/.installed $(BROWSER)/.installed \ test
 		$(FETCH)/.installed
 	$(PYTEST) -n 3 -m slow
 
