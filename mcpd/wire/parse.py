@@ -16,7 +16,7 @@ from mcpd.wire.errors import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, own_e
 from mcpd.wire.framing import Oversize
 from mcpd.wire.jsonrpc import Envelope, Json, Members
 from mcpd.wire.protocol import ACKNOWLEDGED, LIST_CHANGES, QUESTIONS, RESOURCE_UPDATED
-from mcpd.wire.recovery import recover_id
+from mcpd.wire.recovery import past_limit, recover_id
 from mcpd.wire.text import BOM
 
 MAX_METHOD = 1000
@@ -61,10 +61,7 @@ def too_large(what: str, size: int, key: str, limit: int) -> bytes:
     """A line within its limit is dropped only if there was no memory for it."""
     if size <= limit:
         return no_memory(what, size)
-    message = f"the {what} has {size:,} bytes, and {key} allows {limit:,}"
-    if key.startswith("max_"):
-        message += f"; to allow more, run: mcpd set NAME {key}=SIZE"
-    return jsontext.encode(own_error("too_large", message))
+    return jsontext.encode(own_error("too_large", past_limit(what, size, key, limit)))
 
 
 def too_deep(what: str) -> bytes:

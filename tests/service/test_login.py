@@ -195,3 +195,19 @@ def test_a_read_only_folder_is_named(user):
     assert user("mcpd call p echo message=kept") == "kept"
     said = user("mcpd doctor", status=1)
     assert "disk: cannot write in /home/tester/.local/state/mcpd: Permission denied" in said
+
+
+def test_uninstall_leaves_no_unit_process_or_key(user):
+    entry = {"command": PUPPET[0], "args": PUPPET[1:], "env": {"API_KEY": "s3cret-value"}}
+    text = json.dumps({"mcpServers": {"p": entry}})
+    user.write("~/.cursor/mcp.json", text)
+    user("mcpd import cursor --rewrite; mcpd service install; mcpd call p echo message=hi")
+    # A sandboxed server may close folders in its home.
+    user("cd ~/.local/state/mcpd; mkdir -p homes/p/a/b; touch homes/p/a/b/c; chmod -R a-w homes/p")
+    user("chmod 400 ~/.cursor/mcp.json")
+    assert "Permission denied" in user("mcpd uninstall --purge --yes 2>&1", status=2)
+    user("test -f ~/.config/mcpd/servers.d/p.toml; chmod 600 ~/.cursor/mcp.json")
+    user("mcpd uninstall --purge --yes")
+    assert user("cat ~/.cursor/mcp.json") == text
+    assert (user("find ~ -name '*mcpd*'"), user.unit("LoadState")) == ("", "not-found")
+    assert not user("grep -alE 'pup[p]et|daemon.ru[n]' /proc/[0-9]*/cmdline", status=None)

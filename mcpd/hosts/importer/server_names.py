@@ -12,7 +12,7 @@ _MAX_NAME = 64
 _MAX_PROJECT_NAME = 24
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """`Café Tools!` becomes `Cafe-Tools`."""
     letters = unicodedata.normalize("NFKD", text)
     unaccented = "".join(letter for letter in letters if not unicodedata.combining(letter))
@@ -20,12 +20,12 @@ def _plain(text: str) -> str:
 
 
 def _with_suffix(entry: Entry, suffix: str) -> str:
-    name = _plain(entry.name) or "server"
+    name = plain(entry.name) or "server"
     return name[: _MAX_NAME - len(suffix)] + suffix
 
 
 def _place(entry: Entry) -> str:
-    project = _plain(entry.project.name) if entry.project else ""
+    project = plain(entry.project.name) if entry.project else ""
     return project[:_MAX_PROJECT_NAME] or entry.host.name
 
 
