@@ -28,6 +28,13 @@ QUESTION = {
 }
 
 
+def log_in(mcpd, *words, status=0):
+    """Logs in to the server `r`, and returns what the command says."""
+    said = mcpd("login", "r", *words, env={"BROWSER": BROWSER}, status=status).stderr
+    assert ("logged in to r" in said) == (status == 0)
+    return said
+
+
 @contextmanager
 def listening(*command, env=None):
     """Runs a server that prints `port N` when it listens, and yields the port."""
@@ -127,8 +134,19 @@ class WebPuppet(Listener):
         self.elsewhere = ""
         self.postponed = None
         self.refused = {}  # The status that each method gets. An answer has the method None.
+        self.outage = None  # The status that every request gets.
+        self.broken = set()  # The sessions in which every request gets HTTP 500.
+        self.machines = None  # With a dict, each session needs the cookie that it has there.
+        self.failing_polls = []  # The statuses that the next polls of a task get.
+        self.metadata = {}  # What differs in the resource's metadata.
+        self.capabilities = {"tools": {}}
         super().__init__(_PuppetHandler, port)
         self.url = f"{self.origin}/mcp"
+
+    def posted(self, method):
+        """The headers and the message of each request with this JSON-RPC method."""
+        posts = [(asked[2], json.loads(asked[3])) for asked in self.requests if asked[3]]
+        return [(headers, message) for headers, message in posts if message.get("method") == method]
 
 
 class _PuppetHandler(Handler):
@@ -136,9 +154,11 @@ class _PuppetHandler(Handler):
 
     def serve(self, path):
         server = self.server
+        if server.outage:
+            return self.answer(server.outage, b"Bad gateway", "text/plain")
         if path == "/metadata":
             about = {"resource": server.url, "authorization_servers": [server.issuer.origin]}
-            return self.answer(200, about)
+            return self.answer(200, about | server.metadata)
         if path == "/moved":
             return self.answer(307, Location="/mcp")
         if path == "/old":
@@ -153,13 +173,21 @@ class _PuppetHandler(Handler):
         method = self.message.get("method")
         if method == "initialize":
             server.sessions.add(session := f"session-{next(self.numbers)}")
-            about = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}
+            about = {"protocolVersion": "2025-11-25", "capabilities": server.capabilities}
             about["serverInfo"] = {"name": "web-puppet", "version": "1"}
-            return self.answer(200, self.reply(about), Mcp_Session_Id=session)
-        if self.headers["Mcp-Session-Id"] not in server.sessions:
+            headers = {"Mcp_Session_Id": session}
+            if server.machines is not None:
+                server.machines[session] = f"machine=sticky-cookie-of-{session}"
+                headers["Set_Cookie"] = f"{server.machines[session]}; Path=/; HttpOnly"
+            return self.answer(200, self.reply(about), **headers)
+        session = self.headers["Mcp-Session-Id"]
+        is_misrouted = server.machines and server.machines.get(session) != self.headers["Cookie"]
+        if session not in server.sessions or is_misrouted:
             return self.answer(server.unknown_session, b"No valid session", "text/plain")
+        if session in server.broken:
+            return self.answer(500, b"Broken session", "text/plain")
         if self.command == "DELETE":
-            server.sessions.remove(self.headers["Mcp-Session-Id"])
+            server.sessions.discard(session)
             return self.answer(200)
         if self.command == "GET":
             if self.headers["Last-Event-ID"] == "postponed":
@@ -171,8 +199,21 @@ class _PuppetHandler(Handler):
             return self.answer(202)
         if method == "tools/call":
             return self.call(self.message["params"]["name"])
+        if method.startswith("tasks/"):
+            return self.about_task(method)
         tools = [{"name": name, "inputSchema": {"type": "object"}} for name in ("read", "next")]
+        if "tasks" in server.capabilities:
+            tools.append(tools[0] | {"name": "task", "execution": {"taskSupport": "required"}})
         self.answer(200, self.reply({"tools": tools} if method == "tools/list" else {}))
+
+    def about_task(self, method):
+        if method == "tasks/get" and self.server.failing_polls:
+            error = {"jsonrpc": "2.0", "id": None, "error": {"code": -32000, "message": "later"}}
+            status = self.server.failing_polls.pop(0)
+            return self.answer(status, error if status == 429 else b"", Retry_After=0)
+        if method == "tasks/result":
+            return self.answer(200, self.reply({"content": [{"type": "text", "text": "result"}]}))
+        self.answer(200, self.reply({"taskId": "t", "status": "completed"}))
 
     @property
     def scopes(self):
@@ -191,7 +232,7 @@ class _PuppetHandler(Handler):
             return self.challenge(403, "insufficient_scope", "write")
         self.server.ran.append(tool)
         done = self.reply({"content": [{"type": "text", "text": f"{tool} done"}]})
-        match tool:
+        match tool.partition(":")[0]:
             case "drop":
                 self.stream('data: {"jsonrpc":"2.0",')
             case "hang_up":
@@ -207,6 +248,23 @@ class _PuppetHandler(Handler):
             case "ask":
                 self.stream(f"data: {json.dumps(QUESTION)}\n\n")
                 select.select([self.connection], [], [], PATIENCE)
+            case "task":
+                task = {"taskId": "t", "status": "working", "pollInterval": 1}
+                self.answer(200, self.reply({"task": task}))
+            case "404":
+                self.answer(404, b"No such page at the tool's backend", "text/plain")
+            case "end_session":
+                self.server.sessions.clear()
+                error = {"code": -32000, "message": "The session ended during the call"}
+                self.answer(404, {"jsonrpc": "2.0", "id": None, "error": error})
+            case "long_header":
+                self.answer(200, done, Content_Security_Policy="x" * 9000)
+            case "no_blank_line":
+                self.stream(f"data: {json.dumps(done)}\n")
+            case "no_line_end":
+                self.stream(f"data: {json.dumps(done)}")
+            case "echo_cookie":
+                self.answer(500, f"oops: {self.headers['Cookie']}".encode(), "text/plain")
             case "429":
                 self.answer(429, b"slow down", "text/plain", Retry_After=7)
             case "500":
@@ -233,7 +291,11 @@ class _PuppetHandler(Handler):
 
 
 class Issuer(Listener):
-    """An authorization server. Its refresh tokens work once, and its one user agrees at once."""
+    """An authorization server. Its refresh tokens work once, and its one user agrees at once.
+
+    A quirk is a function of a request's parameters. If it returns a status and a body, the request
+    gets those. `quirks` has one for each path that misbehaves.
+    """
 
     def __init__(self):
         self.access_tokens = {}  # Each token's scopes.
@@ -241,46 +303,88 @@ class Issuer(Listener):
         self.codes = {}
         self.issued = []
         self.grants = []
+        self.clients = {}  # What each client has asked for at its registration.
         self.expires_in = 3600
         self.is_down = False
         self.may_answer = threading.Event()
         self.may_answer.set()
+        self.quirks = {}
+        self.metadata = {}  # These three hold what differs in each kind of answer.
+        self.registration = {}
+        self.tokens = {}
+        self.token_status = 200
+        self.offline_param = None  # Without this in the authorization, no refresh token comes.
         super().__init__(_IssuerHandler)
+
+    def asked(self, path):
+        """The parameters of each request for this path."""
+        return [_parameters(*asked[1:]) for asked in self.requests if asked[1].startswith(path)]
+
+
+def _parameters(path, headers, body):
+    if headers["Content-Type"] == "application/json":
+        return json.loads(body)
+    parameters = dict(parse_qsl(body.decode() or urlsplit(path).query))
+    if basic := headers.get("Authorization", "").removeprefix("Basic "):
+        parameters["basic"] = base64.b64decode(basic).decode()
+    return parameters
 
 
 class _IssuerHandler(Handler):
     def serve(self, path):
         server = self.server
+        asked = _parameters(self.path, self.headers, self.body)
+        refusal = server.quirks.get(path, lambda asked: None)(asked)
         if server.is_down:
             self.answer(503)
-        elif path == "/.well-known/oauth-authorization-server":
+        elif refusal and refusal[0] == 302:
+            self.redirect(asked, refusal[1])
+        elif refusal:
+            self.answer(*refusal)
+        elif path.startswith("/.well-known/"):
             about = {"issuer": server.origin, "code_challenge_methods_supported": ["S256"]}
             for name in ("authorization", "token", "registration"):
                 about[f"{name}_endpoint"] = f"{server.origin}/{name}"
-            self.answer(200, about)
+            self.answer(200, about | server.metadata)
         elif path == "/registration":
-            self.answer(201, {"client_id": "registered"})
+            server.clients[client := f"registered-{len(server.requests)}"] = asked
+            self.answer(201, {"client_id": client} | server.registration)
         elif path == "/authorization":
-            query = dict(parse_qsl(urlsplit(self.path).query))
-            server.codes[code := f"code-{len(server.requests)}"] = query
-            back = urlencode({"code": code, "state": query["state"], "iss": server.origin})
-            self.answer(302, Location=f"{query['redirect_uri']}?{back}")
+            self.authorize(asked)
         else:
-            self.grant(dict(parse_qsl(self.body.decode())))
+            self.grant(asked)
+
+    def is_dropped(self, client):
+        return client.startswith("registered") and client not in self.server.clients
+
+    def authorize(self, query):
+        client = self.server.clients.get(query["client_id"])
+        if self.is_dropped(query["client_id"]):
+            return self.answer(400, b"Unknown client", "text/html")
+        if client and query["redirect_uri"] not in client["redirect_uris"]:
+            return self.answer(400, b"Unknown redirect address", "text/html")
+        self.server.codes[code := f"code-{len(self.server.requests)}"] = query
+        self.redirect(query, {"code": code})
+
+    def redirect(self, query, answer):
+        issuer = self.server.metadata.get("issuer", self.server.origin)
+        back = urlencode(answer | {"state": query["state"], "iss": issuer})
+        self.answer(302, Location=f"{query['redirect_uri']}?{back}")
 
     def grant(self, form):
-        server, scope = self.server, None
+        server, scope, is_offline = self.server, None, True
+        if self.is_dropped(form.get("client_id", "")):
+            return self.answer(401, {"error": "invalid_client"})
         server.grants.append(form["grant_type"])
         if form["grant_type"] == "authorization_code":
             query = server.codes.pop(form["code"])
+            is_offline = server.offline_param in (None, *query.items())
             digest = hashlib.sha256(form["code_verifier"].encode()).digest()
             if base64.urlsafe_b64encode(digest).decode().rstrip("=") == query["code_challenge"]:
                 scope = query["scope"]
         elif form["grant_type"] == "refresh_token":
             scope = server.refresh_tokens.pop(form["refresh_token"], None)
-        elif (
-            self.headers["Authorization"] == f"Basic {base64.b64encode(b'ci:s%3Acret-1').decode()}"
-        ):
+        elif form.get("basic") == "ci:s%3Acret-1":
             scope = form["scope"]
         if scope is None:
             return self.answer(400, {"error": "invalid_grant"})
@@ -288,5 +392,7 @@ class _IssuerHandler(Handler):
         server.access_tokens[access], server.refresh_tokens[refresh] = scope.split(), scope
         server.issued += [access, refresh]
         server.may_answer.wait(PATIENCE)
-        tokens = {"access_token": access, "refresh_token": refresh, "token_type": "Bearer"}
-        self.answer(200, tokens | {"expires_in": server.expires_in})
+        tokens = {"access_token": access, "token_type": "Bearer", "expires_in": server.expires_in}
+        if is_offline:
+            tokens["refresh_token"] = refresh
+        self.answer(server.token_status, tokens | server.tokens)

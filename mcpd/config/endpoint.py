@@ -22,6 +22,7 @@ _DATA_IN_URL = re.compile(r"[?&][^=&]*=([^&]*)|://([^/?]*)@")
 
 
 class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
     url: str
     headers: dict[str, str]
     oauth: remote.OAuth
@@ -30,6 +31,10 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def has_own_authorization(self) -> bool:
         return "authorization" in map(str.lower, self.headers)
+
+    def cure(self, *assignments: str) -> str:
+        """The command that makes these settings."""
+        return remote.set_command(self.name, *assignments)
 
 
 def variables_of(launch: Launch) -> dict[str, str]:
@@ -41,11 +46,13 @@ def variables_of(launch: Launch) -> dict[str, str]:
     return variables
 
 
-def resolve(settings: Settings, variables: Mapping[str, str], secrets: Secrets) -> Endpoint:
+def resolve(
+    settings: Settings, variables: Mapping[str, str], secrets: Secrets, name: str = "NAME"
+) -> Endpoint:
     url = _expand_url(settings.url, variables, secrets)
     headers = {
-        name: expand(value, variables, f"headers.{name}").strip()
-        for name, value in settings.headers.items()
+        header: expand(value, variables, f"headers.{header}").strip()
+        for header, value in settings.headers.items()
     }
     keys = dict(settings.oauth)
     for key, value in keys.items():
@@ -55,8 +62,8 @@ def resolve(settings: Settings, variables: Mapping[str, str], secrets: Secrets) 
         " ".join(expand(text, variables, "oauth.scopes") for text in keys.get("scopes", ())).split()
     )
     keys["params"] = {
-        name: expand(value, variables, f"oauth.params.{name}")
-        for name, value in keys.get("params", {}).items()
+        param: expand(value, variables, f"oauth.params.{param}")
+        for param, value in keys.get("params", {}).items()
     }
     oauth = remote.OAuth(**keys)
     secrets.add_remote(url, headers, oauth.client_secret)
@@ -72,7 +79,7 @@ def resolve(settings: Settings, variables: Mapping[str, str], secrets: Secrets) 
         headers["Authorization"] = f"Basic {base64.b64encode(unquote_to_bytes(pair)).decode()}"
         secrets.add_remote("", headers, "")
     url = parts._replace(netloc=host, fragment="").geturl()
-    return Endpoint(url=url, headers=headers, oauth=oauth, variables=variables)
+    return Endpoint(name=name, url=url, headers=headers, oauth=oauth, variables=variables)
 
 
 def _expand_url(url: str, variables: Mapping[str, str], secrets: Secrets) -> str:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import shlex
 from typing import Literal, get_args
 from urllib.parse import urlsplit
 
@@ -42,6 +43,37 @@ class OAuth(msgspec.Struct, frozen=True, kw_only=True):
     params: dict[str, str] = {}
     resource: str | bool = True  # True stands for the value in the server's metadata.
     assume_pkce: bool = False
+
+    @property
+    def redirect_port(self) -> int:
+        """The port that the settings fix for the redirect, or 0."""
+        return urlsplit(self.redirect_uri).port or self.callback_port
+
+    def redirect_to(self, free_port: int) -> str:
+        parts = urlsplit(self.redirect_uri or "http://127.0.0.1/callback")
+        if parts.port:
+            return self.redirect_uri
+        host = re.sub(r":0*$", "", parts.netloc)
+        return parts._replace(netloc=f"{host}:{self.callback_port or free_port}").geturl()
+
+    def resource_for(self, advertised: str) -> str:
+        """The value of the `resource` parameter. An empty one is not sent."""
+        if self.resource is True:
+            return advertised
+        return self.resource or ""
+
+
+def other_redirect_uri(uri: str, keep_port: bool) -> str:
+    """Some providers take only `localhost` in a redirect address, and some only the IP."""
+    parts = urlsplit(uri)
+    host = "127.0.0.1" if parts.hostname == "localhost" else "localhost"
+    return parts._replace(netloc=f"{host}:{parts.port}" if keep_port else host).geturl()
+
+
+def set_command(name: str, *assignments: str) -> str:
+    """A value may come from a server, so it must stay text in a shell and in the settings."""
+    words = [re.sub(r"[\x00-\x1f\x7f]", "", word).replace("${", "$${") for word in assignments]
+    return shlex.join(["mcpd", "set", name, *words])
 
 
 def check_url(url: str) -> None:

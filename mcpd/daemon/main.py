@@ -23,6 +23,7 @@ from mcpd.daemon.logs import Log
 from mcpd.daemon.notify import Notifier
 from mcpd.daemon.registry import Registry
 from mcpd.daemon.upstream.stdio.process import Process
+from mcpd.oauth import live
 from mcpd.version import VERSION
 from mcpd.wire.errors import McpdError
 
@@ -68,6 +69,7 @@ class Daemon:
         # First: a socket file that is gone tells `connect` that this is no crash.
         self._listener.close()
         await self.registry.shut_down()
+        await live.save_all()
         self._say("stopped")
 
     def _say(self, text: str) -> None:

@@ -1,4 +1,8 @@
-"""A login in the daemon. All of a server's sessions share it, and so share each refresh."""
+"""A login in the daemon. All of a server's sessions share it, and so share each refresh.
+
+Tokens are erased only when the provider says that their grant is dead. After any other refusal
+they are kept and tried again by the next call, and the login is marked as refused meanwhile.
+"""
 
 import asyncio
 import time
@@ -10,10 +14,10 @@ from msgspec.structs import replace
 
 from mcpd.config.endpoint import Endpoint
 from mcpd.config.secrets import Secrets
-from mcpd.oauth import grants, live, store
-from mcpd.oauth.challenge import Challenge
-from mcpd.oauth.store import Login, Owner
-from mcpd.web.client import Client
+from mcpd.oauth import grants, live, registration, store
+from mcpd.oauth.discovery import Challenge
+from mcpd.oauth.store import Login, LoginOwner
+from mcpd.web.client import HttpClient, Transient
 from mcpd.wire.errors import McpdError
 
 _RETRY_INTERVAL = 10.0
@@ -36,13 +40,12 @@ class Account:
         secrets: Secrets,
         note: Callable[[str], None],
     ) -> None:
-        self._name = name
-        self._path = store.login_file(state, name)
         self._endpoint = endpoint
         self._secrets = secrets
         self._note = note
+        self._login_command = store.login_command(endpoint.name)
         self._masked: list[Login] = []  # The last ones, whose tokens a message may still quote.
-        self._shared = live.shared(self._path, Owner.of(endpoint))
+        self._shared = live.shared(store.login_file(state, endpoint.name), LoginOwner.of(endpoint))
 
     @property
     def login(self) -> Login | None:
@@ -64,8 +67,11 @@ class Account:
         login = self.login
         return login.access_token if login else ""
 
+    # Requests to the server
+
     async def fresh_token(self) -> str:
         """The token for a new request. One that is about to expire is renewed first."""
+        self._shared.save_if_due()
         login, now = self.login, time.time()
         is_due = login and login.renew_at is not None and now >= login.renew_at
         if not login or not is_due or not self._can_renew():
@@ -74,8 +80,11 @@ class Account:
         if has_expired or now >= self._shared.failed_at + _RETRY_INTERVAL:
             error = await self._renew_once()
             if error and has_expired:
-                raise error
+                raise self._unusable(error)
         return self.token
+
+    def on_accepted(self) -> None:
+        self._mark_refused(False)
 
     async def on_rejected(self, token: str, challenge: Challenge) -> None:
         """The server has answered 401. Returns if there is another token to try."""
@@ -83,14 +92,15 @@ class Account:
         if token == self.token:  # Otherwise another call has had it renewed already.
             if not self._can_renew():
                 raise self.login_required()
-            error = await self._renew_once()
-            if error:
-                raise error
+            if error := await self._renew_once():
+                raise self._unusable(error)
         if not self.token:
             raise self.login_required()
 
     def login_required(self) -> McpdError:
-        return McpdError(f"needs a login; run: {store.login_command(self._name)}", "login_required")
+        """Notes that the server takes no token that mcpd has or can get."""
+        message = f"needs a login; run: {self._login_command}"
+        return self._unusable(McpdError(message, "login_required"))
 
     def wider_login_required(self, challenge: Challenge) -> McpdError:
         """Notes the scopes for the next login. A refresh could not widen them."""
@@ -99,13 +109,32 @@ class Account:
             wanted = tuple(dict.fromkeys((*login.wanted_scopes, *challenge.scopes)))
             self._keep(replace(login, wanted_scopes=wanted))
         scopes = f" (scope {' '.join(challenge.scopes)})" if challenge.scopes else ""
-        message = f"needs a wider login{scopes}; run: {store.login_command(self._name)}"
+        message = f"needs a wider login{scopes}; run: {self._login_command}"
         return McpdError(message, "login_required")
 
+    def _unusable(self, error: McpdError) -> McpdError:
+        if error.reason == "login_required":
+            self._mark_refused(True)
+        return error
+
+    def _mark_refused(self, is_refused: bool) -> None:
+        login = self._shared.login
+        if login and login.is_refused != is_refused:
+            self._keep(replace(login, is_refused=is_refused))
+
+    # A person's login
+
+    def may_try_earlier_client(self) -> bool:
+        """The stored client gets one try. If that login is never finished, it may be the cause."""
+        was_on_trial, self._shared.is_client_on_trial = self._shared.is_client_on_trial, True
+        return not was_on_trial
+
     def adopt(self, login: Login) -> None:
-        """Takes a login that a person has just made."""
-        store.save(self._path, login)
-        self._shared.login, self._shared.challenge = login, None
+        """Takes a login that has just been made."""
+        self._keep(login)
+        self._shared.challenge, self._shared.is_client_on_trial = None, False
+
+    # Renewal
 
     async def renewal_ended(self) -> None:
         if self._shared.renewal:
@@ -126,33 +155,42 @@ class Account:
     async def _renew(self) -> McpdError | None:
         shared, endpoint = self._shared, self._endpoint
         before, logouts = self.token, shared.logouts
-        login = self.login
+        login, failure = self.login, None
+        is_personal = endpoint.oauth.grant == "authorization_code"
         try:
-            async with aclosing(await Client.open(endpoint)) as http:
-                if not login or (not before and endpoint.oauth.grant == "client_credentials"):
-                    login, _ = await grants.prepare(http, endpoint, shared.challenge, login, "")
-                login = await grants.renew(http, endpoint, login)
+            async with aclosing(await HttpClient.open(endpoint)) as http:
+                if not login or not (before or is_personal):
+                    login, _ = await registration.prepare(http, shared.challenge, login)
+                login = await grants.renew(http, login)
         except McpdError as error:
             self._note(f"no new token: {error}")
-            if not login or not isinstance(error, grants.Refused):
-                shared.failed_at = time.time()
-                return McpdError(f"cannot get a token: {error}", "server_unavailable")
-            if endpoint.oauth.grant == "client_credentials":
-                return McpdError(f"cannot log in: {error}", "server_unavailable")
-            login = replace(
-                login, access_token="", refresh_token="", renew_at=None, expires_at=None
-            )
-        # A login or a logout in the meantime has the last word.
-        if self.token == before and shared.logouts == logouts:
+            shared.failed_at = time.time()
+            is_dead = isinstance(error, grants.TokenRefusal) and error.is_grant_dead
+            if login and is_dead and is_personal:
+                login = login.without_tokens()
+            else:
+                failure = self._explain(error, is_personal)
+        if self.token != before or shared.logouts != logouts:
+            return None  # A login or a logout in the meantime has the last word.
+        if login and not failure:
             if before and shared.login:  # A call may have needed a wider scope in the meantime.
                 login = replace(login, wanted_scopes=shared.login.wanted_scopes)
             self._keep(login)
-        return None
+        return failure
+
+    def _explain(self, error: McpdError, is_personal: bool) -> McpdError:
+        """What a failed renewal means for the calls that wait for it."""
+        if isinstance(error, Transient):
+            return Transient(f"cannot get a token for now: {error}")
+        if not isinstance(error, grants.TokenRefusal) or not is_personal:
+            return McpdError(f"cannot get a token: {error}", "server_unavailable")
+        if error.is_about_client and self._endpoint.oauth.client_id:
+            return McpdError(f"cannot get a token: {error}", "server_unavailable")
+        run = f"run: {self._login_command}"
+        if error.is_verdict:
+            return McpdError(f"needs a login, since {error.cause}; {run}", "login_required")
+        return Transient(f"cannot get a token for now: {error.cause}; if this lasts, {run}")
 
     def _keep(self, login: Login) -> None:
-        """On a full disk the tokens still serve, for as long as the daemon runs."""
-        self._shared.login = login
-        try:
-            store.save(self._path, login)
-        except McpdError as error:
-            self._note(f"the login will not outlive the daemon: {error}")
+        if error := self._shared.keep(login):
+            self._note(f"the login is only in memory until it can be saved: {error}")

@@ -2,24 +2,34 @@
 
 import os
 import queue
+import re
 import shlex
 import shutil
+import socket
 import subprocess
 import threading
 import webbrowser
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 from authlib.common.security import generate_token
 from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
+from mcpd.config import remote
 from mcpd.wire.errors import McpdError
 
 LOGIN_TIMEOUT = 900.0
+_HINT_DELAY = 10.0
+# A new registration may cure these, since a provider may hold a client to its first scopes.
+_CLIENT_ERRORS = ("invalid_client", "unauthorized_client", "invalid_scope")
+
+
+class UnfitClient(McpdError):
+    """The login has failed in a way that one with a newly registered client may not."""
 
 
 class Authorization(msgspec.Struct, frozen=True):
@@ -29,16 +39,19 @@ class Authorization(msgspec.Struct, frozen=True):
     client_id: str
     redirect_uri: str
     scopes: list[str]
-    resource: str
+    resource: str | None
     issuer: str
     iss_required: bool
+    is_earlier_client: bool = False
+    is_port_fixed: bool = False
 
 
 class Attempt:
-    """One authorization request. Its redirect may come from any thread."""
+    """One authorization request, whose redirect may come from any thread."""
 
-    def __init__(self, authorization: Authorization) -> None:
-        self._authorization = authorization
+    def __init__(self, name: str, authorization: Authorization) -> None:
+        self._name = name
+        self.authorization = authorization
         self._state = generate_token(32)
         self._redirects: queue.SimpleQueue[dict[str, str]] = queue.SimpleQueue()
         self.verifier = generate_token(64)
@@ -62,22 +75,63 @@ class Attempt:
     def take(self, address: str) -> None:
         self._redirects.put(_query(address))
 
-    def wait_for_code(self) -> str:
-        try:
-            answer = self._redirects.get(timeout=LOGIN_TIMEOUT)
-        except queue.Empty:
-            message = f"the login was not finished within {LOGIN_TIMEOUT / 60:g} minutes"
-            raise McpdError(message, "timeout") from None
+    def wait_for_code(self, say: Callable[[str], None]) -> str:
+        answer = self._wait_for_redirect(say)
         # The issuer comes first, since not even the error text of another one may be shown.
-        issuer = self._authorization.issuer
-        if "iss" not in answer and self._authorization.iss_required:
+        issuer = self.authorization.issuer
+        if "iss" not in answer and self.authorization.iss_required:
             raise _failure(f"the redirect does not name its issuer, though {issuer} always does")
         if answer.get("iss", issuer) != issuer:
             raise _failure(f"the redirect comes from another issuer than {issuer}")
-        if "error" in answer or not answer.get("code"):
-            said = [answer[key] for key in ("error", "error_description") if answer.get(key)]
-            raise _failure(f"{issuer} refused the login ({': '.join(said) or 'no code'})")
-        return answer["code"]
+        if "error" not in answer and answer.get("code"):
+            return answer["code"]
+        said = ": ".join(answer[key] for key in ("error", "error_description") if answer.get(key))
+        message = f"{issuer} refused the login ({' '.join(said.split()) or 'no code'})"
+        message += self._advice(said.lower())
+        if answer.get("error") in _CLIENT_ERRORS:
+            raise UnfitClient(message, "login_required")
+        raise _failure(message)
+
+    def _wait_for_redirect(self, say: Callable[[str], None]) -> dict[str, str]:
+        """A provider shows some refusals on its own page, so a silence gets the likely cures."""
+        try:
+            return self._redirects.get(timeout=_HINT_DELAY)
+        except queue.Empty:
+            say(f"still waiting for the browser. {self._hints()}")
+        except (McpdError, KeyboardInterrupt):  # The user or --timeout has ended the wait.
+            say(self._hints())
+            raise
+        try:
+            return self._redirects.get(timeout=LOGIN_TIMEOUT)
+        except queue.Empty:
+            message = f"the login was not finished within {LOGIN_TIMEOUT / 60:g} minutes"
+            raise McpdError(message, "timeout") from None
+
+    def _hints(self) -> str:
+        hints = [f"the redirect address: {self._other_redirect()}"]
+        if self.authorization.resource:
+            hints.append(f"the resource: {remote.set_command(self._name, 'oauth.resource=false')}")
+        if self.authorization.is_earlier_client:
+            hints.append("the client: nothing, since the next login registers a new one")
+        opening = "If the provider's page shows a refusal, log in again after the command for"
+        return "\n  ".join([opening, *hints])
+
+    def _advice(self, said: str) -> str:
+        # "Resource owner" is OAuth's name for the user.
+        if self.authorization.resource and re.search("invalid_target|resource(?! owner)", said):
+            cure = remote.set_command(self._name, "oauth.resource=false")
+            return f". To ask without naming a resource, run: {cure}"
+        if "redirect" in said:
+            return f". To try the other loopback name, run: {self._other_redirect()}"
+        if "invalid_scope" in said:
+            cure = remote.set_command(self._name, "oauth.scopes=SCOPES")
+            return f". mcpd asked for '{' '.join(self.authorization.scopes)}'; to choose: {cure}"
+        return ""
+
+    def _other_redirect(self) -> str:
+        authorization = self.authorization
+        other = remote.other_redirect_uri(authorization.redirect_uri, authorization.is_port_fixed)
+        return remote.set_command(self._name, f"oauth.redirect_uri={other}")
 
 
 def _failure(message: str) -> McpdError:
@@ -89,6 +143,11 @@ def _query(address: str) -> dict[str, str]:
     return dict(parse_qsl(query, keep_blank_values=True))
 
 
+def _address_of(redirect_uri: str) -> tuple[str, int]:
+    parts = urlsplit(redirect_uri)
+    return (parts.hostname or "").replace("localhost", "127.0.0.1"), parts.port or 0
+
+
 class Callback(ThreadingTCPServer):
     """Listens on loopback for the browser's redirect."""
 
@@ -96,13 +155,20 @@ class Callback(ThreadingTCPServer):
     daemon_threads = True
     attempt: Attempt
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, redirect_uri: str) -> None:
+        """An address without a port gets a free one."""
+        host, port = _address_of(redirect_uri)
+        if ":" in host:
+            self.address_family = socket.AF_INET6
         try:
-            super().__init__(("127.0.0.1", port), _Page)
+            super().__init__((host, port), _Page)
         except OSError as error:
-            message = f"cannot listen for the redirect on port {port}: {error.strerror}"
-            raise McpdError(message) from None
+            message = f"cannot listen for the redirect on port {port} of {host}: {error.strerror}"
+            raise UnfitClient(message) from None
         self.port = self.server_address[1]
+
+    def listens_at(self, redirect_uri: str) -> bool:
+        return _address_of(redirect_uri) == self.server_address[:2]
 
     def serve(self, attempt: Attempt) -> None:
         self.attempt = attempt

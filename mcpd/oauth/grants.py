@@ -1,6 +1,6 @@
-"""The steps of a login that take place between mcpd and the authorization server.
+"""Requests for tokens, and what a provider's refusal of one means.
 
-Authlib could write the token requests, but importing it costs the daemon 10 MiB, for cryptography.
+Authlib could write these requests, but importing it costs the daemon 10 MiB, for cryptography.
 """
 
 import base64
@@ -9,22 +9,36 @@ import time
 from urllib.parse import quote, urlencode
 
 import msgspec
+from msgspec.structs import replace
 
 from mcpd.config.endpoint import Endpoint
-from mcpd.oauth import discovery, registration, requests
-from mcpd.oauth.challenge import Challenge
-from mcpd.oauth.discovery import IssuerMetadata, ResourceMetadata
-from mcpd.oauth.store import Login, Owner
-from mcpd.web.client import Client, is_temporary
+from mcpd.config.remote import AuthMethod
+from mcpd.oauth import requests
+from mcpd.oauth.requests import ProviderAnswer
+from mcpd.oauth.store import Login
+from mcpd.web.client import HttpClient, Transient, is_temporary
 from mcpd.wire.errors import McpdError
 
 # A token is renewed when this much of its life is left, or a tenth if that is less.
 _RENEWAL_MARGIN = 60.0
-_PASSING_ERRORS = ("temporarily_unavailable", "server_error", "slow_down")
+_PASSING_ERRORS = ("temporarily_unavailable", "server_error", "internal_error", "slow_down")
+_DEAD_GRANT = ("invalid_grant", "invalid_refresh_token", "bad_refresh_token")
+# These types of token need a proof of possession. Any other name is used as a bearer token.
+_BOUND_TOKENS = ("dpop", "mac", "pop", "n_a")
 
 
-class Refused(McpdError):
-    """The authorization server has said no, and would say so again."""
+class TokenRefusal(McpdError):
+    """The provider has answered a token request, and has given no token."""
+
+    def __init__(self, cause: str, advice: str, answer: ProviderAnswer) -> None:
+        super().__init__(f"{cause}. {advice}" if advice else cause, "server_unavailable")
+        self.cause = cause
+        self.is_grant_dead = answer.error in _DEAD_GRANT
+        self.is_about_client = _is_about_client(answer)
+        # A firewall's page is no verdict, and nor is an error that comes with a success status.
+        self.is_verdict = self.is_grant_dead or answer.status in (400, 401)
+        if answer.document and answer.status >= 400:
+            self.is_verdict = True
 
 
 class _Tokens(msgspec.Struct):
@@ -34,61 +48,8 @@ class _Tokens(msgspec.Struct):
     expires_in: float | None = None
 
 
-async def prepare(
-    http: Client,
-    endpoint: Endpoint,
-    challenge: Challenge | None,
-    earlier: Login | None,
-    redirect_uri: str,
-) -> tuple[Login, IssuerMetadata]:
-    """A login that lacks only its tokens."""
-    oauth = endpoint.oauth
-    resource, issuer = await discovery.discover(http, endpoint.url, challenge)
-    if earlier and earlier.issuer != issuer.issuer:
-        if oauth.client_id:
-            raise requests.failure(
-                f"oauth.client_id was for {earlier.issuer}, and the server now names "
-                f"{issuer.issuer}; if that is right, log out and in again"
-            )
-        earlier = None
-    if oauth.grant == "authorization_code":
-        if not issuer.authorization_endpoint:
-            raise requests.failure(f"{issuer.issuer} offers no login through a browser")
-        if "S256" not in issuer.code_challenge_methods_supported:
-            raise requests.failure(
-                f"{issuer.issuer} does not offer PKCE with S256, as MCP requires"
-            )
-    scopes = _scopes(endpoint, challenge or Challenge(), resource, issuer, earlier)
-    login = Login(
-        owner=Owner.of(endpoint),
-        issuer=issuer.issuer,
-        token_endpoint=issuer.token_endpoint,
-        resource=resource.resource,
-        registration=await registration.register(http, oauth, issuer, redirect_uri, scopes),
-        scopes=scopes,
-    )
-    return login, issuer
-
-
-def _scopes(
-    endpoint: Endpoint,
-    challenge: Challenge,
-    resource: ResourceMetadata,
-    issuer: IssuerMetadata,
-    earlier: Login | None,
-) -> tuple[str, ...]:
-    scopes = endpoint.oauth.scopes or challenge.scopes or resource.scopes_supported
-    if earlier and earlier.wanted_scopes:
-        scopes = (*endpoint.oauth.scopes, *earlier.scopes, *earlier.wanted_scopes)
-    # Some servers give a refresh token only for this scope. Alone, it would replace the defaults.
-    is_personal = endpoint.oauth.grant == "authorization_code"
-    if scopes and is_personal and "offline_access" in issuer.scopes_supported:
-        scopes = (*scopes, "offline_access")
-    return tuple(dict.fromkeys(scopes))
-
-
 async def redeem_code(
-    http: Client, endpoint: Endpoint, login: Login, code: str, verifier: str, redirect_uri: str
+    http: HttpClient, login: Login, code: str, verifier: str, redirect_uri: str
 ) -> Login:
     form = {
         "grant_type": "authorization_code",
@@ -96,67 +57,133 @@ async def redeem_code(
         "code_verifier": verifier,
         "redirect_uri": redirect_uri,
     }
-    return await _request_tokens(http, endpoint, login, form)
+    return await _request_tokens(http, login, form)
 
 
-async def renew(http: Client, endpoint: Endpoint, login: Login) -> Login:
+async def renew(http: HttpClient, login: Login) -> Login:
     """New tokens without a person: by the client's own credentials, or by the refresh token."""
-    if endpoint.oauth.grant == "client_credentials":
+    if http.endpoint.oauth.grant == "client_credentials":
         form = {"grant_type": "client_credentials", "scope": " ".join(login.scopes)}
-    else:
-        form = {"grant_type": "refresh_token", "refresh_token": login.refresh_token}
-    return await _request_tokens(http, endpoint, login, form)
+        return await _request_tokens(http, login, form)
+    # Some providers want the scopes again, and a refresh may name only those that were granted.
+    scopes = login.granted_scopes or login.scopes
+    if "offline_access" in login.scopes and "offline_access" not in scopes:
+        scopes += ("offline_access",)
+    form = {"grant_type": "refresh_token", "refresh_token": login.refresh_token}
+    return await _request_tokens(http, login, form | {"scope": " ".join(scopes)})
 
 
-async def _request_tokens(
-    http: Client, endpoint: Endpoint, login: Login, form: dict[str, str]
-) -> Login:
-    client = login.registration
-    secret = client.client_secret or endpoint.oauth.client_secret
+async def knows_client(http: HttpClient, login: Login) -> bool:
+    """Whether the provider still knows the client that it registered for this login.
+
+    A dropped client would fail in the browser, where mcpd cannot see it. A token endpoint checks
+    the client before the grant, so a refresh with a token that is none shows it beforehand.
+    """
+    try:
+        await renew(http, replace(login, refresh_token="none", scopes=(), granted_scopes=()))
+    except TokenRefusal as refusal:
+        return not refusal.is_about_client
+    except McpdError:
+        return False
+    return True
+
+
+async def _request_tokens(http: HttpClient, login: Login, form: dict[str, str]) -> Login:
+    oauth, client = http.endpoint.oauth, login.registration
+    secret = client.client_secret or oauth.client_secret
+    method = (oauth.auth_method or client.auth_method) if secret else "none"
     headers = {"Content-Type": "application/x-www-form-urlencoded"}
-    form = form | {"resource": login.resource}
-    if client.auth_method == "client_secret_basic":
+    form = form | {"resource": oauth.resource_for(login.resource)}
+    if method == "client_secret_basic":
         pair = f"{quote(client.client_id, safe='')}:{quote(secret, safe='')}"
         headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
-        if form["grant_type"] != "client_credentials":
-            form["client_id"] = client.client_id  # The Python SDK's server looks for it here.
     else:
         form["client_id"] = client.client_id
-    if client.auth_method == "client_secret_post":
+    if method == "client_secret_post":
         form["client_secret"] = secret
-    body = urlencode({key: value for key, value in form.items() if value}).encode()
+
+    async def post() -> ProviderAnswer:
+        body = urlencode({key: value for key, value in form.items() if value}).encode()
+        return await requests.ask(http, login.token_endpoint, headers, body)
+
     asked_at = time.time()
-    status, answer = await requests.ask(http, login.token_endpoint, headers, body)
-    if status == 200 and "access_token" in answer:
+    answer = first = await post()
+    while _is_about_form(answer) and _amend(form, answer, client.client_id):
+        answer = await post()
+    if answer.is_success and "access_token" in answer.document:
         return _with_tokens(login, answer, asked_at)
+    if _is_about_form(answer):
+        answer = first  # The amendments did not help, and may have caused a refusal of their own.
     sent = [form.get(key, "") for key in ("refresh_token", "code", "code_verifier")]
     sent += [secret, headers.get("Authorization", "").removeprefix("Basic ")]
-    message = f"{login.issuer} gave no token ({requests.describe_refusal(status, answer, sent)})"
-    # Only OAuth's own error is a verdict. A firewall's page must not cost the user a login.
-    error = answer.get("error")
-    if error == "invalid_client" and endpoint.oauth.client_id:
-        raise requests.failure(f"{message}; check oauth.client_id and oauth.client_secret")
-    if error and error not in _PASSING_ERRORS and not is_temporary(status):
-        raise Refused(message, "server_unavailable")
-    raise requests.failure(message)
+    cause = f"{login.issuer} gave no token ({answer.describe(sent)})"
+    if _is_passing(answer):
+        raise Transient(cause)
+    raise TokenRefusal(cause, _advice(http.endpoint, answer, method, form), answer)
 
 
-def _with_tokens(login: Login, answer: dict[str, object], asked_at: float) -> Login:
+def _is_passing(answer: ProviderAnswer) -> bool:
+    return is_temporary(answer.status) or answer.error in _PASSING_ERRORS
+
+
+def _is_about_form(answer: ProviderAnswer) -> bool:
+    """Whether the request was refused before its grant was looked at, and so used nothing up."""
+    return answer.status >= 400 and not _is_passing(answer) and answer.error not in _DEAD_GRANT
+
+
+def _is_about_client(answer: ProviderAnswer) -> bool:
+    if answer.error in _DEAD_GRANT:
+        return False
+    return answer.mentions("_client", "client_id", "client_secret", "authentication method")
+
+
+def _amend(form: dict[str, str], refusal: ProviderAnswer, client_id: str) -> bool:
+    """Providers contradict each other on two parameters. Returns whether one was changed."""
+    # Many refuse `client_id` beside Basic authentication, and the Python SDK's server needs it.
+    if "client_id" not in form and refusal.mentions("client_id"):
+        form["client_id"] = client_id
+        return True
+    if form["grant_type"] == "refresh_token" and refusal.mentions("scope"):
+        return bool(form.pop("scope", ""))
+    return False
+
+
+def _advice(
+    endpoint: Endpoint, answer: ProviderAnswer, method: AuthMethod, form: dict[str, str]
+) -> str:
+    if form["resource"] and answer.mentions("invalid_target", "resource"):
+        return f"To ask without naming a resource, run: {endpoint.cure('oauth.resource=false')}"
+    if not _is_about_client(answer):
+        return ""
+    if endpoint.oauth.client_id and not endpoint.oauth.client_secret:
+        cure = endpoint.cure("oauth.client_secret=SECRET")
+        return f"Check oauth.client_id. If the application has a secret, run: {cure}"
+    other = "client_secret_basic" if method == "client_secret_post" else "client_secret_post"
+    advice = f"To authenticate another way, run: {endpoint.cure(f'oauth.auth_method={other}')}"
+    if endpoint.oauth.client_id:
+        return f"First check oauth.client_id and oauth.client_secret. {advice}"
+    return advice
+
+
+def _with_tokens(login: Login, answer: ProviderAnswer, asked_at: float) -> Login:
     try:
-        tokens = msgspec.convert(answer, _Tokens, strict=False)
+        tokens = msgspec.convert(answer.document, _Tokens, strict=False)
     except msgspec.ValidationError as error:
         raise requests.failure(f"{login.issuer} gave an invalid token: {error}") from None
-    is_bearer = (tokens.token_type or "bearer").lower() == "bearer"
-    if not is_bearer or not re.fullmatch(r"[!-~]+", tokens.access_token):
+    is_bound = (tokens.token_type or "").lower() in _BOUND_TOKENS
+    if is_bound or not re.fullmatch(r"[!-~]+", tokens.access_token):
         raise requests.failure(f"{login.issuer} gave a token that is no bearer token")
     renew_at = expires_at = None
     if tokens.expires_in:
         expires_at = asked_at + tokens.expires_in
         renew_at = expires_at - min(_RENEWAL_MARGIN, tokens.expires_in / 10)
-    return msgspec.structs.replace(
+    if isinstance(scope := answer.document.get("scope"), str):
+        login = replace(login, granted_scopes=login.granted_scopes or tuple(scope.split()))
+    return replace(
         login,
         access_token=tokens.access_token,
         refresh_token=tokens.refresh_token or login.refresh_token,
         renew_at=renew_at,
         expires_at=expires_at,
+        is_refused=False,
     )

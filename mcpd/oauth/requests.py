@@ -16,6 +16,33 @@ MAX_DOCUMENT = 1 << 20
 _MAX_QUOTE = 300
 
 
+class ProviderAnswer(msgspec.Struct, frozen=True):
+    status: int
+    document: dict[str, Any]  # The document is empty unless the body is a JSON object.
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def error(self) -> str:
+        return str(self.document.get("error") or "")
+
+    def mentions(self, *words: str) -> bool:
+        """OAuth has few error codes, so the real cause of a refusal is often only in its text."""
+        text = str(self.document).lower()
+        return any(word in text for word in words)
+
+    def describe(self, sent: Iterable[str] = ()) -> str:
+        """Some providers quote the credentials that were `sent`. Once cut, one cannot be masked."""
+        secrets = Secrets()
+        secrets.add(sent)
+        keys = ("error", "error_description", "message", "detail")
+        parts = [str(self.document[key]) for key in keys if self.document.get(key)]
+        text = " ".join(secrets.mask(": ".join(parts)).split())
+        return text[:_MAX_QUOTE] or f"HTTP {self.status}"
+
+
 def failure(message: str) -> McpdError:
     return McpdError(message, "server_unavailable")
 
@@ -33,9 +60,9 @@ def check_address(url: str, server_url: str) -> str:
 
 
 async def ask(
-    http: client.Client, url: str, headers: Mapping[str, str] = {}, body: bytes | None = None
-) -> tuple[int, dict[str, Any]]:
-    """A GET, or a POST of `body`. Returns the status, and the JSON object if there is one."""
+    http: client.HttpClient, url: str, headers: Mapping[str, str] = {}, body: bytes | None = None
+) -> ProviderAnswer:
+    """Sends a GET, or a POST of `body`. A request that gets no answer raises `Transient`."""
     method = "GET" if body is None else "POST"
     try:
         async with asyncio.timeout(REQUEST_TIMEOUT):
@@ -43,18 +70,12 @@ async def ask(
             async with await sending as response:
                 data = await client.read(response, MAX_DOCUMENT)
     except TimeoutError:
-        raise failure(f"{urls.canonical(url)} gave no answer in {REQUEST_TIMEOUT:g}s") from None
+        raise client.Transient(
+            f"{urls.shown(url)} gave no answer in {REQUEST_TIMEOUT:g}s"
+        ) from None
     except McpdError as error:
-        raise failure(f"{urls.origin(url)} {error}") from None
+        raise client.Transient(f"{urls.origin(url)} {error}") from None
     try:
-        return response.status, msgspec.json.decode(data, type=dict[str, Any])
+        return ProviderAnswer(response.status, msgspec.json.decode(data, type=dict[str, Any]))
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return response.status, {}
-
-
-def describe_refusal(status: int, document: Mapping[str, object], sent: Iterable[str] = ()) -> str:
-    """Some providers quote the credentials that were `sent`. Once cut, one cannot be masked."""
-    secrets = Secrets()
-    secrets.add(sent)
-    parts = [str(document[key]) for key in ("error", "error_description") if document.get(key)]
-    return secrets.mask(": ".join(parts))[:_MAX_QUOTE] or f"HTTP {status}"
+        return ProviderAnswer(response.status, {})

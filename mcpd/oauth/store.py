@@ -1,27 +1,33 @@
-"""The logins on disk: one file for each server name, written whole and for the owner alone."""
+"""The logins on disk: one file for each server name, written whole and for the owner alone.
 
+A field with a default may be added within a version, since every release passes over unknown ones.
+"""
+
+import time
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
 from mcpd.config import files
 from mcpd.config.endpoint import Endpoint
+from mcpd.config.remote import AuthMethod
 from mcpd.web import urls
 from mcpd.wire.errors import McpdError
 
 VERSION = 1
+# Providers have two ways to be asked for a refresh token, and ignore the one that is not theirs.
+OFFLINE_PARAMS = (("prompt", "consent"), ("access_type", "offline"))
 
 
-class Owner(msgspec.Struct, frozen=True):
-    """The settings that a login was made with. It serves no others, whatever the name."""
+class LoginOwner(msgspec.Struct, frozen=True):
+    """The settings that a login was made with. The login serves no other settings."""
 
     url: str
     client_id: str
     grant: str
 
     @classmethod
-    def of(cls, endpoint: Endpoint) -> "Owner":
+    def of(cls, endpoint: Endpoint) -> "LoginOwner":
         return cls(urls.canonical(endpoint.url), endpoint.oauth.client_id, endpoint.oauth.grant)
 
 
@@ -30,21 +36,37 @@ class Registration(msgspec.Struct, frozen=True):
 
     client_id: str
     client_secret: str = ""
-    auth_method: Literal["none", "client_secret_basic", "client_secret_post"] = "none"
+    auth_method: AuthMethod = "none"
+    redirect_uri: str = ""  # Only a client that mcpd has registered itself has one.
 
 
 class Login(msgspec.Struct, frozen=True, kw_only=True):
-    owner: Owner
+    owner: LoginOwner
     issuer: str
     token_endpoint: str
     resource: str
     registration: Registration
-    scopes: tuple[str, ...] = ()
+    scopes: tuple[str, ...] = ()  # The login asked for these.
+    configured_scopes: tuple[str, ...] = ()  # What `oauth.scopes` was at that time.
+    granted_scopes: tuple[str, ...] = ()  # A provider need not say which it has granted.
     wanted_scopes: tuple[str, ...] = ()  # The server has asked for these since.
-    access_token: str = ""  # It is empty once the login has been revoked.
+    access_token: str = ""  # The token is empty once the login has been revoked.
     refresh_token: str = ""
     renew_at: float | None = None  # Both times are in seconds since 1970.
     expires_at: float | None = None
+    is_refused: bool = False  # The tokens did not work at the last try, though they may again.
+
+    @property
+    def ends_at(self) -> float | None:
+        """When a person has to log in again, if that is known."""
+        if self.refresh_token or self.owner.grant == "client_credentials":
+            return None
+        return self.expires_at
+
+    def without_tokens(self) -> "Login":
+        return msgspec.structs.replace(
+            self, access_token="", refresh_token="", renew_at=None, expires_at=None
+        )
 
 
 class _Versioned(msgspec.Struct):
@@ -84,19 +106,39 @@ def standing(state: Path, name: str, url: str) -> str | None:
     if not url:
         return None
     try:
-        logins = load(login_file(state, name))
+        login = _latest(state, name, url)
     except McpdError:
         return "unreadable"
+    if not login:
+        return "none"
+    if not login.access_token:
+        return "revoked"
+    if login.ends_at and login.ends_at <= time.time():
+        return "expired"
+    if login.is_refused:
+        return "refused"
+    return "needs_scope" if login.wanted_scopes else "active"
+
+
+def end_time(state: Path, name: str, url: str) -> str | None:
+    """When a login that cannot be refreshed ends, in ISO 8601."""
+    try:
+        login = _latest(state, name, url) if url else None
+        if not login or not login.ends_at:
+            return None
+        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(login.ends_at))
+    except (McpdError, OverflowError, OSError):
+        return None
+
+
+def _latest(state: Path, name: str, url: str) -> Login | None:
+    logins = load(login_file(state, name))
     if "${" not in url:
         logins = [login for login in logins if login.owner.url == urls.canonical(url)]
-    if not logins:
-        return "none"
-    if not logins[-1].access_token:
-        return "revoked"
-    return "needs_scope" if logins[-1].wanted_scopes else "active"
+    return logins[-1] if logins else None
 
 
-def find(path: Path, owner: Owner) -> Login | None:
+def find(path: Path, owner: LoginOwner) -> Login | None:
     return next((login for login in load(path) if login.owner == owner), None)
 
 

@@ -5,9 +5,12 @@ The message of each error follows the name of whoever was asked, as in "cannot b
 
 import asyncio
 import os
+import re
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator, Mapping
+from http.cookiejar import http2time  # type: ignore[attr-defined]
 from typing import Self
 from urllib.parse import urljoin
 
@@ -21,13 +24,16 @@ from mcpd.web import network, urls
 from mcpd.wire.errors import McpdError
 
 Response = aiohttp.ClientResponse
+Cookies = dict[str, str]
 
 CONNECT_TIMEOUT = 20.0
 MAX_REDIRECTS = 5
+MAX_HEADER = 128 << 10  # A security policy or a signed cookie is often past aiohttp's 8 KiB.
 # Node and uvicorn close an idle connection after five seconds. A request that crosses the close
 # is lost, and cannot be sent again, since nobody knows whether it ran.
 _IDLE_TIMEOUT = 4.0
 _TCP_KEEPALIVE_INTERVAL = 30
+_MAX_COOKIES = 50
 
 
 class Unreachable(McpdError):
@@ -37,14 +43,21 @@ class Unreachable(McpdError):
         super().__init__(message, "server_unavailable")
 
 
-class Dropped(McpdError):
+class Transient(McpdError):
+    """The cause may be gone at the next try."""
+
+    def __init__(self, message: str, reason: str = "server_unavailable") -> None:
+        super().__init__(message, reason)
+
+
+class Dropped(Transient):
     """The connection broke, perhaps after the request had arrived."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, "server_exited")
 
 
-class Client:
+class HttpClient:
     def __init__(self, endpoint: Endpoint, tls: ssl.SSLContext) -> None:
         self.endpoint = endpoint
         self._origin = urls.origin(endpoint.url)
@@ -55,6 +68,8 @@ class Client:
             timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": f"mcpd/{VERSION}"},
+            max_line_size=MAX_HEADER,
+            max_field_size=MAX_HEADER,
         )
 
     @classmethod
@@ -65,18 +80,29 @@ class Client:
         await self._session.close()
 
     async def request(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        cookies: Cookies | None = None,
     ) -> Response:
-        """Returns when the headers have come. The caller releases the response."""
+        """Returns when the headers have come. The caller releases the response.
+
+        `cookies` are those of the server's origin. They are sent there, and kept up to date.
+        """
         origin = urls.origin(url)
         if origin == self._origin:
             merged = CIMultiDict(self.endpoint.headers)
             merged.update(headers)
             headers = merged
+        if origin != self._origin or cookies is None:
+            cookies = {}
         # The other redirects would turn a POST into a GET.
         followed = (301, 302, 303, 307, 308) if method == "GET" else (307, 308)
         for _ in range(MAX_REDIRECTS):
-            response = await self._request_once(method, url, headers, body)
+            response = await self._request_once(method, url, _with_cookies(headers, cookies), body)
+            _keep_cookies(cookies, response)
             if not 300 <= response.status < 400 or "Location" not in response.headers:
                 return response
             response.release()
@@ -88,8 +114,8 @@ class Client:
                 )
             if response.status not in followed:
                 raise McpdError(
-                    f"redirects with HTTP {response.status} to {urls.canonical(url)}, "
-                    f"which a {method} cannot follow",
+                    f"redirects with HTTP {response.status} to {urls.shown(url)}, "
+                    f"which a {method} cannot follow; check its url",
                     "server_unavailable",
                 )
         raise McpdError(f"redirects {MAX_REDIRECTS} times or more", "server_unavailable")
@@ -113,7 +139,9 @@ class Client:
             aiohttp.ConnectionTimeoutError,
         ) as error:
             route = f" through the proxy {urls.origin(proxy)}" if proxy else ""
-            message = f"cannot be reached at {urls.origin(url)}{route}: {_explain(error)}"
+            message = (
+                f"cannot be reached at {urls.origin(url)}{route}: {_explain(error, self.endpoint)}"
+            )
             raise Unreachable(message) from None
         except ValueError:
             message = "cannot be asked: its address, its proxy or a header is not valid HTTP"
@@ -135,6 +163,33 @@ def join(url: str, reference: str) -> str:
         raise McpdError("names an invalid address", "server_unavailable") from None
 
 
+def _with_cookies(headers: Mapping[str, str], cookies: Cookies) -> Mapping[str, str]:
+    """A cookie in the server's own `headers` setting wins over a kept one of that name."""
+    if not cookies:
+        return headers
+    merged = CIMultiDict(headers)
+    pairs = [pair.strip() for pair in merged.get("Cookie", "").split(";") if pair.strip()]
+    fixed = {pair.partition("=")[0] for pair in pairs}
+    pairs += [f"{name}={value}" for name, value in cookies.items() if name not in fixed]
+    merged["Cookie"] = "; ".join(pairs)
+    return merged
+
+
+def _keep_cookies(cookies: Cookies, response: Response) -> None:
+    """Path and domain do not matter, since the cookies go to one server's origin alone."""
+    for name, cookie in response.cookies.items():
+        cookies.pop(name, None)
+        if cookie["max-age"]:
+            has_expired = bool(re.fullmatch(r"-\d+|0+", cookie["max-age"]))
+        else:
+            expires_at = http2time(cookie["expires"])
+            has_expired = expires_at is not None and expires_at <= time.time()
+        if not has_expired:
+            cookies[name] = cookie.coded_value
+    for name in list(cookies)[:-_MAX_COOKIES]:
+        del cookies[name]
+
+
 async def chunks(response: Response) -> AsyncIterator[bytes]:
     try:
         while chunk := await response.content.readany():
@@ -153,11 +208,14 @@ async def read(response: Response, limit: int) -> bytes:
     return bytes(body)
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: Exception, endpoint: Endpoint) -> str:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         fault = getattr(error.certificate_error, "verify_message", "it is invalid")
-        cure = "--env SSL_CERT_FILE=FILE names a private CA"
-        return f"its certificate is not trusted ({fault}); {cure}"
+        cure = endpoint.cure("env.SSL_CERT_FILE=FILE")
+        return (
+            f"its certificate is not trusted ({fault}). To trust a private authority, "
+            f"add the server with --env SSL_CERT_FILE=FILE, or run: {cure}"
+        )
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return f"the proxy answered HTTP {error.status}"
     if not isinstance(error, aiohttp.ClientConnectorError):

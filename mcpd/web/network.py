@@ -1,6 +1,6 @@
 """What the proxy and certificate variables ask for.
 
-They are read from a server's own variables. An HTTP library would read the daemon's.
+The variables are read from a server's own variables. An HTTP library would read the daemon's.
 """
 
 import os
@@ -39,7 +39,7 @@ def proxy_for(url: str, variables: Mapping[str, str]) -> str | None:
 
 
 def tls_context(variables: Mapping[str, str]) -> ssl.SSLContext:
-    """It reads files, so the daemon calls it in a thread."""
+    """Reads files, so the daemon calls this in a thread."""
     sources = []
     for name in (*_REPLACING, _ADDING):
         if path := variables.get(name):

@@ -2,7 +2,7 @@
 
 from codecs import BOM_UTF8
 
-from msgspec import Struct
+import msgspec
 
 from mcpd.wire.framing import Framer, Oversize
 
@@ -11,16 +11,16 @@ EVENT_STREAM = "text/event-stream"
 _MAX_FIELD = 4096
 
 
-class Event(Struct):
+class SseEvent(msgspec.Struct):
     type: bytes
-    data: bytes | Oversize  # Its lines are joined by spaces, which JSON allows as well.
+    data: bytes | Oversize  # The data's lines are joined by spaces, which JSON allows as well.
 
 
 class EventReader:
     """One reader serves a stream and its resumptions, so that it remembers the last id."""
 
-    def __init__(self, limit: int) -> None:
-        self.last_id = ""
+    def __init__(self, limit: int, last_id: str = "") -> None:
+        self.last_id = last_id
         self.retry: float | None = None  # The seconds that the server wants between connections.
         self._limit = limit
         self.restart()
@@ -46,7 +46,7 @@ class EventReader:
             return True
         return self._lines.pending > self._lines.limit or self._data.pending > self._limit
 
-    def feed(self, chunk: bytes) -> list[Event]:
+    def feed(self, chunk: bytes) -> list[SseEvent]:
         if self._ended_in_cr:
             chunk = chunk.removeprefix(b"\n")
         self._ended_in_cr = chunk.endswith(b"\r")
@@ -59,6 +59,15 @@ class EventReader:
             elif event := self._finish_event():
                 events.append(event)
         return events
+
+    def finish(self) -> SseEvent | None:
+        """The event that a stream ended in, if only its blank line is missing."""
+        last_id = self.last_id
+        for event in self.feed(b"\n\n"):
+            if isinstance(event.data, bytes) and _is_whole_message(event.data):
+                return event
+        self.last_id = last_id  # A resumption must bring the event again.
+        return None
 
     def _on_field(self, line: bytes) -> None:
         name, _, value = line.removeprefix(BOM_UTF8).partition(b":")
@@ -80,11 +89,19 @@ class EventReader:
             size = line.size - (len(line.head) - len(head))
             self._oversize = Oversize(head, line.tail, size)
 
-    def _finish_event(self) -> Event | None:
+    def _finish_event(self) -> SseEvent | None:
         kind, self._type = self._type or b"message", b""
         oversize, self._oversize = self._oversize, None
         self.last_id = self._id
         data = self._data.finish()
         if oversize:
-            return Event(kind, oversize)
-        return Event(kind, data[0]) if data else None
+            return SseEvent(kind, oversize)
+        return SseEvent(kind, data[0]) if data else None
+
+
+def _is_whole_message(data: bytes) -> bool:
+    try:
+        msgspec.json.decode(data, type=dict[str, msgspec.Raw] | list[msgspec.Raw])
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return False
+    return True

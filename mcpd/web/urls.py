@@ -1,13 +1,14 @@
 """Origins, which decide where a credential may go."""
 
 import ipaddress
+import re
 from urllib.parse import urlsplit
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def origin(url: str) -> str:
-    """The scheme, host and port in one spelling. It holds no secret, so messages may show it."""
+    """The scheme, host and port in one spelling. An origin holds no secret."""
     try:
         parts = urlsplit(url)
         host, port = parts.hostname or "", parts.port
@@ -23,6 +24,11 @@ def origin(url: str) -> str:
 def canonical(url: str) -> str:
     """The name by which OAuth knows the server at this address."""
     return origin(url) + urlsplit(url).path.rstrip("/")
+
+
+def shown(url: str) -> str:
+    """The address for a message: without its query, or a part of its path that looks like a key."""
+    return origin(url) + re.sub(r"(?<=/)(?=[^/]*[0-9A-Z])[^/]{20,}", "***", urlsplit(url).path)
 
 
 def is_loopback(url: str) -> bool:

@@ -3,28 +3,16 @@
 import json
 import os
 import signal
+import socket
 import stat
+import threading
 import urllib.request
+from contextlib import suppress
+from urllib.parse import urlsplit
 
 import pytest
 from support import is_alive, reason_of, text_of, tool_call, wait_for
-from web_support import BROWSER, Issuer, WebPuppet
-
-
-@pytest.fixture
-def issuer():
-    with Issuer() as issuer:
-        yield issuer
-
-
-@pytest.fixture
-def server(issuer):
-    with WebPuppet(issuer=issuer) as server:
-        yield server
-
-
-def log_in(mcpd):
-    assert "logged in to r" in mcpd("login", "r", env={"BROWSER": BROWSER}).stderr
+from web_support import WebPuppet, log_in
 
 
 def test_twenty_clients_share_one_refresh_and_the_login_lasts(mcpd, issuer, server):
@@ -153,3 +141,79 @@ def test_client_credentials_need_no_person(mcpd, issuer, server):
     assert "gave no token (invalid_grant)" in mcpd("call", "wrong", "read", status=3).stderr
     assert set(issuer.grants) == {"client_credentials"}
     assert "cret-1" not in (mcpd.home / "state" / "logins" / "r.json").read_text()
+
+
+def test_a_wider_scope_and_the_registered_client_are_kept(mcpd, issuer, server):
+    def log_in_and_get_scopes():
+        log_in(mcpd)
+        return issuer.asked("/authorization")[-1]["scope"]
+
+    mcpd("new", "r", "--url", server.url)
+    assert log_in_and_get_scopes() == "read"
+    assert reason_of(mcpd.wire("r").call("write")) == "login_required"
+    assert log_in_and_get_scopes() == "read write"
+    mcpd("daemon", "restart")
+    assert log_in_and_get_scopes() == "read write"
+    assert text_of(mcpd.wire("r").call("write")) == "write done"
+    mcpd("set", "r", "oauth.scopes=read")
+    assert log_in_and_get_scopes() == "read"
+    assert len(issuer.asked("/registration")) == 1
+
+
+def test_a_client_that_cannot_serve_is_replaced_within_one_login(mcpd, issuer, server):
+    def beyond_its_scopes(asked):
+        if asked["scope"] != issuer.clients[asked["client_id"]]["scope"]:
+            return 302, {"error": "invalid_scope"}
+
+    mcpd("new", "r", "--url", server.url)
+    log_in(mcpd)
+    issuer.clients.clear()
+    log_in(mcpd)
+
+    port = urlsplit(issuer.asked("/authorization")[-1]["redirect_uri"]).port
+    with socket.create_server(("127.0.0.1", port)):
+        assert "registers anew" in log_in(mcpd)
+
+    issuer.quirks["/authorization"] = beyond_its_scopes
+    assert reason_of(mcpd.wire("r").call("write")) == "login_required"
+    assert "registers anew" in log_in(mcpd)
+    assert text_of(mcpd.wire("r").call("write")) == "write done"
+    assert len(issuer.asked("/registration")) == 4
+
+
+@pytest.mark.slow
+def test_a_slow_refresh_outlasts_a_restart_of_the_daemon(mcpd, issuer, server):
+    mcpd("add", "r", "--url", server.url)
+    log_in(mcpd)
+    issuer.access_tokens.clear()
+    issuer.may_answer.clear()
+    mcpd.wire("r").send(tool_call(1, "read"))
+    wait_for(lambda: "refresh_token" in issuer.grants)
+    threading.Timer(4, issuer.may_answer.set).start()
+    mcpd("daemon", "restart")
+    issuer.access_tokens.clear()
+    assert mcpd("call", "r", "read").stdout == "read done\n"
+    assert issuer.grants == ["authorization_code", "refresh_token", "refresh_token"]
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_tokens_that_cannot_be_saved_are_saved_later(mcpd, issuer, server, is_killed):
+    mcpd("add", "r", "--url", server.url)
+    log_in(mcpd)
+    folder = mcpd.home / "state" / "logins"
+    aside = folder.rename(mcpd.folder / "aside")
+    folder.touch()  # With a file in the folder's place, no save can succeed.
+    issuer.access_tokens.clear()
+    assert mcpd("call", "r", "read").stdout == "read done\n"
+    folder.unlink()
+    os.replace(aside / "r.json", kept := mcpd.folder / "r.json")
+    folder.mkdir(exist_ok=True)
+    with suppress(FileExistsError):  # The daemon's next try may have come first.
+        os.link(kept, folder / "r.json")
+    if is_killed:
+        wait_for(lambda: issuer.issued[-1] in (folder / "r.json").read_text())
+        os.kill(pid := mcpd.daemon_pid(), signal.SIGKILL)
+        wait_for(lambda: not is_alive(pid))
+    mcpd("daemon", "stop", status=None)
+    issuer.access_tokens.clear()
+    assert mcpd("call", "r", "read").stdout == "read done\n"

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from mcpd.oauth import store
-from mcpd.oauth.challenge import Challenge, bearer_challenge
-from mcpd.oauth.requests import check_address, describe_refusal
+from mcpd.oauth.discovery import Challenge, bearer_challenge
+from mcpd.oauth.requests import ProviderAnswer, check_address
 from mcpd.wire.errors import McpdError
 
 
@@ -48,7 +48,7 @@ def test_an_invalid_address_is_refused(address):
 def test_a_long_token_that_a_refusal_quotes_is_masked_whole():
     token = "eyJ" * 300
     answer = {"error": "invalid_grant", "error_description": f"Invalid token: {token}"}
-    assert describe_refusal(400, answer, [token, ""]) == "invalid_grant: Invalid token: ***"
+    assert ProviderAnswer(400, answer).describe([token, ""]) == "invalid_grant: Invalid token: ***"
 
 
 def test_version_1_of_the_store_opens(tmp_path):
@@ -69,6 +69,8 @@ def test_version_1_of_the_store_opens(tmp_path):
     path.write_text(json.dumps({"version": 1, "logins": [login]}))
     (loaded,) = store.load(path)
     store.save(path, loaded)
+    login |= {"configured_scopes": [], "granted_scopes": [], "is_refused": False}
+    login["registration"] |= {"redirect_uri": ""}
     assert json.loads(path.read_text()) == {"version": 1, "logins": [login]}
 
     for text, fault in (('{"version": 2}', "from a newer mcpd"), ('{"vers', "is damaged")):

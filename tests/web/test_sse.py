@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd.web.sse import Event, EventReader
+from mcpd.web.sse import EventReader, SseEvent
 
 STREAM = (
     '\ufeffevent: endpoint\ndata: /é\n\n: a comment\nid: 1\nretry: 250\ndata:\n\ndata:{"a":\n'
@@ -15,7 +15,7 @@ STREAM = (
 def test_the_cuts_and_the_line_endings_make_no_difference(ending, size):
     data, reader = STREAM.replace("\n", ending).encode(), EventReader(100)
     events = [e for at in range(0, len(data), size) for e in reader.feed(data[at : at + size])]
-    assert events == [Event(b"endpoint", "/é".encode()), Event(b"message", b'{"a": 1}')]
+    assert events == [SseEvent(b"endpoint", "/é".encode()), SseEvent(b"message", b'{"a": 1}')]
     assert (reader.last_id, reader.retry) == ("1", 0.25)
 
 

@@ -1,7 +1,6 @@
 """`login` and `logout`."""
 
 import os
-from urllib.parse import urlsplit
 
 from mcpd.cli import output
 from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
@@ -15,52 +14,65 @@ _MAX_PASTED = 64 << 10
 
 
 def login(arguments: Arguments) -> None:
+    from mcpd.oauth import browser
+
+    name = arguments.words[0]
+    connection = Connection.open()
+    attempts: list[Attempt] = []
+    if arguments.has("--no-browser"):
+        browser.in_background(lambda: _read_pasted(attempts))
+    try:
+        warning = _log_in(connection, arguments, attempts)
+    except browser.UnfitClient:
+        if not attempts[-1].authorization.is_earlier_client:
+            raise
+        output.note("the client of the last login cannot serve this one, so mcpd registers anew")
+        warning = _log_in(connection, arguments, attempts)
+    output.note(f"logged in to {name}")
+    if warning:
+        output.note(warning)
+
+
+def _log_in(connection: Connection, arguments: Arguments, attempts: "list[Attempt]") -> str:
+    """Makes one attempt, and adds it to `attempts`. Returns the daemon's warning, if any."""
     import msgspec
 
     from mcpd.oauth import browser
 
     name = arguments.words[0]
-    connection = Connection.open()
-    callback = browser.Callback(0)
+    callback = browser.Callback("http://127.0.0.1")
     needed = connection.ask("login/begin", name=name, port=callback.port, **caller())
-    if needed["authorization"]:
-        authorization = msgspec.convert(needed["authorization"], browser.Authorization)
-        port = urlsplit(authorization.redirect_uri).port or 0
-        if port != callback.port:  # The settings name a port.
-            callback.server_close()
-            callback = browser.Callback(port)
-        attempt = browser.Attempt(authorization)
-        callback.serve(attempt)
-        if arguments.has("--no-browser"):
-            _ask_to_open(attempt)
-        else:
-            output.note(f"opening a browser to log in to {name}; if none opens, go to:")
-            output.note(attempt.url)
-            browser.in_background(lambda: browser.open_browser(attempt.url))
-        connection.ask("login/finish", code=attempt.wait_for_code(), verifier=attempt.verifier)
-    output.note(f"logged in to {name}")
+    if not needed["authorization"]:
+        return ""
+    authorization = msgspec.convert(needed["authorization"], browser.Authorization)
+    attempts.append(attempt := browser.Attempt(name, authorization))
+    if not callback.listens_at(authorization.redirect_uri):
+        callback.server_close()
+        callback = browser.Callback(authorization.redirect_uri)
+    callback.serve(attempt)
+    if arguments.has("--no-browser"):
+        output.note(
+            "Open this address in a browser. If that is on another machine, it ends on a page\n"
+            "that does not load: paste that page's address here."
+        )
+        output.line(attempt.url)
+    else:
+        output.note(f"opening a browser to log in to {name}; if none opens, go to:")
+        output.note(attempt.url)
+        browser.in_background(lambda: browser.open_browser(attempt.url))
+    code = attempt.wait_for_code(output.note)
+    result = connection.ask("login/finish", code=code, verifier=attempt.verifier)
+    return str(result.get("warning") or "")
 
 
-def _ask_to_open(attempt: "Attempt") -> None:
-    from mcpd.oauth import browser
-
-    output.note(
-        "Open this address in a browser. If that is on another machine, it ends on a page that\n"
-        "does not load: paste that page's address here."
-    )
-    output.line(attempt.url)
-    browser.in_background(lambda: _read_pasted(attempt))
-
-
-def _read_pasted(attempt: "Attempt") -> None:
+def _read_pasted(attempts: "list[Attempt]") -> None:
     # Python aborts at its exit if a thread still waits in the buffered `sys.stdin`.
     try:
         with os.fdopen(0, "rb", buffering=0, closefd=False) as stdin:
             while line := stdin.readline(_MAX_PASTED).decode("utf-8", "replace"):
-                if attempt.is_answered_by(line):
-                    attempt.take(line)
-                    return
-                if line.strip():
+                if attempts and attempts[-1].is_answered_by(line):
+                    attempts[-1].take(line)
+                elif line.strip():
                     output.complain("that is not this login's redirect; paste the whole address")
     except OSError:
         return  # Without a stdin, the browser's own redirect can still come.

@@ -11,6 +11,7 @@ from mcpd.cli.doctor.findings import Finding, Report
 from mcpd.cli.servers.reports import state_of
 from mcpd.cli.ui import tables
 from mcpd.config import endpoint, environment, folders, loader
+from mcpd.config.remote import set_command
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
 from mcpd.oauth import store
@@ -33,16 +34,18 @@ def check_server(
         if is_served and fault[1] == _cure_for_variable(name):
             return Finding(subject, "ready, with variables that a client has brought")
         return Finding(subject, secrets.mask(fault[0]), fault[1])
-    is_remote = bool(report.get("url") or (saved and saved.settings.url))
-    if is_remote and (
-        fault := _fault_in_login(name, saved.settings.url if saved else report["url"])
-    ):
+    url = saved.settings.url if saved else report.get("url") or ""
+    if fault := _fault_in_login(name, url):
         return Finding(subject, *fault)
     if report["reason"] and report["state"] != "ready":
         cure = f"see `mcpd logs {name}`, then: mcpd restart {name}"
         if report["reason"].endswith(store.login_command(name)):
             cure = store.login_command(name)
         return Finding(subject, f"{report['state']}: {report['reason']}", cure)
+    if end := store.end_time(folders.state_folder(), name, url):
+        return Finding(
+            subject, f"{state_of(report)}; its login has no refresh token, and ends {end}"
+        )
     return Finding(subject, state_of(report))
 
 
@@ -52,8 +55,16 @@ def _cure_for_variable(name: str) -> str:
 
 def _fault_in_login(name: str, url: str) -> tuple[str, str] | None:
     login = store.login_command(name)
+    lasting = set_command(
+        name, *(f"oauth.params.{key}={value}" for key, value in store.OFFLINE_PARAMS)
+    )
     faults = {
         "revoked": ("its login was revoked or has expired", login),
+        "expired": (
+            "its login has ended, since it had no refresh token",
+            f"{login}; to ask for one, first: {lasting}",
+        ),
+        "refused": ("its login was refused at the last try", login),
         "needs_scope": ("a call has needed a wider login", login),
         "unreadable": ("its stored login cannot be read", f"mcpd logout {name}; {login}"),
     }

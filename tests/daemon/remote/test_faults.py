@@ -34,6 +34,7 @@ FAULTS = {
     "stall": ("timeout", "r gave no answer within its timeout"),
     "429": ("overloaded", "r answered HTTP 429 Too Many Requests (Retry-After: 7): slow down"),
     "500": ("http_error", "r answered HTTP 500 Internal Server Error: oops: ***"),
+    "404": ("http_error", "r answered HTTP 404 Not Found: No such page"),
     "html": ("http_error", "with a web page, which is no MCP reply: Hotel Wi-Fi"),
     "202": ("http_error", "r answered HTTP 202 Accepted, which is no MCP reply"),
     "other_json": ("http_error", "r answered with JSON that is no reply"),
@@ -134,23 +135,17 @@ def test_a_modern_client_with_its_own_handshake_reaches_a_legacy_server(mcpd, se
     assert sum(b"server/discover" in asked[3] for asked in server.requests) == 3
 
 
-def test_a_lost_session_or_network_is_an_exit(mcpd):
+def test_a_lost_network_is_an_exit(mcpd):
     with WebPuppet() as server:
         mcpd("new", "r", "--url", server.url)
         wire = mcpd.wire("r")
-        for server.unknown_session in (404, 400):
-            server.sessions.clear()
-            lost = wire.call("lost")
-            assert reason_of(lost) == "server_exited"
-            assert lost["error"]["message"] == "r has forgotten the session"
-            assert text_of(wire.call("next")) == "next done"
         wire.send(tool_call("open", "stall"))
         wait_for(lambda: "stall" in server.ran)
     assert reason_of(wire.reply("open")) == "server_exited"
     assert "Connection refused" in wire.call("lost")["error"]["message"]
     with WebPuppet(server.port) as again:
         assert text_of(wire.call("next")) == "next done"
-    assert (server.ran, again.ran) == (["next", "next", "stall"], ["next"])
+    assert (server.ran, again.ran) == (["stall"], ["next"])
     assert [message for message in wire.heard if "id" in message] == []
 
 
@@ -191,6 +186,10 @@ def test_an_address_that_is_no_server_is_explained(mcpd, server):
 
     refusal = mcpd("new", "r", "--url", f"{server.origin}/typo", status=3).stderr
     assert "answered HTTP 404 Not Found with a web page: Not here" in refusal
+    assert refusal.count(f"(at {server.origin}/typo); check the path in its url") == 1
+    server.elsewhere = "/messages?session=1"
+    refusal = mcpd("new", "r", "--url", f"{server.origin}/old", status=3).stderr
+    assert f"names {server.origin}/messages as the address for its messages" in refusal
     with WebPuppet() as other:
         server.elsewhere = other.url
         refusal = mcpd("new", "r", "--url", f"{server.origin}/old", status=3).stderr

@@ -1,13 +1,13 @@
 """Which call waits for the answer to a question that came on a stream of all the calls."""
 
-from mcpd.daemon.upstream.http.questions import Questions
+from mcpd.daemon.upstream.http.questions import OpenQuestions
 from mcpd.wire.framing import Oversize
 
 QUESTION = b'{"jsonrpc":"2.0","id":7,"method":"elicitation/create"}'
 
 
 def test_the_call_is_known_only_if_it_is_alone():
-    questions = Questions()
+    questions = OpenQuestions()
     for request_id in (b"1", b"2", b"3"):
         questions.on_call(request_id)
     questions.on_line(b'{"jsonrpc":"2.0","id":1,"result":{}}', b"")

@@ -13,7 +13,7 @@ from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
 from mcpd.daemon.budget import BUDGET, Holder
 from mcpd.daemon.upstream.http.responses import Responses
-from mcpd.web.client import Client
+from mcpd.web.client import HttpClient
 
 
 class Unfinished(Handler):
@@ -35,7 +35,7 @@ def test_of_three_unfinished_replies_one_is_dropped(kind, monkeypatch):
     async def run(url):
         before = BUDGET.total
         target = endpoint.resolve(Settings(url=url), {}, Secrets())
-        async with aclosing(await Client.open(target)) as http:
+        async with aclosing(await HttpClient.open(target)) as http:
             tasks = [asyncio.create_task(read(http, url)) for _ in range(3)]
             (dropped,), kept = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             assert dropped.exception().reason == "too_large"

@@ -1,24 +1,35 @@
-"""Makes authorized requests of one server."""
+"""Makes the requests of one session, with the login's token and the session's cookies."""
 
 from collections.abc import Mapping
 
 from mcpd.config.secrets import Secrets
 from mcpd.daemon.upstream.http import failures
+from mcpd.daemon.upstream.http.remote_session import RemoteSession
 from mcpd.oauth.account import Account
-from mcpd.oauth.challenge import Challenge, bearer_challenge
-from mcpd.web.client import Client, Response
+from mcpd.oauth.discovery import Challenge, bearer_challenge
+from mcpd.web.client import HttpClient, Response
 from mcpd.web.sse import EVENT_STREAM
 
 _POST_HEADERS = {"Content-Type": "application/json", "Accept": f"application/json, {EVENT_STREAM}"}
 
 
 class Channel:
-    def __init__(self, http: Client, account: Account | None, secrets: Secrets) -> None:
+    def __init__(
+        self,
+        http: HttpClient,
+        account: Account | None,
+        secrets: Secrets,
+        session: RemoteSession,
+    ) -> None:
         """A server that has an Authorization header of its own has no account."""
         self.url = http.endpoint.url
+        self.session = session
         self._http = http
         self._account = account
         self._secrets = secrets
+
+    def for_session(self, session: RemoteSession) -> "Channel":
+        return Channel(self._http, self._account, self._secrets, session)
 
     async def post(self, body: bytes, headers: Mapping[str, str], url: str = "") -> Response:
         return await self._request("POST", url or self.url, {**_POST_HEADERS, **headers}, body)
@@ -30,9 +41,9 @@ class Channel:
         return response
 
     async def delete(self, headers: Mapping[str, str]) -> None:
-        """It starts no refresh, whose new tokens would be lost if the daemon is stopping."""
+        """Ending a session is not worth a refresh, which would hold up the daemon's exit."""
         token = self._account.token if self._account else ""
-        (await self._http.request("DELETE", self.url, _with_token(headers, token))).release()
+        (await self._send("DELETE", self.url, headers, None, token)).release()
 
     async def _request(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
@@ -40,13 +51,12 @@ class Channel:
         """Returns a successful response, or raises."""
         account = self._account
         token = await account.fresh_token() if account else ""
-        response = await self._http.request(method, url, _with_token(headers, token), body)
+        response = await self._send(method, url, headers, body, token)
         if account and response.status == 401 and (challenge := self._challenge(response)):
             # The request was refused before it ran, so it can be sent again.
             response.release()
             await account.on_rejected(token, challenge)
-            headers = _with_token(headers, account.token)
-            response = await self._http.request(method, url, headers, body)
+            response = await self._send(method, url, headers, body, account.token)
             if response.status == 401:
                 response.release()
                 raise account.login_required()
@@ -57,7 +67,16 @@ class Channel:
                 raise account.wider_login_required(challenge)
         if response.status >= 300:
             raise await failures.http_error(response, self._secrets)
+        if account:
+            account.on_accepted()
         return response
+
+    async def _send(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, token: str
+    ) -> Response:
+        if token:
+            headers = {**headers, "Authorization": f"Bearer {token}"}
+        return await self._http.request(method, url, headers, body, self.session.cookies)
 
     def _challenge(self, response: Response) -> Challenge | None:
         """None if a login would not help, as with a wrong API key in a header."""
@@ -67,7 +86,3 @@ class Channel:
         if not offered and (has_token or not self._http.endpoint.headers):
             return Challenge()
         return bearer_challenge(offered)
-
-
-def _with_token(headers: Mapping[str, str], token: str) -> Mapping[str, str]:
-    return {**headers, "Authorization": f"Bearer {token}"} if token else headers

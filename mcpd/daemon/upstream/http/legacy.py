@@ -4,13 +4,13 @@ import asyncio
 import time
 from contextlib import suppress
 
+from mcpd.daemon.upstream.http import messages
 from mcpd.daemon.upstream.http.channel import Channel
-from mcpd.daemon.upstream.http.failures import HttpError, SessionLost
+from mcpd.daemon.upstream.http.failures import HttpError, SessionForgotten
 from mcpd.daemon.upstream.http.messages import Outgoing
 from mcpd.daemon.upstream.http.responses import Deliver, Responses, deliver_shared
 from mcpd.web.client import Dropped, Response, Unreachable
 from mcpd.web.sse import EventReader
-from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError
 from mcpd.wire.framing import Oversize
 
@@ -18,57 +18,68 @@ MAX_RESUMPTIONS = 3  # This many in a row may bring nothing.
 _DEFAULT_RETRY = 1.0
 _MIN_RETRY = 0.05
 _MAX_LISTEN_DELAY = 30.0
-_SESSION_CHECK = jsonrpc.request(b'"mcpd-session-check"', "ping", b"")
-_FORGOTTEN = "has forgotten the session"
+_UNKNOWN_SESSION = (400, 404)
 
 
 class LegacyCarrier:
     def __init__(self, channel: Channel, responses: Responses, deliver: Deliver) -> None:
-        self._channel = channel
+        self.channel = channel
+        self._session = channel.session
         self._responses = responses
         self._deliver = deliver
-        self._headers: dict[str, str] = {}
+
+    @property
+    def _headers(self) -> dict[str, str]:
+        named = {"Mcp-Session-Id": self._session.id, "MCP-Protocol-Version": self._session.version}
+        return {name: value for name, value in named.items() if value}
+
+    async def initialize(self, message: Outgoing, deliver: Deliver) -> None:
+        def watch(line: bytes | Oversize, request_id: bytes) -> None:
+            if isinstance(line, bytes) and (version := messages.version_in(line)):
+                self._session.version = version
+            deliver(line, request_id)
+
+        response = await self.channel.post(message.body, {})
+        self._session.id = response.headers.get("Mcp-Session-Id", "")
+        await self._follow(response, message.request_id, watch)
 
     async def carry(self, message: Outgoing) -> None:
         try:
-            response = await self._channel.post(message.body, self._headers)
+            response = await self.channel.post(message.body, self._headers)
         except HttpError as error:
-            if error.status == 404 and "Mcp-Session-Id" in self._headers:
-                raise SessionLost(_FORGOTTEN) from None
-            await self._check_session(error)
+            if refusal := await self._refusal_of_session(error):
+                # A ping runs nothing, so a request that got the very same refusal has not run.
+                raise SessionForgotten(self._session, has_not_run=error.is_like(refusal)) from None
             raise
-        if not message.request_id:
-            response.release()
-        elif message.method == "initialize":
-            if session_id := response.headers.get("Mcp-Session-Id"):
-                self._headers["Mcp-Session-Id"] = session_id
-            await self._follow(response, message.request_id, self._deliver_handshake)
-        else:
+        if message.request_id:
             await self._follow(response, message.request_id, self._deliver)
+        else:
+            response.release()
 
-    def _deliver_handshake(self, line: bytes | Oversize, request_id: bytes) -> None:
-        if isinstance(line, bytes):
-            result = jsonrpc.members(jsonrpc.read_envelope(line).result)
-            if version := jsonrpc.string(result.get("protocolVersion")):
-                self._headers["MCP-Protocol-Version"] = version
-        self._deliver(line, request_id)
+    async def ping(self) -> None:
+        (await self.channel.post(messages.OWN_PING.body, self._headers)).release()
 
-    async def _check_session(self, error: HttpError) -> None:
-        """Many servers answer an unknown session with 400, as they do a bad request.
+    async def _refusal_of_session(self, error: HttpError) -> HttpError | None:
+        """A server may answer 400 or 404 to an unknown session, and also to a request that fails.
 
-        A ping is never a bad request, so it tells the two apart.
+        A ping tells the two apart. Returns the ping's refusal, if the session is unknown.
         """
-        if error.status not in (400, 404) or "Mcp-Session-Id" not in self._headers:
-            return
+        if error.status not in _UNKNOWN_SESSION or not self._session.id:
+            return None
         try:
-            (await self._channel.post(_SESSION_CHECK, self._headers)).release()
+            await self.ping()
         except HttpError as refusal:
-            if refusal.status in (400, 404):
-                raise SessionLost(_FORGOTTEN) from None
+            if refusal.status in _UNKNOWN_SESSION:
+                return refusal
         except Unreachable:
             raise
         except McpdError:
             pass  # That says nothing of the session, so the first error stands.
+        return None
+
+    async def _check_session(self, error: HttpError) -> None:
+        if await self._refusal_of_session(error):
+            raise SessionForgotten(self._session) from None
 
     async def _follow(self, response: Response, request_id: bytes, deliver: Deliver) -> None:
         """Reads a request's stream. If it breaks off, asks for the rest; never for a second run."""
@@ -96,11 +107,11 @@ class LegacyCarrier:
         headers = self._headers
         if reader.last_id:
             headers = headers | {"Last-Event-ID": reader.last_id}
-        return await self._channel.get_stream(headers)
+        return await self.channel.get_stream(headers)
 
     async def listen(self, is_tried: asyncio.Event) -> None:
         """Holds the stream for what the server sends unasked, such as list changes."""
-        reader = self._responses.new_reader()
+        reader = self._responses.new_reader(self._session.last_event_id)
         has_worked = False
         delay = 0.0
         while True:
@@ -110,15 +121,16 @@ class LegacyCarrier:
                     has_worked = True
                     is_tried.set()
                     async for event in self._responses.events(response, reader, is_shared=True):
+                        self._session.last_event_id = reader.last_id
                         deliver_shared(event, self._deliver)
-            except (Unreachable, SessionLost):
+            except Unreachable:
                 raise
             except HttpError as error:
                 if not has_worked and error.status < 500 and error.status not in (408, 409, 429):
                     return  # The server offers no such stream, which it may.
                 await self._check_session(error)
                 if error.status == 400:
-                    reader = self._responses.new_reader()  # It may not know the last id.
+                    reader = self._responses.new_reader()  # The server may not know the last id.
             except McpdError:
                 pass  # The stream broke, or a login is needed. The next call will say so.
             finally:
@@ -130,8 +142,8 @@ class LegacyCarrier:
             delay = min(max(2 * delay, _DEFAULT_RETRY), _MAX_LISTEN_DELAY)
 
     async def end_session(self) -> None:
-        if "Mcp-Session-Id" in self._headers:
-            await self._channel.delete(self._headers)
+        if self._session.id:
+            await self.channel.delete(self._headers)
 
 
 def _retry_delay(reader: EventReader) -> float:

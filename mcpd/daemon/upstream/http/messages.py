@@ -3,19 +3,24 @@
 import msgspec
 
 from mcpd.wire import jsonrpc, parse
+from mcpd.wire.framing import Oversize
 from mcpd.wire.jsonrpc import Json, Members
 
 
 class Outgoing(msgspec.Struct, frozen=True):
     body: bytes
-    method: str  # It is empty in an answer to the server.
-    request_id: bytes  # It is empty unless a reply is expected.
+    method: str  # The method is empty in an answer to the server.
+    request_id: bytes  # The id is empty unless a reply is expected.
     params: Json
-    question_id: bytes = b""  # In an answer, it is the id of the server's request.
+    question_id: bytes = b""  # An answer has the id of the server's request.
 
     @property
     def fields(self) -> Members:
         return jsonrpc.members(self.params)
+
+
+_PING_ID = b'"mcpd-session-check"'
+OWN_PING = Outgoing(jsonrpc.request(_PING_ID, "ping", b""), "ping", _PING_ID, b"")
 
 
 def outgoing(line: bytes) -> Outgoing:
@@ -37,7 +42,7 @@ def lines_of(data: bytes) -> list[bytes]:
 
 
 def reply_to(request_id: bytes, line: bytes) -> bytes | None:
-    """The line as the reply to this request, if it is one. It came in that request's response."""
+    """The line as the reply to this request, if it is one, though its id may be amiss."""
     message = jsonrpc.read_envelope(line)
     if message.method is not None or not (message.result or message.error):
         return None
@@ -51,8 +56,18 @@ def reply_to(request_id: bytes, line: bytes) -> bytes | None:
     return None
 
 
+def version_in(reply: bytes) -> str:
+    """The revision that a reply to `initialize` names, or nothing."""
+    result = jsonrpc.members(jsonrpc.read_envelope(reply).result)
+    return jsonrpc.string(result.get("protocolVersion")) or ""
+
+
 def error_code(line: bytes) -> int | None:
     """The code of a JSON-RPC error. Other APIs have an `error` too, but no `jsonrpc`."""
     message = jsonrpc.read_envelope(line)
     code = jsonrpc.decode(jsonrpc.members(message.error).get("code"))
     return code if message.jsonrpc and isinstance(code, int) else None
+
+
+def is_request(line: bytes | Oversize) -> bool:
+    return isinstance(line, bytes) and bool(outgoing(line).request_id)

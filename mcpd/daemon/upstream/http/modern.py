@@ -10,12 +10,11 @@ from mcpd.daemon.upstream.http.channel import Channel
 from mcpd.daemon.upstream.http.failures import HttpError
 from mcpd.daemon.upstream.http.messages import Outgoing
 from mcpd.daemon.upstream.http.responses import Deliver, Responses
-from mcpd.daemon.upstream.http.tool_headers import ToolHeaders
 from mcpd.web.client import Dropped, Response, is_temporary
 from mcpd.wire import http_headers, jsonrpc
 from mcpd.wire.errors import UNSUPPORTED_VERSION, McpdError
 from mcpd.wire.framing import Oversize
-from mcpd.wire.jsonrpc import Members
+from mcpd.wire.jsonrpc import Json, Members
 from mcpd.wire.pager import Cursors
 from mcpd.wire.protocol import LISTEN, MODERN_REQUEST_KEYS, MODERN_REVISION, VERSION_KEY
 
@@ -23,13 +22,14 @@ LIST_TIMEOUT = 10.0
 _LISTEN_INTERVAL = 2.0  # A listen is opened no more often than this.
 _OWN_ID = b'"mcpd-tools"'
 _TOOLS_CHANGED = b"notifications/tools/list_changed"
+_ANNOTATION = http_headers.ANNOTATION.encode()
 
 
 class ModernCarrier:
     def __init__(
         self, channel: Channel, responses: Responses, deliver: Deliver, note: Callable[[str], None]
     ) -> None:
-        self._channel = channel
+        self.channel = channel
         self._responses = responses
         self._deliver = deliver
         self._tools = ToolHeaders(note)
@@ -80,7 +80,7 @@ class ModernCarrier:
             await self._list_tools(fields)
         headers = self._headers(message.method, fields)
         try:
-            return await self._channel.post(message.body, headers)
+            return await self.channel.post(message.body, headers)
         except HttpError as error:
             # These two refusals come before the request runs, and may not hold for a second try.
             if is_call and error.code == http_headers.HEADER_MISMATCH:
@@ -90,7 +90,7 @@ class ModernCarrier:
                     raise
             elif not _supports_ours_after_all(error):
                 raise
-        return await self._channel.post(message.body, self._headers(message.method, fields))
+        return await self.channel.post(message.body, self._headers(message.method, fields))
 
     def _headers(self, method: str, fields: Members) -> dict[str, str]:
         version = jsonrpc.string(jsonrpc.members(fields.get("_meta")).get(VERSION_KEY))
@@ -145,5 +145,57 @@ def _supports_ours_after_all(error: HttpError) -> bool:
     """The specification says to try again with a listed version. Replicas may differ in theirs."""
     if error.code != UNSUPPORTED_VERSION:
         return False
-    data = jsonrpc.members(jsonrpc.members(jsonrpc.read_envelope(error.body).error).get("data"))
+    data = jsonrpc.members(jsonrpc.members(error.error).get("data"))
     return MODERN_REVISION in map(jsonrpc.string, jsonrpc.elements(data.get("supported")))
+
+
+class ToolHeaders:
+    """Which arguments of the tools go into headers, learnt from the server's lists."""
+
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self.is_complete = False  # Whether the last page of a list has been seen.
+        self._note = note
+        self._headers: dict[str, http_headers.ParamHeaders] = {}
+        self._faults: dict[str, str] = {}
+
+    def learn(self, reply: bytes) -> bytes:
+        """Takes a reply to `tools/list`. Returns it without the tools that clients must not get."""
+        message = jsonrpc.read_envelope(reply)
+        result = jsonrpc.members(message.result)
+        if "tools" not in result:
+            return reply
+        tools = jsonrpc.elements(result["tools"])
+        valid = [tool for tool in tools if self._learn_tool(tool)]
+        if jsonrpc.is_null(result.get("nextCursor")):
+            self.is_complete = True
+        if len(valid) == len(tools):
+            return reply
+        result["tools"] = jsonrpc.build_array(valid)
+        return jsonrpc.response(message.id, True, jsonrpc.build(result)).rstrip()
+
+    def _learn_tool(self, tool: Json) -> bool:
+        fields = jsonrpc.members(tool)
+        name = jsonrpc.string(fields.get("name")) or ""
+        schema = bytes(fields.get("inputSchema", b""))
+        self._headers.pop(name, None)
+        known_fault = self._faults.pop(name, None)
+        if _ANNOTATION not in schema:
+            return True
+        try:
+            self._headers[name] = http_headers.param_headers(jsonrpc.decode(schema))
+        except (ValueError, RecursionError) as error:
+            self._faults[name] = str(error)
+            if str(error) != known_fault:
+                self._note(f"left out the tool {name}: {error}")
+            return False
+        return True
+
+    def for_call(self, params: Members) -> dict[str, str]:
+        name = jsonrpc.string(params.get("name")) or ""
+        if name in self._faults:
+            raise McpdError(f"has an invalid tool {name}: {self._faults[name]}")
+        if name not in self._headers:
+            return {}
+        arguments = jsonrpc.decode(params.get("arguments"))
+        values = http_headers.param_values(self._headers[name], arguments)
+        return {header: http_headers.encode_value(value) for header, value in values.items()}

@@ -1,6 +1,7 @@
-"""Which call waits for the answer to each of a legacy server's questions.
+"""The open questions of a legacy server, and which call waits for the answer to each.
 
-An answer travels in a request of its own. If that fails, the call would wait for ever.
+An answer travels in a request of its own. If that fails, the call would wait for ever. And a new
+session numbers its questions anew, so an answer must never reach another session than the asker.
 """
 
 from mcpd.wire import jsonrpc
@@ -9,15 +10,16 @@ from mcpd.wire.protocol import QUESTIONS
 from mcpd.wire.recovery import recover_id
 
 
-class Questions:
+class OpenQuestions:
     def __init__(self) -> None:
-        self._by_call: dict[bytes, set[bytes]] = {}  # The ids of each open call's questions.
+        self.calls: set[bytes] = set()  # The ids of the calls that are sent, and not answered.
+        self._askers: dict[bytes, bytes] = {}  # Each question's call, by the question's id.
 
     def on_call(self, request_id: bytes) -> None:
-        self._by_call[request_id] = set()
+        self.calls.add(request_id)
 
     def on_call_ended(self, request_id: bytes) -> None:
-        self._by_call.pop(request_id, None)
+        self.calls.discard(request_id)
 
     def on_line(self, line: bytes | Oversize, request_id: bytes) -> None:
         """Takes a message from the server, and the id of the request on whose stream it came."""
@@ -29,17 +31,19 @@ class Questions:
         message = jsonrpc.read_envelope(line)
         if message.method is None:
             self.on_call_ended(bytes(message.id))
+        elif message.method == "notifications/cancelled":
+            self._askers.pop(bytes(jsonrpc.members(message.params).get("requestId", b"")), None)
         elif message.id and isinstance(message.method, str) and message.method in QUESTIONS:
             # On a stream that calls share, the question's call is known only if it is alone.
-            if not request_id and len(self._by_call) == 1:
-                (request_id,) = self._by_call
-            if request_id in self._by_call:
-                self._by_call[request_id].add(bytes(message.id))
+            if not request_id and len(self.calls) == 1:
+                (request_id,) = self.calls
+            self._askers[bytes(message.id)] = request_id
 
     def on_answer(self, question_id: bytes) -> bytes | None:
         """Returns the id of the call that waits for this answer, if that is known."""
-        for request_id, questions in self._by_call.items():
-            if question_id in questions:
-                questions.remove(question_id)
-                return request_id
-        return None
+        request_id = self._askers.pop(question_id, None)
+        return request_id if request_id in self.calls else None
+
+    def take_all(self) -> dict[bytes, bytes | None]:
+        """Returns each question's id, with what `on_answer` would return for it."""
+        return {question_id: self.on_answer(question_id) for question_id in list(self._askers)}

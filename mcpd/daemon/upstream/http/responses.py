@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 
+from mcpd.config.remote import set_command
 from mcpd.config.secrets import Secrets
 from mcpd.daemon.budget import BUDGET, Account, Holder
 from mcpd.daemon.upstream.http import failures, messages
 from mcpd.web import client
 from mcpd.web.client import Response
-from mcpd.web.sse import EVENT_STREAM, Event, EventReader
+from mcpd.web.sse import EVENT_STREAM, EventReader, SseEvent
 from mcpd.wire.errors import McpdError
 from mcpd.wire.framing import Oversize
 
@@ -25,8 +26,8 @@ class Responses:
         self._secrets = secrets
         self._max_reply = max_reply
 
-    def new_reader(self) -> EventReader:
-        return EventReader(self._max_reply)
+    def new_reader(self, last_id: str = "") -> EventReader:
+        return EventReader(self._max_reply, last_id)
 
     async def read_reply(
         self, response: Response, request_id: bytes, reader: EventReader, deliver: Deliver
@@ -49,7 +50,7 @@ class Responses:
                 pieces.append(chunk)
                 size += len(chunk)
                 if size > self._max_reply:
-                    raise failures.too_large(self._max_reply)
+                    raise self._too_large()
                 count(size)
         return b"".join(pieces)
 
@@ -59,7 +60,7 @@ class Responses:
         async with aclosing(self.events(response, reader, is_shared=False)) as events:
             async for event in events:
                 if isinstance(event.data, Oversize):
-                    raise failures.too_large(self._max_reply)
+                    raise self._too_large()
                 if event.type == b"message" and _deliver_all(event.data, request_id, deliver):
                     break
             else:
@@ -73,7 +74,7 @@ class Responses:
 
     async def events(
         self, response: Response, reader: EventReader, *, is_shared: bool
-    ) -> AsyncGenerator[Event]:
+    ) -> AsyncGenerator[SseEvent]:
         """A stream that calls share is read past a large event. One call's own ends there."""
         with self._counting(response) as count:
             try:
@@ -81,10 +82,22 @@ class Responses:
                     for event in reader.feed(chunk):
                         yield event
                     if reader.is_past_limit and not is_shared:
-                        raise failures.too_large(self._max_reply)
+                        raise self._too_large()
                     count(reader.held)
+            except client.Dropped:
+                if last := reader.finish():
+                    yield last
+                raise
+            else:
+                if last := reader.finish():
+                    yield last
             finally:
                 reader.restart()
+
+    def _too_large(self) -> McpdError:
+        cure = set_command(self._holder.name, "max_reply=SIZE")
+        message = f"sent a message past its max_reply of {self._max_reply:,} bytes"
+        return McpdError(f"{message}; to allow more, run: {cure}", "too_large")
 
     @contextmanager
     def _counting(self, response: Response) -> Iterator[Callable[[int], None]]:
@@ -112,7 +125,7 @@ def _deliver_all(data: bytes, request_id: bytes, deliver: Deliver) -> bool:
     return is_answered
 
 
-def deliver_shared(event: Event, deliver: Deliver) -> None:
+def deliver_shared(event: SseEvent, deliver: Deliver) -> None:
     """Passes on an event of a stream that belongs to no request."""
     if event.type != b"message":
         return

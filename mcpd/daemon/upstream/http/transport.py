@@ -1,4 +1,8 @@
-"""One run of a remote server: a task for each message, and exactly one outcome for each request."""
+"""One run of a remote server: a task for each message, and exactly one outcome for each request.
+
+No request may run twice. One is sent a second time only if its carrier has proved that the server
+refused it before it ran, for want of the session, and only once.
+"""
 
 import asyncio
 from collections.abc import Coroutine
@@ -8,100 +12,106 @@ from pathlib import Path
 from mcpd.config.endpoint import Endpoint
 from mcpd.daemon import budget
 from mcpd.daemon.upstream.base import Recipe, UpstreamEvents
-from mcpd.daemon.upstream.http import eras, messages
+from mcpd.daemon.upstream.http import failures, messages
 from mcpd.daemon.upstream.http.channel import Channel
-from mcpd.daemon.upstream.http.failures import HttpError, SessionLost
-from mcpd.daemon.upstream.http.http_sse import SseCarrier
-from mcpd.daemon.upstream.http.legacy import LegacyCarrier
+from mcpd.daemon.upstream.http.failures import HttpError, RunLost, SessionForgotten
 from mcpd.daemon.upstream.http.messages import Outgoing
-from mcpd.daemon.upstream.http.modern import ModernCarrier
-from mcpd.daemon.upstream.http.questions import Questions
+from mcpd.daemon.upstream.http.questions import OpenQuestions
+from mcpd.daemon.upstream.http.remote_session import RemoteSession
 from mcpd.daemon.upstream.http.responses import Responses
+from mcpd.daemon.upstream.http.session_keeper import Carrier, SessionKeeper
 from mcpd.oauth.account import Account
-from mcpd.web.client import Client, Unreachable
+from mcpd.web.client import HttpClient, Unreachable
 from mcpd.wire import jsonrpc
-from mcpd.wire.errors import McpdError, own_error
+from mcpd.wire.errors import McpdError
 from mcpd.wire.framing import Oversize
-from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LISTEN
 
-MAX_OPEN_REQUESTS = 256  # Each of them takes a connection.
+MAX_OPEN_REQUESTS = 256  # Each request takes a connection.
 MAX_OPEN_ANSWERS = 1024
-_LISTEN_TIMEOUT = 1.0
 _CANCEL_TIMEOUT = 5.0
-_CLOSE_TIMEOUT = 2.0
+_RENEWAL_TIMEOUT = 2.0
 
 
 class Transport:
     def __init__(
-        self, recipe: Recipe, events: UpstreamEvents, http: Client, account: Account | None
+        self,
+        recipe: Recipe,
+        events: UpstreamEvents,
+        http: HttpClient,
+        account: Account | None,
+        session: RemoteSession,
     ) -> None:
         self._recipe = recipe
         self._events = events
         self._http = http
         self._account = account
-        self._channel = Channel(http, account, recipe.secrets)
         self._holder = budget.Holder(recipe.name, recipe.log.note)
-        self._responses = Responses(self._holder, recipe.secrets, recipe.settings.max_reply)
-        self._legacy = LegacyCarrier(self._channel, self._responses, self._deliver)
-        self._carrier: LegacyCarrier | ModernCarrier | SseCarrier = self._legacy
+        responses = Responses(self._holder, recipe.secrets, recipe.settings.max_reply)
+        channel = Channel(http, account, recipe.secrets, session)
+        self._keeper = SessionKeeper(recipe, channel, responses, self)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._requests: dict[bytes, asyncio.Task[None]] = {}
-        self._unsent: set[bytes] = set()  # The ids of the requests that wait for their turn.
-        self._questions = Questions()
+        self._requests: dict[bytes, asyncio.Task[None]] = {}  # A cancelled one is not among them.
+        self._carriers: dict[bytes, Carrier] = {}  # A request that waits for its turn has none.
+        self._questions = OpenQuestions()
         self._slots = asyncio.Semaphore(MAX_OPEN_REQUESTS)
         self._open_requests = 0
         self._open_answers = 0
-        self._may_send = asyncio.Event()
-        self._may_send.set()
+        self._handshake_refusal = ""
         self._is_over = False
 
     @classmethod
     async def open(
-        cls, recipe: Recipe, events: UpstreamEvents, endpoint: Endpoint, state: Path
+        cls,
+        recipe: Recipe,
+        events: UpstreamEvents,
+        endpoint: Endpoint,
+        state: Path,
+        session: RemoteSession | None = None,
     ) -> "Transport":
         account = None
         if not endpoint.has_own_authorization:
             account = Account(recipe.name, state, endpoint, recipe.secrets, recipe.log.note)
-        return cls(recipe, events, await Client.open(endpoint), account)
+        http = await HttpClient.open(endpoint)
+        transport = cls(recipe, events, http, account, session or RemoteSession())
+        if session:
+            transport._keeper.resume()
+        return transport
+
+    @property
+    def session(self) -> RemoteSession:
+        return self._keeper.session
 
     def send(self, line: bytes) -> None:
         if self._is_over:
             return
         message = messages.outgoing(line)
-        # The router may try both handshakes, in either order. The last one decides the carrier.
-        if message.method == "server/discover" and self._carrier is self._legacy:
-            self._carrier = ModernCarrier(
-                self._channel, self._responses, self._deliver, self._recipe.log.note
-            )
-        elif message.method == "initialize":
-            self._carrier = self._legacy
         if message.request_id:
             self._start_request(message)
         elif message.method == "notifications/initialized":
-            self._may_send.clear()
-            self._spawn(self._finish_handshake(message), message)
+            self._keeper.finish_handshake(message)
         elif message.method == "notifications/cancelled":
             self._cancel(message)
         elif message.question_id:
-            self._spawn(self._answer(message), message)
+            request_id = self._questions.on_answer(message.question_id)
+            self.spawn(self._answer(message, self._keeper.carrier, request_id), message)
         else:
-            self._spawn(self._tell(message), message)
+            self.spawn(self._tell(message), message)
 
-    async def close(self) -> None:
+    async def close(self, *, keep_session: bool = False) -> None:
         was_lost, self._is_over = self._is_over, True
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        with suppress(McpdError, TimeoutError):
-            async with asyncio.timeout(_CLOSE_TIMEOUT):
-                if self._account:  # If the daemon is stopping, a refresh must not be cut off.
-                    await self._account.renewal_ended()
-                if not was_lost:
-                    await self._legacy.end_session()
+        if not was_lost and not keep_session:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RENEWAL_TIMEOUT):
+                    if self._account:  # Ending the session takes a token that works.
+                        await self._account.renewal_ended()
+            await self._keeper.end_session()
         await self._http.aclose()
 
-    # Carrying
+    # Requests
 
     def _start_request(self, message: Outgoing) -> None:
         """A request is kept until it is answered, so it counts towards the memory budget."""
@@ -115,32 +125,63 @@ class Transport:
 
         def on_done(task: asyncio.Task[None]) -> None:
             self._requests.pop(message.request_id, None)
-            self._unsent.discard(message.request_id)
+            self._carriers.pop(message.request_id, None)
             account.set(0)
 
         account = budget.Account(self._holder, "a request to {}", drop, may_rest=True)
         budget.BUDGET.admit(len(message.body))
         account.set(len(message.body))
-        self._unsent.add(message.request_id)
-        task = self._requests[message.request_id] = self._spawn(self._request(message), message)
+        task = self._requests[message.request_id] = self.spawn(self._request(message), message)
         task.add_done_callback(on_done)
 
     async def _request(self, message: Outgoing) -> None:
-        await self._may_send.wait()
-        if message.method == "initialize":
-            await self._initialize(message)
-        elif message.method in ("ping", LISTEN):  # A full server must not seem to hang.
-            self._unsent.discard(message.request_id)
-            await self._carrier.carry(message)
+        # The modern era has no ping, so a `server/discover` after its handshake is a probe.
+        is_discovery = message.method == "server/discover" and self.session.transport != "modern"
+        if message.method == "initialize" or is_discovery:
+            await self._shake_hands(message)
+        elif message.method in ("ping", "server/discover", LISTEN):
+            await self._carry(message, is_call=False)  # A full server must not seem to hang.
         else:
             self._count_requests(+1)
             try:
                 async with self._slots:
-                    self._unsent.discard(message.request_id)
-                    self._questions.on_call(message.request_id)
-                    await self._carrier.carry(message)
+                    await self._carry(message, is_call=True)
             finally:
                 self._count_requests(-1)
+
+    async def _shake_hands(self, message: Outgoing) -> None:
+        try:
+            await self._keeper.shake_hands(message)
+        except McpdError as error:
+            # If both eras get the same answer, and that is not MCP, the era is not the cause.
+            is_plain = isinstance(error, HttpError) and not error.error
+            is_repeated = is_plain and str(error) == self._handshake_refusal
+            self._handshake_refusal = str(error)
+            if failures.may_be_the_other_era(message.method, error) and not is_repeated:
+                self._fail(message.request_id, error)
+            else:
+                self.lose(failures.with_advice(error), failures.reason_of_loss(error))
+
+    async def _carry(self, message: Outgoing, is_call: bool) -> None:
+        try:
+            await self._carry_once(message, is_call)
+        except SessionForgotten as error:
+            if not error.has_not_run or message.request_id not in self._requests:
+                raise
+            del self._carriers[message.request_id]
+            self._questions.on_call_ended(message.request_id)
+            self._keeper.replace(error.session)
+            await self._carry_once(message, is_call)
+        self._keeper.on_answered(message.method)
+
+    async def _carry_once(self, message: Outgoing, is_call: bool) -> None:
+        carrier = await self._keeper.ready()
+        if self._is_over:
+            return  # The client has been told that the call has failed.
+        self._carriers[message.request_id] = carrier
+        if is_call:
+            self._questions.on_call(message.request_id)
+        await carrier.carry(message)
 
     def _count_requests(self, change: int) -> None:
         was_full = self._open_requests >= MAX_OPEN_REQUESTS
@@ -149,75 +190,48 @@ class Transport:
         if is_full != was_full and not self._is_over:
             self._events.on_congested(is_full)
 
-    async def _tell(self, message: Outgoing) -> None:
-        if self._open_answers >= MAX_OPEN_ANSWERS:
-            raise SessionLost("takes none of the notifications and answers that it is sent")
-        self._open_answers += 1
-        try:
-            await self._may_send.wait()
-            await self._carrier.carry(message)
-        finally:
-            self._open_answers -= 1
-
-    async def _answer(self, answer: Outgoing) -> None:
-        request_id = self._questions.on_answer(answer.question_id)
-        try:
-            await self._tell(answer)
-        except (Unreachable, SessionLost):
-            raise
-        except McpdError as error:
-            if not request_id:
-                raise
-            cause = f"did not take the answer to its question: it {error}"
-            self._fail(request_id, McpdError(cause, error.reason))
-            self.send(jsonrpc.cancellation(request_id, "the answer to its question was lost"))
-
-    async def _initialize(self, message: Outgoing) -> None:
-        try:
-            await self._legacy.carry(message)
-        except HttpError as error:
-            if not eras.may_be_http_sse(error):
-                raise
-            carrier = SseCarrier(self._channel, self._responses, self._deliver)
-            if not await carrier.connect():
-                raise
-            self._carrier = carrier
-            self._recipe.log.note("the server speaks HTTP+SSE")
-            self._spawn(carrier.listen())
-            await carrier.carry(message)
-
-    async def _finish_handshake(self, initialized: Outgoing) -> None:
-        """Calls wait for this. They could overtake it, or cause messages that have no stream."""
-        try:
-            await self._carrier.carry(initialized)
-        except McpdError as error:
-            if eras.may_pass(error):  # Without this message, many servers refuse every call.
-                self._lose(str(error))
-            raise
-        finally:
-            if self._carrier is self._legacy and not self._is_over:
-                self._spawn(self._legacy.listen(self._may_send))
-                # Some servers send no headers until they have an event.
-                asyncio.get_running_loop().call_later(_LISTEN_TIMEOUT, self._may_send.set)
-            else:
-                self._may_send.set()
-
     def _cancel(self, cancellation: Outgoing) -> None:
         request_id = bytes(cancellation.fields.get("requestId", b""))
         self._questions.on_call_ended(request_id)
-        task = self._requests.get(request_id)
+        task, carrier = self._requests.pop(request_id, None), self._carriers.get(request_id)
         # A request that is unsent must stay so, and closing its stream cancels a modern one.
-        if request_id in self._unsent or isinstance(self._carrier, ModernCarrier):
+        if (task and not carrier) or self.session.transport == "modern":
             if task:
                 task.cancel()
             return
-        self._spawn(self._tell(cancellation), cancellation)
+        self.spawn(self._tell(cancellation, carrier), cancellation)
         if task:  # Some servers never end the stream of a cancelled request.
             asyncio.get_running_loop().call_later(_CANCEL_TIMEOUT, task.cancel)
 
-    # Outcomes
+    # Notifications and answers
 
-    def _spawn(
+    async def _tell(self, message: Outgoing, carrier: Carrier | None = None) -> None:
+        """A message about one session's request or question goes to that session's `carrier`."""
+        if self._open_answers >= MAX_OPEN_ANSWERS:
+            raise RunLost("takes none of the notifications and answers that it is sent")
+        self._open_answers += 1
+        try:
+            await (carrier or await self._keeper.ready()).carry(message)
+        finally:
+            self._open_answers -= 1
+
+    async def _answer(self, answer: Outgoing, carrier: Carrier, request_id: bytes | None) -> None:
+        try:
+            await self._tell(answer, carrier)
+        except McpdError as error:
+            is_waiting = request_id in self._questions.calls
+            if request_id and is_waiting and not isinstance(error, Unreachable | RunLost):
+                cause = f"did not take the answer to its question: it {error}"
+                self._give_up(request_id, McpdError(cause, error.reason))
+            raise
+
+    def _give_up(self, request_id: bytes, error: McpdError) -> None:
+        self._fail(request_id, error)
+        self.send(jsonrpc.cancellation(request_id, "its question cannot be answered"))
+
+    # What the keeper and the carriers report
+
+    def spawn(
         self, work: Coroutine[object, None, None], message: Outgoing | None = None
     ) -> asyncio.Task[None]:
         def on_done(task: asyncio.Task[None]) -> None:
@@ -230,40 +244,61 @@ class Transport:
         task.add_done_callback(on_done)
         return task
 
-    def _deliver(self, line: bytes | Oversize, request_id: bytes) -> None:
+    def deliver(self, line: bytes | Oversize, request_id: bytes) -> None:
+        if self._is_over:
+            return
+        carrier = self._carriers.get(request_id, self._keeper.carrier)
+        if carrier is not self._keeper.carrier and messages.is_request(line):
+            raise SessionForgotten(carrier.channel.session)  # No answer could reach the asker.
+        self._questions.on_line(line, request_id)
+        self._events.on_lines([line], request_id)
+
+    def on_renewed(self, version: str, result: bytes) -> None:
+        """A call that the old session has taken may still be answered on its own stream."""
+        error = McpdError("has lost the session before it answered", "server_exited")
+        for question_id, request_id in self._questions.take_all().items():
+            self._events.on_lines([jsonrpc.cancellation(question_id, str(error)).rstrip()])
+            if request_id and request_id in self._questions.calls:
+                self._give_up(request_id, error)
+        for request_id in self._questions.calls - self._requests.keys():
+            self._fail(request_id, error)  # Over HTTP+SSE a call has no stream of its own.
+        self._events.on_renewed(version, result)
+
+    def lose(self, cause: str, reason: str = "server_exited") -> None:
         if not self._is_over:
-            self._questions.on_line(line, request_id)
-            self._events.on_lines([line], request_id)
+            self._is_over = True
+            self._events.on_lost(cause, reason)
+
+    # Failures
 
     def _on_failure(self, error: BaseException, message: Outgoing | None) -> None:
         if self._is_over:
             return
         if not isinstance(error, McpdError):
-            self._lose(f"met an internal error: {error!r}")
+            self.lose(f"met an internal error: {error!r}")
             raise error
-        if not message or isinstance(error, Unreachable | SessionLost):
-            self._lose(str(error))
-        elif message.method in eras.HANDSHAKES and not eras.may_be_the_other_era(
-            message.method, error
-        ):
-            self._lose(str(error), eras.reason_of_loss(error))
-        elif message.request_id:
-            self._fail(message.request_id, error)
+        if isinstance(error, SessionForgotten):
+            self._keeper.replace(error.session)
+        elif not message and error.reason == "login_required":
+            self.lose(str(error), error.reason)
+        elif not message or isinstance(error, Unreachable | RunLost):
+            self.lose(str(error))
+        elif message.request_id and failures.may_be_the_sessions(error):
+            self._keeper.on_failed(message.method, error)
+        if not message or self._is_over:
+            return
+        if message.request_id:
+            self._fail(message.request_id, error, is_poll=message.method == "tasks/get")
         else:
             what = message.method or "an answer"
             self._recipe.log.note(f"could not send {what}: the server {error}")
 
-    def _fail(self, request_id: bytes, error: McpdError) -> None:
+    def _fail(self, request_id: bytes, error: McpdError, is_poll: bool = False) -> None:
         self._questions.on_call_ended(request_id)
-        if isinstance(error, HttpError) and error.code is not None:
-            # The server's own error is the reply.
-            refusal = jsonrpc.read_envelope(error.body).error
-            self._deliver(jsonrpc.response(request_id, False, refusal).rstrip(), request_id)
+        # The server's own error is the reply, unless it would make a caller give up a task.
+        may_poll_on = is_poll and failures.may_pass(error)
+        if isinstance(error, HttpError) and error.error and not may_poll_on:
+            self.deliver(jsonrpc.response(request_id, False, error.error).rstrip(), request_id)
             return
         text = self._recipe.secrets.mask(f"{self._recipe.name} {error}")
-        self._events.on_request_failed(request_id, encode(own_error(error.reason, text)))
-
-    def _lose(self, cause: str, reason: str = "server_exited") -> None:
-        if not self._is_over:
-            self._is_over = True
-            self._events.on_lost(cause, reason)
+        self._events.on_request_failed(request_id, failures.as_json_rpc_error(error, text))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from mcpd.config import endpoint
 from mcpd.daemon.upstream.base import Description, Recipe, UpstreamEvents
+from mcpd.daemon.upstream.http.remote_session import RemoteSession
 from mcpd.daemon.upstream.stdio import upstream
 from mcpd.web import urls
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 
 async def load_libraries() -> None:
-    """That takes a third of a second, in which the other servers' calls must go on."""
+    """Loading takes a third of a second, in which the other servers' calls must go on."""
     await asyncio.to_thread(importlib.import_module, "mcpd.daemon.upstream.http.transport")
 
 
@@ -23,11 +24,20 @@ async def prepare(recipe: Recipe) -> tuple[endpoint.Endpoint, tuple[str, ...]]:
     """Where the server is, and its roots. The env files are read, and the env commands run."""
     launch = await upstream.prepare(recipe)
     variables = endpoint.variables_of(launch)
-    return endpoint.resolve(recipe.settings, variables, recipe.secrets), tuple(launch.roots)
+    target = endpoint.resolve(recipe.settings, variables, recipe.secrets, recipe.name)
+    return target, tuple(launch.roots)
 
 
 class RemoteUpstream:
-    def __init__(self, recipe: Recipe, events: UpstreamEvents, state: Path) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        events: UpstreamEvents,
+        state: Path,
+        session: RemoteSession | None = None,
+    ) -> None:
+        """With the `session` of an earlier upstream, this one needs no handshake."""
+        self._earlier_session = session
         self._recipe = recipe
         self._events = events
         self._state = state
@@ -40,7 +50,9 @@ class RemoteUpstream:
         await load_libraries()
         from mcpd.daemon.upstream.http.transport import Transport
 
-        self._transport = await Transport.open(recipe, self._events, target, self._state)
+        self._transport = await Transport.open(
+            recipe, self._events, target, self._state, self._earlier_session
+        )
         self._description = Description(roots=roots)
         recipe.log.note(f"connecting to {urls.origin(target.url)}")
 
@@ -49,9 +61,13 @@ class RemoteUpstream:
         for line in lines:
             self._transport.send(line)
 
-    async def close(self) -> None:
+    @property
+    def session(self) -> RemoteSession | None:
+        return self._transport.session if self._transport else None
+
+    async def close(self, *, keep_session: bool = False) -> None:
         if self._transport:
-            await self._transport.close()
+            await self._transport.close(keep_session=keep_session)
 
     def describe(self) -> Description:
         return self._description
