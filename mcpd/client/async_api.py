@@ -6,7 +6,7 @@ own. What the daemon itself answers, such as `new`, is asked by a blocking `Clie
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any, Self
 
@@ -17,14 +17,16 @@ from mcpd.client.conversation import CANCELLED, Conversation, Message
 from mcpd.client.errands import Errand, Follow, Object, OnMissed, T
 from mcpd.client.link import NO_LIMIT, Link, in_thread
 from mcpd.client.reconnect import connection_lost
-from mcpd.client.requester import DECLINED, NO_QUESTIONS, reply_in
+from mcpd.client.requester import DECLINED, NO_QUESTIONS
 from mcpd.core.task_follower import CANCEL_TIMEOUT, Follower, Pause, Reply, Request
-from mcpd.wire import jsontext
-from mcpd.wire.errors import McpdError, own_error
+from mcpd.wire import jsonrpc, jsontext
+from mcpd.wire.errors import McpdError
 from mcpd.wire.framing import Framer
 from mcpd.wire.protocol import LISTEN
 
 _READ_SIZE = 1 << 16
+
+_Answer = tuple[jsonrpc.Envelope, bytes]  # a line, opened and as it came
 
 
 class AsyncClient:
@@ -55,7 +57,7 @@ class AsyncClient:
 
     async def tools(self, name: str, *, timeout: float | None = None) -> list[Object]:
         """The server's tools, as `mcpd tools NAME --json` has them."""
-        return await self._run(name, errands.tools(), timeout)
+        return await self._bounded(self._run(name, errands.tools()), timeout)
 
     async def call(
         self,
@@ -69,7 +71,7 @@ class AsyncClient:
 
         A tool that runs only as a task is followed to its end.
         """
-        return await self._run(name, errands.call(tool, arguments), timeout)
+        return await self._bounded(self._run(name, errands.call(tool, arguments)), timeout)
 
     async def send(
         self, name: str, message: Mapping[str, Any] | str, *, timeout: float | None = None
@@ -80,11 +82,10 @@ class AsyncClient:
         """
         outgoing = errands.checked_message(message)
         try:
-            async with asyncio.timeout(errands.time_limit(timeout, self._timeout)):
-                answer = await self._requester(name).send(outgoing)
+            answer = await self._bounded(self._requester(name).send(outgoing), timeout)
             return errands.whole_reply(answer) if answer else None
-        except (OSError, jsontext.BadJson) as error:
-            raise errands.own_error(error) from None
+        except jsontext.BadJson as bad:
+            raise errands.own_error(bad) from None
 
     # What the daemon answers
 
@@ -129,17 +130,11 @@ class AsyncClient:
             self._attached[name] = AsyncRequester(name, session=self._session)
         return self._attached[name]
 
-    async def _run(self, name: str, errand: Errand[T], timeout: float | None) -> T:
+    def _bounded(self, work: Awaitable[T], timeout: float | None) -> Awaitable[T]:
         seconds = errands.time_limit(timeout, self._timeout)
-        try:
-            if seconds is None:  # Even an endless `asyncio.timeout` costs a tenth of a call.
-                return await self._take_steps(name, errand)
-            async with asyncio.timeout(seconds):
-                return await self._take_steps(name, errand)
-        except (OSError, jsontext.BadJson) as error:
-            raise errands.own_error(error) from None
+        return work if seconds is None else _within(seconds, work)
 
-    async def _take_steps(self, name: str, errand: Errand[T]) -> T:
+    async def _run(self, name: str, errand: Errand[T]) -> T:
         requester = self._requester(name)
         try:
             step = next(errand)
@@ -156,6 +151,8 @@ class AsyncClient:
         except StopIteration as end:
             value: T = end.value
             return value
+        except jsontext.BadJson as bad:
+            raise errands.own_error(bad) from None
 
 
 class AsyncRequester:
@@ -165,7 +162,7 @@ class AsyncRequester:
         """The `options` are those of `servers/connect`."""
         self._link = Link(name, lambda: options, self._on_line, self._on_lost)
         self._conversation = Conversation()
-        self._replies: dict[Message, asyncio.Future[Message]] = {}  # by request
+        self._replies: dict[Message, asyncio.Future[_Answer]] = {}  # by request
         self._watchdog: asyncio.Task[None] | None = None
         self._has_heard = False
         self._is_closed = False
@@ -177,7 +174,14 @@ class AsyncRequester:
     async def ask(self, request: Request) -> Reply:
         if not self._replies:
             await self._open()
-        return reply_in(await self._reply_to(self._conversation.request(*request)))
+        message = self._conversation.request(*request)
+        params = message.fields.get("params", "").encode("utf-8", "backslashreplace")
+        line = jsonrpc.request(message.fields["id"].encode(), request.method, params)
+        envelope, _ = await self._reply_to(message, line)
+        if not envelope.id:
+            raise McpdError("cannot read the reply: nested too deeply", "server_error")
+        ok, body = envelope.outcome()
+        return Reply(ok, str(body, "utf-8"))
 
     async def send(self, message: Message) -> Message | None:
         """A request travels under an id of this client's own, since two callers may use the same.
@@ -194,7 +198,8 @@ class AsyncRequester:
             return None
         if message.method != LISTEN or not given_id or conversation.is_taken(given_id):
             message.fields["id"] = message.id = conversation.new_id()
-        answer = await self._reply_to(conversation.sent(message))
+        _, line = await self._reply_to(message, _line(conversation.sent(message)))
+        answer = Message(jsontext.members(line.decode()))
         if given_id and answer.is_response:
             answer.fields["id"] = given_id
         return answer
@@ -223,10 +228,10 @@ class AsyncRequester:
             raise _closed()
         await self._link.open()
 
-    async def _reply_to(self, request: Message) -> Message:
-        reply: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+    async def _reply_to(self, request: Message, line: bytes) -> _Answer:
+        reply: asyncio.Future[_Answer] = asyncio.get_running_loop().create_future()
         self._replies[request] = reply
-        self._write(request)
+        self._link.send(line)
         if not self._watchdog:
             self._watchdog = asyncio.create_task(self._watch_daemon())
         try:
@@ -237,7 +242,7 @@ class AsyncRequester:
             raise
 
     def _write(self, message: Message) -> None:
-        self._link.follow_up(jsontext.encode(message.outgoing()) + b"\n")
+        self._link.follow_up(_line(message))
 
     async def _watch_daemon(self) -> None:
         """A long call is silent too, so only a second connection can tell a frozen daemon."""
@@ -256,23 +261,22 @@ class AsyncRequester:
 
     def _on_line(self, line: bytes) -> None:
         self._has_heard = True
-        text = line.decode()
-        try:
-            message = Message(jsontext.members(text))
-        except jsontext.TooDeep:
-            # The daemon writes the id first, so one such reply fails only its own call.
-            error = own_error("too_large", "the reply is nested too deeply")
-            fields = jsontext.leading_members(text)
-            if "method" in fields:
-                return
-            message = Message.build(id=fields["id"], error=error)
-        request = self._conversation.received(message)
+        envelope = jsonrpc.read_envelope(line)
+        if envelope.id and envelope.method is None:  # Most lines are replies, and need no more.
+            request = self._conversation.close(str(envelope.id, "utf-8"))
+        else:
+            # A reply comes here only if it is nested too deeply. The daemon writes its id first.
+            try:
+                message = Message(jsontext.members(line.decode()))
+            except jsontext.TooDeep:
+                message = Message(jsontext.leading_members(line.decode()))
+            request = self._conversation.received(message)
+            if message.is_request:
+                self._write(self._conversation.answer(message.id or "", error=NO_QUESTIONS))
         if request:
             reply = self._replies.pop(request)
             if not reply.cancelled():
-                reply.set_result(message)
-        elif message.is_request:
-            self._write(self._conversation.answer(message.id or "", error=NO_QUESTIONS))
+                reply.set_result((envelope, line))
 
     def _on_lost(self, error: McpdError) -> None:
         replies, self._replies = self._replies, {}
@@ -283,6 +287,18 @@ class AsyncRequester:
         for reply in replies.values():
             if not reply.cancelled():
                 reply.set_exception(McpdError(str(error), error.reason))
+
+
+async def _within(seconds: float, work: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(seconds):
+            return await work
+    except TimeoutError as error:
+        raise errands.own_error(error) from None
+
+
+def _line(message: Message) -> bytes:
+    return jsontext.encode(message.outgoing()) + b"\n"
 
 
 def _closed() -> McpdError:

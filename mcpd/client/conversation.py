@@ -10,12 +10,24 @@ from mcpd.wire import jsontext
 from mcpd.wire.jsontext import Verbatim
 from mcpd.wire.protocol import ACKNOWLEDGED, SUBSCRIPTION_KEY
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 CANCELLED = "notifications/cancelled"
 TO_SERVER, TO_CLIENT = "client_to_server", "server_to_client"
 
 
+def _read_method(text: str) -> "Any":
+    if text.startswith('"') and "\\" not in text:
+        return text[1:-1]
+    return jsontext.loads(text)
+
+
 class Message:
     """One JSON-RPC message, by member. `direction` and `client` are those of a capture's line."""
+
+    __slots__ = ("client", "direction", "fields", "id", "method")
 
     def __init__(
         self, fields: dict[str, Verbatim], direction: str = TO_SERVER, client: str = ""
@@ -24,7 +36,7 @@ class Message:
         self.direction = direction
         self.client = client  # as JSON text
         self.id = fields.get("id")
-        self.method = jsontext.loads(fields["method"]) if "method" in fields else None
+        self.method = _read_method(fields["method"]) if "method" in fields else None
 
     @classmethod
     def build(cls, **fields: object) -> "Message":
@@ -85,8 +97,13 @@ class Conversation:
 
     def request(self, method: str, params: object = None) -> Message:
         """Makes a request, which counts as sent."""
-        fields = {"params": params} if params else {}
-        return self.sent(Message.build(id=self.new_id(), method=method, **fields))
+        id = self.new_id()
+        fields = {"id": id, "method": Verbatim(jsontext.dumps(method))}
+        if params:
+            fields["params"] = Verbatim(jsontext.dumps(params))
+        request = Message(fields)
+        self.open[id] = [request]
+        return request
 
     def answer(self, id: str, **outcome: object) -> Message:
         """Makes the answer to a question, from `result=` or `error=`. It counts as sent."""
@@ -106,13 +123,13 @@ class Conversation:
             if jsontext.is_id(message.id):
                 self.open.setdefault(message.id, []).append(message)
         elif message.method == CANCELLED:
-            self._close(message.param("requestId"))
+            self.close(message.param("requestId"))
         return message
 
     def received(self, message: Message) -> Message | None:
         """Notes a message from the server. Returns the open request that it answers, if any."""
-        if message.is_response:
-            return self._close(message.id or "")
+        if message.method is None:
+            return self.close(message.id or "")
         if message.id is not None:
             self.questions[message.id] = message
         elif message.method == ACKNOWLEDGED:
@@ -123,12 +140,13 @@ class Conversation:
         elif message.method == CANCELLED:
             # With a subscription's id it ends that listen. Without one it withdraws a question.
             if message.param("_meta", SUBSCRIPTION_KEY):
-                self._close(message.param("requestId"))
+                self.close(message.param("requestId"))
             else:
                 self.questions.pop(message.param("requestId"), None)
         return None
 
-    def _close(self, id: str) -> Message | None:
+    def close(self, id: str) -> Message | None:
+        """Notes the end of a request or a listen. Returns the request, if it was open."""
         if id in self.open:
             return self._take(id)
         self.listens.pop(id, None)

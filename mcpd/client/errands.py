@@ -21,7 +21,8 @@ T = TypeVar("T")
 Object = dict[str, Any]
 OnMissed = Callable[[int, int], None]
 
-_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+# A mapping that holds itself ends in a RecursionError, like one that is too deep.
+_encode = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
 
 
 class Follow(NamedTuple):
@@ -65,7 +66,7 @@ def tools() -> Errand[list[Object]]:
 
 
 def call(tool: str, arguments: Mapping[str, Any] | None) -> Errand[Object]:
-    params: Object = {"name": _json(tool), "arguments": _json(arguments or {}, dict)}
+    params: Object = {"name": str(tool), "arguments": _object_json(arguments or {})}
     request = Request("tools/call", params)
     reply = yield request
     if _is_refusal(reply) and (yield from _requires_task(tool)):
@@ -73,8 +74,8 @@ def call(tool: str, arguments: Mapping[str, Any] | None) -> Errand[Object]:
         reply = yield request
     if "task" in params or needs_modern_task(reply):
         reply = yield Follow(Follower(request), reply)
-    if needs_modern_task(reply):
-        reply = yield Follow(Follower(request), reply, needs_any_process=True)
+        if needs_modern_task(reply):
+            reply = yield Follow(Follower(request), reply, needs_any_process=True)
     result = jsontext.loads(result_of(reply))
     if not isinstance(result, dict):
         raise McpdError(f"the result of {tool} is no object", "server_error")
@@ -83,9 +84,9 @@ def call(tool: str, arguments: Mapping[str, Any] | None) -> Errand[Object]:
     return result
 
 
-def _json(value: object, convert: Callable[[Any], object] = str) -> Verbatim:
+def _object_json(value: Mapping[str, Any]) -> Verbatim:
     try:
-        return Verbatim(_encode(convert(value)))
+        return Verbatim(_encode(dict(value)))
     except (TypeError, ValueError, RecursionError) as error:
         raise McpdError(f"the message is no JSON object: {error}") from None
 
@@ -119,7 +120,7 @@ def _text_of(result: Object) -> str:
 
 
 def checked_message(message: Mapping[str, Any] | str) -> Message:
-    text = message if isinstance(message, str) else _json(message, dict)
+    text = message if isinstance(message, str) else _object_json(message)
     try:
         jsontext.check(text)
         fields = jsontext.members(jsontext.one_line(text))

@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 NO_LIMIT = 1 << 62  # for a line from the daemon, which has applied `max_reply`
 
+_WRITE_SIZE = 8 << 10  # With this much the daemon can begin, while the turn makes more requests.
+
 _starting_daemon = threading.Lock()
 
 
@@ -84,13 +86,15 @@ class Link(asyncio.Protocol):
         return buffered + len(self._unsent)
 
     def send(self, line: bytes) -> None:
-        """Connects if need be, and starts the daemon. What one turn sends goes in one write."""
+        """Connects if need be, and starts the daemon. Short lines of one turn share a write."""
         if not self._transport:
             self._may_start_daemon = True
             self.reopen()
         elif not self._unsent:
             asyncio.get_running_loop().call_soon(self._flush)
         self._unsent += line
+        if len(self._unsent) > _WRITE_SIZE:
+            self._flush()
 
     def follow_up(self, line: bytes) -> None:
         """Sends an answer or a notification, unless what it refers to has gone with a daemon."""
@@ -143,14 +147,17 @@ class Link(asyncio.Protocol):
                 connection = await self._reach(partial(start_in_turn, self._start_daemon))
             if not connection:
                 raise reconnect.connection_lost()
+            descriptor, self._read_ahead = connection.detach()
+            loop = asyncio.get_running_loop()
+            await loop.create_unix_connection(lambda: self, sock=socket.socket(fileno=descriptor))
+            return None
         except McpdError as error:
-            self._opening, self._may_start_daemon = None, False
-            self.close(error)
-            return error
-        descriptor, self._read_ahead = connection.detach()
-        loop = asyncio.get_running_loop()
-        await loop.create_unix_connection(lambda: self, sock=socket.socket(fileno=descriptor))
-        return None
+            fault = error
+        except (OSError, RuntimeError) as error:  # No descriptor or no thread is left.
+            fault = McpdError(f"cannot reach the daemon: {error}", "daemon_exited")
+        self._opening, self._may_start_daemon = None, False
+        self.close(fault)
+        return fault
 
     async def _reach(self, start_daemon: Callable[[], Connection] | None) -> Connection | None:
         options = self._options()
@@ -158,10 +165,7 @@ class Link(asyncio.Protocol):
         def attach(connection: Connection) -> None:
             connection.attach(self._name, None, **options)
 
-        try:
-            return await in_thread(lambda: reconnect.reach(attach, start_daemon))
-        except OSError as error:
-            raise McpdError(f"cannot reach the daemon: {error}", "daemon_exited") from None
+        return await in_thread(lambda: reconnect.reach(attach, start_daemon))
 
     def _flush(self) -> None:
         if self._transport and self._unsent:

@@ -18,6 +18,8 @@ ID_STARTS = '"-0123456789'  # An id is a string or a number.
 class Verbatim(str):
     """JSON text that `dumps` writes as it is. It is also how a number is kept exact."""
 
+    __slots__ = ()
+
 
 class BadJson(ValueError):
     def __init__(self, cause: str, position: int) -> None:
