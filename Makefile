@@ -19,8 +19,8 @@ test: .venv/.test
 	$(PYTEST) -n 4 -m 'not slow' --ignore tests/real
 
 # The installs come first, so that a quick test that needs one is not skipped.
-test-all: .venv/.dev $(SERVERS)/.installed $(MODEL)/.installed $(BROWSER)/.installed \ test
-		$(FETCH)/.installed
+test-all: .venv/.dev $(SERVERS)/.installed $(MODEL)/.installed $(BROWSER)/.installed \
+		$(FETCH)/.installed test
 	$(PYTEST) -n 3 -m slow
 
 check: .venv/.dev

@@ -146,7 +146,7 @@ def test_the_tools_of_the_reference_servers_are_found(mcpd, folder):
     mcpd("find", "--setup", folder)
     wait_for_meaning(mcpd)
     control = mcpd.wire(None)
-    lines = (ROOT / "tests" / "daemon" / "reference_queries.tsv").read_text().splitlines()
+    lines = (ROOT / "tests/daemon/search/reference_queries.tsv").read_text().splitlines()
     cases = [line.split("\t") for line in lines if not line.startswith("#")]
     missed = [query for query, tools in cases if not {*tools.split()} & {*found(control, query)}]
     print(f"{len(cases) - len(missed)} of {len(cases)}; missed: {missed}")
