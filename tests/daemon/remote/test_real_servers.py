@@ -19,6 +19,8 @@ from support import (
 )
 from web_support import BROWSER, Listener, Proxy, listening
 
+pytestmark = pytest.mark.slow
+
 WEB_SERVER = str(SERVERS / "web_server.py")
 ANSWER = {"action": "accept", "content": {"name": "Ada"}}
 
