@@ -52,11 +52,11 @@ def _spawn() -> None:
     # The daemon is no part of the server or the service that happened to start it.
     foreign = (paths.MARKER_VARIABLE, *paths.SERVICE_VARIABLES)
     environment = {name: value for name, value in os.environ.items() if name not in foreign}
-    # It stands in for the service's daemon, so it should not depend on cron's PATH, for example.
+    # This daemon stands in for the service's, so it should not depend on cron's PATH, for example.
     environment |= installed.variables()
     if home := paths.custom_home():
         environment["MCPD_HOME"] = home
-    # It starts in the folder that holds this package, so that `-m` finds no other one.
+    # The process starts in the folder that holds this package, so that `-m` finds no other one.
     starter = subprocess.run(
         [sys.executable, "-m", "mcpd", "daemon", "run", "--detach"],
         cwd=os.path.dirname(os.path.dirname(os.path.abspath(paths.__file__))),

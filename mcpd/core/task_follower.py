@@ -235,7 +235,7 @@ class Follower:
         if status == "cancelled":
             return self._end(_ended(state))
         if status != "working":
-            # This is also the request that makes the server ask its questions.
+            # `tasks/result` also makes the server ask its questions.
             return self._about_task("tasks/result")
         self._failures = 0
         return self._wait(_pause(state, "pollInterval"))

@@ -6,7 +6,7 @@ import pytest
 from pty_support import CTRL_C, CTRL_D, ENTER, ESCAPES, ESCAPES_SHOWN, TAB, UP, Terminal
 from support import MCPD, MODERN_META, everything, request, tool_call, wait_for
 
-from mcpd.cli.console import words
+from mcpd.cli.console import input_line
 
 
 @pytest.fixture
@@ -252,7 +252,7 @@ def test_help_lists_methods_and_bare_json_work(console):
 
 def test_json_keeps_its_quotes_and_the_rest_is_split_as_by_a_shell():
     line = r"""t a:={"k": "it's"} b=["x y"] c:="s t" 'd:=[1, 2]' e:="[1, 2]" f="g h" i={j} k=l\ m"""
-    assert words.split(line) == [
+    assert input_line.split(line) == [
         *("t", """a:={"k": "it's"}""", 'b=["x y"]', 'c:="s t"'),
         *("d:=[1, 2]", "e:=[1, 2]", "f=g h", "i={j}", "k=l m"),
     ]

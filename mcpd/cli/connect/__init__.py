@@ -1,1 +1,1 @@
-"""The parts of `connect`, which stands in for a server and outlives the daemon."""
+"""`mcpd connect`, which stands in for a server on stdin and stdout, and outlives the daemon."""

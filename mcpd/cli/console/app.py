@@ -17,9 +17,9 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 
 from mcpd.cli import output
 from mcpd.cli.console import lines
-from mcpd.cli.console.caller import Caller
-from mcpd.cli.console.feeds import Log, Traffic
+from mcpd.cli.console.feeds import LogFeed, TrafficFeed
 from mcpd.cli.console.input_line import PrivateHistory, ToolCompleter
+from mcpd.cli.console.own_client import OwnClient
 from mcpd.cli.ui import form
 from mcpd.client.conversation import Message
 from mcpd.wire import jsontext
@@ -32,9 +32,9 @@ _HELP = "Type TOOL key=value, JSON or help. Tab completes, Ctrl-C cancels, Ctrl-
 class Console:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._caller = Caller(name)
-        self._traffic = Traffic(name, self._caller.client)
-        self._log = Log(name)
+        self._client = OwnClient(name)
+        self._traffic = TrafficFeed(name, self._client.client)
+        self._log = LogFeed(name)
         self._failure: Exception | None = None
         self._dialogue: tuple[Message, form.Form] | None = None
         self._field = ""  # the dialogue's prompt
@@ -56,9 +56,9 @@ class Console:
         self._buffer, self._app = self._session.default_buffer, self._session.app
 
     def run(self) -> None:
-        self._say(self._caller.closed or "", lines.ERROR)
+        self._say(self._client.closed or "", lines.ERROR)
         self._say(_HELP, lines.DIM)
-        for job in (self._caller.read, self._caller.write, self._traffic.follow, self._log.follow):
+        for job in (self._client.read, self._client.write, self._traffic.follow, self._log.follow):
             threading.Thread(target=self._work, args=[job], daemon=True).start()
         try:
             self._session.prompt(pre_run=self._begin, set_exception_handler=False)
@@ -78,7 +78,7 @@ class Console:
         """Removing a server and stopping the daemon both just close the connections."""
         if not isinstance(failure, McpdError):
             return failure
-        if self._caller.daemon_is_there():
+        if self._client.daemon_is_there():
             return McpdError(f"{self._name} was removed or replaced", "server_unavailable")
         return McpdError("the daemon has stopped", "daemon_exited")
 
@@ -105,7 +105,7 @@ class Console:
         self._leave()
 
     def _print_news(self) -> None:
-        news = [*self._log.take(), *self._traffic.take(), *self._caller.take()]
+        news = [*self._log.take(), *self._traffic.take(), *self._client.take()]
         if not news:
             return
         width = self._app.output.get_size().columns - 1
@@ -118,12 +118,12 @@ class Console:
 
     def _say(self, text: str, style: str = lines.PLAIN) -> None:
         if text:
-            self._caller.add(lines.remark(time.time(), text, style))
+            self._client.add(lines.remark(time.time(), text, style))
 
     def _prompt(self) -> FormattedText:
         if self._dialogue:
             return FormattedText([("bold ansiyellow", self._field)])
-        running = f" ({count} running)" if (count := self._caller.running) else ""
+        running = f" ({count} running)" if (count := self._client.running) else ""
         return FormattedText([("bold ansigreen", self._name), (lines.DIM, running), ("", "> ")])
 
     # Keys
@@ -145,17 +145,17 @@ class Console:
             self._continue_dialogue(text)
         elif text.strip():
             try:
-                self._caller.submit(text.strip())
+                self._client.submit(text.strip())
             except McpdError as error:
                 self._say(str(error), lines.ERROR)
 
     def _on_interrupt(self, event: KeyPressEvent) -> None:
         if self._dialogue:
             self._end_dialogue({"action": "cancel"})
-        elif not self._caller.running and self._buffer.text:
+        elif not self._client.running and self._buffer.text:
             self._buffer.reset()
             return
-        self._caller.cancel()
+        self._client.cancel()
 
     def _on_end(self, event: KeyPressEvent) -> None:
         if self._dialogue:
@@ -166,7 +166,7 @@ class Console:
     # Questions
 
     def _attend_to_questions(self) -> None:
-        questions = self._caller.questions()
+        questions = self._client.questions()
         if self._dialogue and self._dialogue[0] not in questions:
             self._say("the question was withdrawn", lines.DIM)
             self._end_dialogue(None)
@@ -187,7 +187,7 @@ class Console:
 
     def _end_dialogue(self, result: dict[str, object] | None) -> None:
         if self._dialogue and result:
-            self._caller.answer(self._dialogue[0], result)
+            self._client.answer(self._dialogue[0], result)
         self._dialogue = None
         self._buffer.reset()
         self._buffer.insert_text(self._draft)

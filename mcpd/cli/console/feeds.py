@@ -60,7 +60,7 @@ class Feed:
         return taken
 
 
-class Traffic(Feed):
+class TrafficFeed(Feed):
     def __init__(self, name: str, own_client: str | None) -> None:
         super().__init__("messages", f"see: mcpd capture {name}")
         self._name = name
@@ -95,7 +95,7 @@ class Traffic(Feed):
                 self.add(lines.from_event(event))
 
 
-class Log(Feed):
+class LogFeed(Feed):
     def __init__(self, name: str) -> None:
         super().__init__("log lines", f"see: mcpd logs {name}")
         self._tail = Tail(folders.log_file(folders.state_folder(), name))

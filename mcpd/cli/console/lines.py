@@ -71,7 +71,7 @@ def from_log(text: str) -> Line | None:
     return Line(line.time, [*line.fragments, (DIM, f" {shown}")], wraps=True)
 
 
-class Event(NamedTuple):
+class SeenMessage(NamedTuple):
     time: float
     client: str
     message: Message
@@ -85,18 +85,18 @@ class Pairing:
     def __init__(self) -> None:
         self._open: dict[tuple[str, bool, str], tuple[float, str]] = {}
 
-    def event(self, time: float, client: str, message: Message) -> Event:
+    def event(self, time: float, client: str, message: Message) -> SeenMessage:
         outward = message.direction == TO_SERVER
         if message.id is None:
-            return Event(time, client, message)
+            return SeenMessage(time, client, message)
         if message.method is not None:
             self._open[client, outward, message.id] = (time, subject := _subject(message))
             if len(self._open) > _MAX_OPEN:
                 del self._open[next(iter(self._open))]
-            return Event(time, client, message, subject)
+            return SeenMessage(time, client, message, subject)
         if request := self._open.pop((client, not outward, message.id), None):
-            return Event(time, client, message, request[1], time - request[0])
-        return Event(time, client, message)
+            return SeenMessage(time, client, message, request[1], time - request[0])
+        return SeenMessage(time, client, message)
 
 
 def _subject(request: Message) -> str:
@@ -153,7 +153,7 @@ def _outcome(reply: Message) -> tuple[str, bool]:
     ) is True
 
 
-def from_event(event: Event, says_outcome: bool = True) -> Line:
+def from_event(event: SeenMessage, says_outcome: bool = True) -> Line:
     message, client = event.message, event.client
     arrow = "→" if message.direction == TO_SERVER else "←"
     colour = {YOU: "bold", "mcpd": DIM}.get(client)
@@ -171,14 +171,14 @@ def from_event(event: Event, says_outcome: bool = True) -> Line:
     return _stamped(event.time, client, colour, *rest)
 
 
-def _took(event: Event) -> str:
+def _took(event: SeenMessage) -> str:
     if event.seconds is None:
         return ""
     milliseconds = round(event.seconds * 1000)  # a capture's times are no finer
     return f"{event.seconds:.1f} s" if milliseconds >= 1000 else f"{milliseconds or '<1'} ms"
 
 
-def answer(event: Event, view: str) -> list[Line]:
+def answer(event: SeenMessage, view: str) -> list[Line]:
     """A reply to the person's own request: its TEXT, its JSON, or the list named by `view`."""
     text, failed = _outcome(event.message)
     body = event.message.fields.get("result") or event.message.fields["error"]

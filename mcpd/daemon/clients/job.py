@@ -40,7 +40,7 @@ class JobRecord(Struct):
     id: str
     server: str
     tool: str
-    answers: list[str]  # These accept the questions in turn, and the last one serves the rest.
+    answers: list[str]  # for the questions in turn; the last one serves the rest
     started: float = field(default_factory=time.time)
     ended: float | None = None
     outcome: tuple[bool, bytes] | None = None  # a success or not, and the body
@@ -70,7 +70,7 @@ class JobRecord(Struct):
 class Job:
     def __init__(self, record: JobRecord, on_end: Callable[["Job"], None]) -> None:
         self.record = record
-        self.follower: Follower | None = None  # It is there until the outcome is.
+        self.follower: Follower | None = None  # None once the job has its outcome.
         self.waiters: set[asyncio.Event] = set()  # Each is set when the record changes.
         self._on_end = on_end
         self._attachment: Attached | None = None

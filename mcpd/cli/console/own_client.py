@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from mcpd.cli.calls import values
 from mcpd.cli.calls.requests import CAPABILITIES, typed_arguments
-from mcpd.cli.console import lines, words
+from mcpd.cli.console import input_line, lines
 from mcpd.cli.console.feeds import Feed
 from mcpd.client.connection import Connection, caller
 from mcpd.client.conversation import TO_CLIENT, TO_SERVER, Conversation, Message
@@ -34,7 +34,7 @@ class _TypedLine:
     rest: list[str]
 
 
-class Caller(Feed):
+class OwnClient(Feed):
     def __init__(self, name: str) -> None:
         super().__init__("notifications", f"see: mcpd capture {name}")
         self._name = name
@@ -71,7 +71,7 @@ class Caller(Feed):
             if text.startswith(("{", "[")):
                 self._submit_json(text)
                 return
-            first, *rest = words.split(text)
+            first, *rest = input_line.split(text)
             request = self._conversation.request("tools/call")
             self._unsent.put(_TypedLine(jsontext.Verbatim(request.id), first, rest))
 
@@ -125,7 +125,7 @@ class Caller(Feed):
         if not is_own_word or self._is_tool(line.first):
             return self._tool_call(line)
         if is_method:
-            params = {"params": words.params(line.rest)} if line.rest else {}
+            params = {"params": input_line.params(line.rest)} if line.rest else {}
             if line.first.startswith("notifications/"):
                 self._unsent.put(Message.build(method=line.first, **params))
                 return None
@@ -139,7 +139,7 @@ class Caller(Feed):
     def _is_tool(self, word: str) -> bool:
         params = {"name": self._name, **caller()}
         try:
-            # This fetches the list. It fails if that lacks the tool, but not if there is no list.
+            # The method fetches the list, and fails if a list came that lacks the tool.
             self._control.ask("tools/arguments", **params, tool=word, texts={})
         except McpdError:
             return False
