@@ -176,7 +176,7 @@ def _add_tools(mcpd: Mcpd, servers: int, tools: int) -> None:
     for number in range(servers):
         listed = [tool() for _ in range(tools // servers)]
         if number == 0:
-            listed[0] |= {"name": _NEEDLE, "description": "Sets the weather instrument right."}
+            listed[0] |= {"name": _NEEDLE, "description": "Resets a given weather instrument."}
         path = mcpd.home.folder / f"tools{number}.json"
         path.write_text(json.dumps(listed))
         mcpd.home.run(mcpd.program, "new", f"many{number}", "--", *ECHO_SERVER, path)
@@ -196,9 +196,9 @@ def _embed(home: Home, programs: Path, model: Path | None) -> None:
 
 
 def _find_by_meaning(home: Home, programs: Path) -> float:
-    """The word `report` matches many tools, and the needle can be found only by its meaning."""
-    done = home.run(programs / "mcpd", "find", _SYNONYMS, "report")
-    if f"many0 {_NEEDLE}(".encode() not in done.output:
+    """Every tool has the word `given`, so only its meaning sets the needle apart."""
+    done = home.run(programs / "mcpd", "find", _SYNONYMS, "given")
+    if not done.output.startswith(f"many0 {_NEEDLE}(".encode()):
         raise WrongAnswer(f"mcpd find printed {excerpt(done.output)}")
     return done.seconds
 
