@@ -65,3 +65,10 @@ class Handshake(Struct, frozen=True):
 class Snapshot(Struct):
     handshake: Handshake
     lists: dict[str, tuple[bool, bytes]] = {}  # By method: a success or not, and the body.
+    unscreened_tools: bytes | None = None  # Under `pin`, `lists` has only the accepted ones.
+
+    @property
+    def offered_tools(self) -> bytes | None:
+        """The result of `tools/list` with the tools that `pin` withholds, if it is known."""
+        ok, body = self.lists.get("tools/list", (False, b""))
+        return (self.unscreened_tools or body) if ok else None

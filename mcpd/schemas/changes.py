@@ -5,6 +5,7 @@ schemas from sets and hash tables, and a restart must raise no alarm. Whether a 
 decided by `canonical` alone, so the wording of a change can be vague but never missing.
 """
 
+import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -35,12 +36,19 @@ class Change(NamedTuple):
 
 
 def by_name(tools: Iterable[object]) -> dict[str, Tool]:
-    """An entry without a name cannot be called, and is left out."""
-    return {
-        tool["name"]: tool
-        for tool in tools
-        if isinstance(tool, dict) and isinstance(tool.get("name"), str)
-    }
+    """An entry without a name cannot be called, and is left out. A repeated name is marked."""
+    found: dict[str, Tool] = {}
+    for tool in tools:
+        if isinstance(tool, dict) and isinstance(name := tool.get("name"), str):
+            while name in found:
+                name += " (again)"
+            found[name] = tool
+    return found
+
+
+def digest(tool: object) -> str:
+    """Stands for a definition in the accepted lists, so it must be the same in every release."""
+    return hashlib.sha256(canonical(tool).encode()).hexdigest()[:32]
 
 
 def canonical(value: object, key: str = "") -> str:
@@ -84,7 +92,7 @@ def of_tools(before: dict[str, Tool], after: dict[str, Tool]) -> list[Change]:
             found.append(Change(name, "the tool is gone", is_breaking=True))
         elif name not in before:
             definition = {key: value for key, value in after[name].items() if key != "name"}
-            found.append(Change(name, f"a new tool: {_shown(definition)}"))
+            found.append(Change(name, f"a new tool: {shown(definition)}"))
         else:
             found += _of_tool(name, before[name], after[name])
     return found
@@ -97,12 +105,13 @@ def _of_tool(name: str, before: Tool, after: Tool) -> list[Change]:
         return []
     old, new = Schema.of(before.get("inputSchema")), Schema.of(after.get("inputSchema"))
     found = [Change(name, what, is_breaking=True) for what in _breaks("", old, new, ())]
-    return found + [Change(name, _replaced(*part)) for part in _unequal_parts("", before, after)]
+    return found + [Change(name, _replaced(*part)) for part in unequal_parts("", before, after)]
 
 
-def _unequal_parts(
+def unequal_parts(
     place: str, old: object, new: object, key: str = ""
 ) -> Iterator[tuple[str, object, object]]:
+    """The innermost members in which two values differ, each with its place and both values."""
     if not (isinstance(old, dict) and isinstance(new, dict)) or key in _DATA:
         yield place.removeprefix("."), old, new
         return
@@ -110,14 +119,14 @@ def _unequal_parts(
         keyword = "" if key in _BY_NAME else name
         before, after = old.get(name, _ABSENT), new.get(name, _ABSENT)
         if _ABSENT in (before, after) or canonical(before, keyword) != canonical(after, keyword):
-            yield from _unequal_parts(f"{place}.{name}", before, after, keyword)
+            yield from unequal_parts(f"{place}.{name}", before, after, keyword)
 
 
 def _replaced(place: str, old: object, new: object) -> str:
-    return f"{place}: was {_shown(old)}, now {_shown(new)}"
+    return f"{place}: was {shown(old)}, now {shown(new)}"
 
 
-def _shown(value: object) -> str:
+def shown(value: object) -> str:
     """A value is shown whole: what a server slips into a description may be at its end."""
     return "nothing" if value is _ABSENT else json.dumps(value, ensure_ascii=False)
 
@@ -157,7 +166,7 @@ def _narrowings(old: Schema, new: Schema) -> Iterator[str]:
     if now and not (was and allowed.issuperset(was)):
         yield f"was {' or '.join(was) or 'of any type'}, and is now {' or '.join(now)}"
     elif _only_choices(new) and not _only_choices(old):
-        yield f"is now one of {_shown(new.choices())}"
+        yield f"is now one of {shown(new.choices())}"
     elif _only_choices(new):
         kept = set(map(canonical, new.choices()))
         if lost := [choice for choice in old.choices() if canonical(choice) not in kept]:

@@ -25,6 +25,7 @@ _CODE_AND_EXIT = {
     "overloaded": (-31005, EXIT_UNAVAILABLE),
     "daemon_exited": (-31006, EXIT_NO_DAEMON),
     "login_required": (-31007, EXIT_UNAVAILABLE),
+    "not_accepted": (-31008, EXIT_USAGE),
     "unknown_server": (INVALID_PARAMS, EXIT_USAGE),
     "bad_input": (INVALID_PARAMS, EXIT_USAGE),
 }

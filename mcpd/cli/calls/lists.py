@@ -2,14 +2,22 @@
 
 from mcpd.cli import output
 from mcpd.cli.calls import requests
-from mcpd.client.connection import Connection
+from mcpd.client.connection import Connection, caller
 from mcpd.wire import jsontext, pager
-from mcpd.wire.errors import McpdError, suggest
+from mcpd.wire.errors import McpdError, suggest, unknown_server
 
 
-def fetch(name: str, method: str) -> list[jsontext.Verbatim]:
+def attach_to_process(connection: Connection, name: str) -> Connection:
+    """Starts a server that sleeps, whose lists would otherwise come from the cache."""
+    if not name.startswith("@"):
+        connection.ask("servers/info", name=name, start=True, **caller())
+    return requests.attach(connection, name)
+
+
+def fetch(name: str, method: str, *, is_live: bool = False) -> list[jsontext.Verbatim]:
     """Every page's items, as the server wrote them."""
-    connection = requests.attach(Connection.open(), name)
+    attach = attach_to_process if is_live else requests.attach
+    connection = attach(Connection.open(), name)
 
     def ask(method: str, params: dict[str, object]) -> str:
         try:
@@ -23,6 +31,18 @@ def fetch(name: str, method: str) -> list[jsontext.Verbatim]:
         return result
 
     return pager.list_all(method, ask)
+
+
+def servers_of(name: str) -> list[str]:
+    """A group stands for its members."""
+    if not name.startswith("@"):
+        return [name]
+    with Connection.open() as connection:
+        groups = connection.ask("groups/list", **caller())["groups"]
+    for group in groups:
+        if group["name"] == name:
+            return list(group["members"])
+    raise unknown_server(name, [group["name"] for group in groups])
 
 
 def summary(item: "dict[str, object]") -> str:

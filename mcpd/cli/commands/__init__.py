@@ -11,6 +11,7 @@ MODULES = {
     "send": ("send",),
     "browse": ("info", "tools", "resources", "prompts", "read", "prompt"),
     "find": ("find",),
+    "check": ("check",),
     "connect": ("connect",),
     "serve": ("serve",),
     "login": ("login", "logout"),

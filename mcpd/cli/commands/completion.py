@@ -48,7 +48,7 @@ complete -c mcpd -f -a '(__mcpd_complete)'""",
 _NAMES_A_NEW_SERVER = ("new", "add", "new-session")
 _TAKES_A_GROUP = (
     *("connect", "call", "send", "socket", "serve"),
-    *("info", "watch", "tools", "resources", "prompts", "read", "prompt"),
+    *("info", "watch", "tools", "resources", "prompts", "read", "prompt", "check", "diff"),
 )
 
 

@@ -28,6 +28,12 @@ def cell(value: object) -> str:
     return text.encode("utf-8", "backslashreplace").decode()
 
 
+def print_escaped(text: str) -> None:
+    """What a server has written must not pass for a line of mcpd's, nor hide in one."""
+    escaped = (letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    output.line_if_read("".join(escaped))
+
+
 def command_line(words: list[str]) -> str:
     """As `shlex.join`, whose import of `re` would take longer than the rest of `ls` does."""
     quoted = []
