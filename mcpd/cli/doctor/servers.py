@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Iterator
 
-from mcpd.cli.doctor import daemon
+from mcpd.cli.doctor import daemon, sandbox
 from mcpd.cli.doctor.findings import Finding, Report
 from mcpd.cli.servers.reports import state_of
 from mcpd.cli.ui import tables
@@ -124,7 +124,7 @@ def _fault_in_settings(
         return str(error), f"install it, or {correction}"
     if os.path.isdir(program) or not os.access(program, os.X_OK):
         return f"{program} is not executable", f"chmod +x it, or {correction}"
-    return None
+    return sandbox.fault_in_grants(name, saved.settings, launch, program)
 
 
 def advise_on_sharing(name: str, report: Report) -> Iterator[Finding]:

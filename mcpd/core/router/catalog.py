@@ -16,6 +16,10 @@ from mcpd.wire.jsonrpc import Json, Members, build, members
 from mcpd.wire.protocol import LIST_CHANGES, LISTEN, LISTS
 
 _REFRESH_DELAY = 0.5  # Changes come in bursts.
+# A list that nobody has asked for is given up after so many pages. Tools are worth more of them,
+# since every host lists those, and a server's resources may be a whole database.
+_MAX_UNASKED_PAGES = 20
+_MAX_UNASKED_TOOL_PAGES = 100
 # A sleeping server's lists do not change. Whatever else a listen asks for takes a process.
 _LIST_FILTERS = frozenset(f"{kind}ListChanged" for kind in LIST_CHANGES.values())
 
@@ -27,6 +31,7 @@ class Catalog:
         # These lists are being fetched, each with what is to be done afterwards.
         self.fetching: dict[str, list[Callable[[], None]]] = {}
         self._stale: set[str] = set()
+        self._unasked: set[str] = set()  # Of the lists being fetched, nobody waits for these.
         self._session: Session | None = None
 
     def fresh(self, method: str) -> tuple[bool, bytes] | None:
@@ -63,10 +68,16 @@ class Catalog:
             self._exchange.notify(CatalogChanged())
             for method, (capability, _) in LISTS.items():
                 if method in self._stale and capability in session.handshake.capabilities:
-                    self.fetch(session, method)
+                    self._fetch_unasked(session, method)
+
+    def _fetch_unasked(self, session: Session, method: str) -> None:
+        if method not in self.fetching:
+            self.fetch(session, method)
+            self._unasked.add(method)
 
     def fetch(self, session: Session, method: str, then: Callable[[], None] | None = None) -> None:
         """Gets every page of a list, unless that is under way already."""
+        self._unasked.discard(method)
         if method not in self.fetching:
             self.fetching[method] = []
             self._stale.discard(method)
@@ -84,11 +95,22 @@ class Catalog:
             if not ok:
                 self._keep(method, False, bytes(body))
             elif params := paged.add(body):
-                self._ask_for_page(session, paged, params)
+                self._go_on(session, paged, params)
             else:
                 self._keep(method, True, build({LISTS[method][1]: paged.array()}))
         except McpdError as endless:
             self._keep(method, False, jsonrpc.error(INTERNAL_ERROR, str(endless)))
+
+    def _go_on(self, session: Session, paged: PagedList, params: Members) -> None:
+        method = paged.method
+        limit = _MAX_UNASKED_TOOL_PAGES if method == "tools/list" else _MAX_UNASKED_PAGES
+        if method not in self._unasked or paged.pages < limit:
+            self._ask_for_page(session, paged, params)
+            return
+        del self.fetching[method]
+        if self.snapshot:
+            self.snapshot.lists.pop(method, None)
+        self._exchange.notify(CatalogChanged())
 
     def _keep(self, method: str, ok: bool, body: bytes) -> None:
         followers = self.fetching.pop(method)

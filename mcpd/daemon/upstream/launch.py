@@ -24,7 +24,7 @@ from mcpd.wire.errors import McpdError
 _MAX_OUTPUT = 2 << 20  # No variable can be as long.
 
 
-async def prepare(recipe: Recipe) -> Launch:
+async def prepare_launch(recipe: Recipe) -> Launch:
     """The command and the environment, with the env files read and the env commands run."""
     settings, inherited, secrets = recipe.settings, recipe.inherited, recipe.secrets
     variables = environment.variables_from(inherited, recipe.variables)

@@ -183,3 +183,14 @@ def test_a_directory_that_is_not_granted_is_empty_and_takes_no_write(mcpd):
     (project / "decoy").touch()
     mcpd("new", "p", "--set", "sandbox=true", "--", *PUPPET, cwd=project)
     mcpd("call", "p", "shell", f'command=test "$PWD" = {project} -a -z "$(ls)" && ! touch new')
+
+
+def test_doctor_tries_bubblewrap_and_the_grants(mcpd):
+    mcpd.configure(
+        good={"command": PUPPET, "sandbox": True},
+        wide={"command": PUPPET, "sandbox": {"read": "~"}},
+    )
+    printed = mcpd("doctor", status=1).stdout
+    assert "ok     sandbox: bubblewrap works" in printed and printed.count("FAULT") == 1
+    assert "FAULT  server wide: '~' in sandbox.read would show mcpd's sockets" in printed
+    assert "would show mcpd's sockets" in mcpd("start", "wide", status=3).stderr

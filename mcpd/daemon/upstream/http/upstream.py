@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from mcpd.config import endpoint
 from mcpd.daemon.upstream.base import Description, Recipe, UpstreamEvents
 from mcpd.daemon.upstream.http.remote_session import RemoteSession
-from mcpd.daemon.upstream.stdio import upstream
+from mcpd.daemon.upstream.launch import prepare_launch
 from mcpd.web import urls
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ async def load_libraries() -> None:
 
 async def prepare(recipe: Recipe) -> tuple[endpoint.Endpoint, tuple[str, ...]]:
     """Where the server is, and its roots. The env files are read, and the env commands run."""
-    launch = await upstream.prepare(recipe)
+    launch = await prepare_launch(recipe)
     variables = endpoint.variables_of(launch)
     target = endpoint.resolve(recipe.settings, variables, recipe.secrets, recipe.name)
     return target, tuple(launch.roots)

@@ -19,7 +19,7 @@ from mcpd.config.sandbox import Grants, allow_command
 from mcpd.daemon import background
 from mcpd.daemon.budget import Holder
 from mcpd.daemon.upstream.base import Description, Recipe, UpstreamEvents
-from mcpd.daemon.upstream.launch import prepare as prepare
+from mcpd.daemon.upstream.launch import prepare_launch
 from mcpd.daemon.upstream.stdio.process import (
     Child,
     Process,
@@ -61,7 +61,7 @@ class StdioUpstream:
 
     async def open(self) -> None:
         recipe = self._recipe
-        launch = await prepare(recipe)
+        launch = await prepare_launch(recipe)
         marker = f"{marker_prefix()}{os.getpid()}:{next(_generations)}:"
         launch.env[paths.MARKER_VARIABLE] = marker
         # A folder on PATH may be on a mount that does not answer.
