@@ -12,7 +12,7 @@ from mcpd.wire import jsontext, pager
 from mcpd.wire.errors import EXIT_ERROR, METHOD_NOT_FOUND, McpdError
 from mcpd.wire.protocol import LEGACY_REVISIONS, LISTS
 
-BYTES_PER_TOKEN = 4  # It is about right for English and JSON, with most models.
+BYTES_PER_TOKEN = 4  # This estimate is about right for English and JSON, with most models.
 
 Report = dict[str, Any]
 

@@ -1,4 +1,4 @@
-"""A server that answers from a capture. It has no I/O: a line goes in, and its reply comes out."""
+"""A server that answers from a capture, without I/O: a line goes in, and its reply comes out."""
 
 import re
 from collections import deque

@@ -74,7 +74,7 @@ class Encoder:
 
 
 class VectorIndex:
-    """The tools' vectors. They are also kept in a disposable file, so that each is made once."""
+    """The tools' vectors, which are also kept in a disposable file, so that each is made once."""
 
     def __init__(self, encoder: Encoder, file: Path) -> None:
         self._encoder = encoder

@@ -29,7 +29,7 @@ _CURE = "run: mcpd find --setup"
 
 
 class WordsOnly(Exception):
-    """The message says why meaning has no part in this search. It is empty without the extra."""
+    """The message says why meaning has no part in this search, and is empty without the extra."""
 
 
 class MeaningIndex:
