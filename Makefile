@@ -7,6 +7,7 @@ SUITE := .scratch/conformance
 MODEL := .scratch/model
 BROWSER := .scratch/browser
 FETCH := .scratch/fetch
+OIDC := .scratch/oidc
 
 .PHONY: demo test test-all check bench chaos soak conformance clean
 
@@ -20,7 +21,7 @@ test: .venv/.test
 
 # The installs come first, so that a quick test that needs one is not skipped.
 test-all: .venv/.dev $(SERVERS)/.installed $(MODEL)/.installed $(BROWSER)/.installed \
-		$(FETCH)/.installed test
+		$(FETCH)/.installed $(OIDC)/.installed test
 	$(PYTEST) -n 3 -m slow
 
 check: .venv/.dev
@@ -70,6 +71,12 @@ $(SERVERS)/.installed: Makefile | .venv/.dev
 $(BROWSER)/.installed: Makefile
 	mkdir -p $(BROWSER)
 	if command -v npm >/dev/null; then npm install --silent --prefix $(BROWSER) @playwright/mcp@0.0.86; fi
+	touch $@
+
+# A real authorization server, for the tests of logins.
+$(OIDC)/.installed: Makefile
+	mkdir -p $(OIDC)
+	if command -v npm >/dev/null; then npm install --silent --prefix $(OIDC) oidc-provider@8.8.1; fi
 	touch $@
 
 # The fetch server, for the tests of the sandbox's proxy.
