@@ -135,7 +135,7 @@ class WebPuppet(Listener):
         self.postponed = None
         self.refused = {}  # The status that each method gets. An answer has the method None.
         self.outage = None  # The status that every request gets.
-        self.broken = set()  # The sessions in which every request gets HTTP 500.
+        self.broken = {}  # The status with which every request fails, in each of these sessions.
         self.machines = None  # With a dict, each session needs the cookie that it has there.
         self.failing_polls = []  # The statuses that the next polls of a task get.
         self.metadata = {}  # What differs in the resource's metadata.
@@ -185,7 +185,9 @@ class _PuppetHandler(Handler):
         if session not in server.sessions or is_misrouted:
             return self.answer(server.unknown_session, b"No valid session", "text/plain")
         if session in server.broken:
-            return self.answer(500, b"Broken session", "text/plain")
+            error = {"code": -32001, "message": "Broken session"}
+            failure = {"jsonrpc": "2.0", "id": self.message.get("id"), "error": error}
+            return self.answer(server.broken[session], failure)
         if self.command == "DELETE":
             server.sessions.discard(session)
             return self.answer(200)

@@ -89,9 +89,10 @@ def test_a_session_that_fails_is_replaced_but_not_for_an_outage(mcpd, server):
     assert text_of(wire.call("next")) == "next done"
     assert server.posted("tools/call")[-1][0]["Mcp-Session-Id"] == session
 
-    server.broken.add(session)
-    wire.expect(TOOLS_CHANGED)  # No call is made, so the probes have found it.
-    assert text_of(wire.call("next")) == "next done"
+    for status in (500, 200):
+        server.broken[server.posted("tools/call")[-1][0]["Mcp-Session-Id"]] = status
+        wire.expect(TOOLS_CHANGED)  # No call is made, so the probes have found it.
+        assert text_of(wire.call("next")) == "next done"
     assert "the session has failed its probes" in mcpd("logs", "r").stdout
 
 

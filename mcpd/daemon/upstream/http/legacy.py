@@ -57,7 +57,13 @@ class LegacyCarrier:
             response.release()
 
     async def ping(self) -> None:
-        (await self.channel.post(messages.OWN_PING.body, self._headers)).release()
+        def check(line: bytes | Oversize, request_id: bytes) -> None:
+            if messages.is_failed_ping(line):
+                raise McpdError("answers a ping with an error", "http_error")
+
+        response = await self.channel.post(messages.OWN_PING.body, self._headers)
+        reader = self._responses.new_reader()
+        await self._responses.read_reply(response, messages.OWN_PING.request_id, reader, check)
 
     async def _refusal_of_session(self, error: HttpError) -> HttpError | None:
         """A server may answer 400 or 404 to an unknown session, and also to a request that fails.

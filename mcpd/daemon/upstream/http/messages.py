@@ -3,6 +3,7 @@
 import msgspec
 
 from mcpd.wire import jsonrpc, parse
+from mcpd.wire.errors import METHOD_NOT_FOUND
 from mcpd.wire.framing import Oversize
 from mcpd.wire.jsonrpc import Json, Members
 
@@ -67,6 +68,11 @@ def error_code(line: bytes) -> int | None:
     message = jsonrpc.read_envelope(line)
     code = jsonrpc.decode(jsonrpc.members(message.error).get("code"))
     return code if message.jsonrpc and isinstance(code, int) else None
+
+
+def is_failed_ping(line: bytes | Oversize) -> bool:
+    """Takes what came in answer to a ping. A healthy server may not know that method."""
+    return isinstance(line, bytes) and error_code(line) not in (None, METHOD_NOT_FOUND)
 
 
 def is_request(line: bytes | Oversize) -> bool:

@@ -169,7 +169,13 @@ class SessionKeeper:
             self.session.cookies.clear()  # Only they can tie the requests to a machine that fails.
             if method == "server/discover":
                 self._owner.lose(f"has failed its probes: it {error}")
-        elif self._takes_pings and _has_ended(self._check) and _has_ended(self._change):
+        else:
+            self.check()
+
+    def check(self) -> None:
+        """Begins to find out whether the session is broken, and to replace it if it is."""
+        is_idle = _has_ended(self._check) and _has_ended(self._change)
+        if is_idle and self._takes_pings and not isinstance(self.carrier, ModernCarrier):
             self._check = self._owner.spawn(self._replace_if_broken(self.carrier))
 
     async def _renew(self) -> None:

@@ -53,6 +53,7 @@ class Transport:
         self._tasks: set[asyncio.Task[None]] = set()
         self._requests: dict[bytes, asyncio.Task[None]] = {}  # A cancelled one is not among them.
         self._carriers: dict[bytes, Carrier] = {}  # A request that waits for its turn has none.
+        self._pings: set[bytes] = set()
         self._questions = OpenQuestions()
         self._slots = asyncio.Semaphore(MAX_OPEN_REQUESTS)
         self._open_requests = 0
@@ -126,11 +127,14 @@ class Transport:
         def on_done(task: asyncio.Task[None]) -> None:
             self._requests.pop(message.request_id, None)
             self._carriers.pop(message.request_id, None)
+            self._pings.discard(message.request_id)
             account.set(0)
 
         account = budget.Account(self._holder, "a request to {}", drop, may_rest=True)
         budget.BUDGET.admit(len(message.body))
         account.set(len(message.body))
+        if message.method == "ping":
+            self._pings.add(message.request_id)
         task = self._requests[message.request_id] = self.spawn(self._request(message), message)
         task.add_done_callback(on_done)
 
@@ -250,6 +254,8 @@ class Transport:
         carrier = self._carriers.get(request_id, self._keeper.carrier)
         if carrier is not self._keeper.carrier and messages.is_request(line):
             raise SessionForgotten(carrier.channel.session)  # No answer could reach the asker.
+        if request_id in self._pings and messages.is_failed_ping(line):
+            self._keeper.check()  # Some servers report a lost session with HTTP 200.
         self._questions.on_line(line, request_id)
         self._events.on_lines([line], request_id)
 
