@@ -46,9 +46,8 @@ class Gateway:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         cors: dict[str, str] = {}
         try:
-            self._guard.check_origin(request)
+            self._guard.check_names(request)
             cors = guard.cors_headers(request)
-            self._guard.check_host(request)
             if guard.is_preflight(request):
                 return web.Response(status=204, headers=cors | guard.preflight_headers(request))
             self._guard.check_token(request)

@@ -36,16 +36,14 @@ class Guard:
         if token is not None:
             self._names |= _CONTAINER_NAMES | {socket.gethostname().lower()}
 
-    def check_origin(self, request: web.BaseRequest) -> None:
-        origins = request.headers.getall(hdrs.ORIGIN, ())
-        if len(origins) > 1 or (origins and not self._is_local_origin(origins[0])):
-            raise refusal(403, f"requests from that Origin are not allowed; {_CURE}")
-
-    def check_host(self, request: web.BaseRequest) -> None:
+    def check_names(self, request: web.BaseRequest) -> None:
         hosts = request.headers.getall(hdrs.HOST, ())
         if len(hosts) != 1 or not self._is_own(_name_in(hosts[0]), request):
             known = ", ".join(sorted(self._local_names))
             raise refusal(421, f"the Host header must name this machine, such as {known}; {_CURE}")
+        origins = request.headers.getall(hdrs.ORIGIN, ())
+        if len(origins) > 1 or (origins and not self._is_local_origin(origins[0])):
+            raise refusal(403, f"requests from that Origin are not allowed; {_CURE}")
 
     def check_token(self, request: web.BaseRequest) -> None:
         if self._token is None:
