@@ -11,12 +11,12 @@ import msgspec
 from mcpd.wire.errors import McpdError, suggest
 
 HTTP_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-# These describe one message, so a fixed value would break every request.
+# Each of these headers describes one message, so a fixed value would break the others.
 _OWN_HEADERS = (
     *("content-length", "content-type", "transfer-encoding", "last-event-id"),
     *("mcp-session-id", "mcp-protocol-version", "mcp-method", "mcp-name"),
 )
-# mcpd writes these into the authorization request. Some have a key of their own under `oauth`.
+# mcpd sends these parameters itself. Some have a key of their own under `oauth`.
 _OWN_PARAMS = {
     **dict.fromkeys(("response_type", "state", "code_challenge", "code_challenge_method"), ""),
     **{key: key for key in ("client_id", "redirect_uri", "resource")},

@@ -1,4 +1,4 @@
-"""The logins in the daemon's memory. They outlast any one session, and even their server.
+"""The logins in the daemon's memory, which outlast any one session, and even their server.
 
 A provider may take each refresh token only once, so the newest one must reach the disk. A save that
 fails is tried again, and the daemon does not exit in the middle of a refresh.

@@ -89,7 +89,7 @@ class HttpClient:
     ) -> Response:
         """Returns when the headers have come. The caller releases the response.
 
-        `cookies` are those of the server's origin. They are sent there, and kept up to date.
+        `cookies` are those of the server's origin, and are sent there and kept up to date.
         """
         origin = urls.origin(url)
         if origin == self._origin:

@@ -619,6 +619,13 @@ def test_a_remote_entry_is_saved_rewritten_and_given_back(user, host):
     assert user.entries(host)["a"] == entry | {"note": "mine"}
 
 
+def test_mcp_remote_without_a_resource_stays_so(user):
+    args = ["mcp-remote", URL, "--disable-resource-parameter"]
+    user.put("cursor", a={"command": "npx", "args": args})
+    user.run("cursor", "--remote")
+    assert user.table()["oauth"] == {"resource": False}
+
+
 @pytest.mark.parametrize("flags", [[], ["--rewrite"]])
 def test_mcp_remote_becomes_a_url(user, flags):
     client = json.dumps({"client_id": "me", "client_secret": "hush"})

@@ -154,6 +154,8 @@ def from_mcp_remote(arguments: list[str]) -> Table:
             oauth["client_metadata_url"] = next(words, "")
         elif word == "--resource":
             oauth["resource"] = next(words, "")
+        elif word == "--disable-resource-parameter":
+            oauth["resource"] = False
         elif word == "--authorize-param":
             name, _, text = next(words, "").partition("=")
             oauth.setdefault("params", {})[name] = text

@@ -1,9 +1,11 @@
 """Servers on the official SDKs and FastMCP, reached over HTTP by clients of both eras."""
 
+import http.client
 import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 from support import (
@@ -17,7 +19,7 @@ from support import (
     tool_call,
     wait_for,
 )
-from web_support import BROWSER, Listener, Proxy, listening
+from web_support import BROWSER, Handler, Listener, Proxy, listening
 
 pytestmark = pytest.mark.slow
 
@@ -149,6 +151,56 @@ def test_fastmcp_behind_its_own_authorization_server(mcpd):
         mcpd("login", "s", env={"BROWSER": BROWSER})
         check_calls_questions_progress_and_cancellation(mcpd, "s")
         check_subscriptions(mcpd, "s")
+
+        # This server wants the client's id in the body even beside Basic authentication.
+        mcpd("set", "s", "oauth.auth_method=client_secret_basic")
+        mcpd("login", "s", env={"BROWSER": BROWSER})
+        assert "client_secret_basic" in (mcpd.home / "state" / "logins" / "s.json").read_text()
+        assert mcpd("call", "s", "route", "region=x").stdout == "to x\n"
+
+
+class Forgetful(Handler):
+    """Stands before a real server, and ends the session there just before each `tools/call`."""
+
+    def serve(self, path):
+        def forward(method, body):
+            connection = http.client.HTTPConnection("127.0.0.1", self.server.real_port)
+            connection.request(method, self.path, body, headers)
+            return connection.getresponse()
+
+        headers = {name: self.headers[name] for name in self.headers if name.lower() != "host"}
+        if b"tools/call" in self.body and self.body not in self.server.calls:
+            self.server.calls.add(self.body)
+            headers, whole = headers | {"Content-Length": "0"}, headers
+            assert forward("DELETE", None).status == 200
+            headers = whole
+        response = forward(self.command, self.body)
+        self.send_response(response.status)
+        for name in ("Content-Type", "Mcp-Session-Id"):
+            if response.headers[name]:
+                self.send_header(name, response.headers[name])
+        self.send_header("Connection", "close")
+        self.end_headers()
+        with suppress(http.client.IncompleteRead):  # The real server is killed at the end.
+            while chunk := response.read1():
+                self.wfile.write(chunk)
+
+
+@pytest.mark.parametrize("sdk", ["python-1", "python-2", "typescript"])
+def test_each_sdks_refusal_of_a_session_is_understood(mcpd, sdk):
+    command, call = [sys.executable, WEB_SERVER], ("route", "region=x")
+    if sdk == "python-1":
+        command[0] = outside("sdk-1.30/bin/python")
+    elif sdk == "typescript":
+        preload = ("node", "--require", str(SERVERS / "on_loopback.cjs"))
+        command, call = [*preload, *everything(), "streamableHttp"], ("echo", "message=x")
+    with listening(*command) as port, Listener(Forgetful) as front:
+        front.real_port, front.calls = port, set()
+        mcpd("new", "s", "--url", f"{front.origin}/mcp")
+        for _ in range(3):
+            assert mcpd("call", "s", *call).stdout.endswith(" x\n")
+        assert mcpd("logs", "s").stdout.count("a new one has begun") == 3
+        assert mcpd.status("s")["restarts"] == 0
 
 
 @pytest.mark.parametrize(("transport", "path"), [("streamableHttp", "mcp"), ("sse", "sse")])
