@@ -28,8 +28,8 @@ class Capture:
     def __init__(self, size: int) -> None:
         self.size = size
         self.seq = 0
-        self.time = 0.0  # The router sets it to the wall clock before each event.
-        self.unrecorded: list[Entry] | None = None  # It collects the entries for a recording.
+        self.time = 0.0  # The router sets this to the wall clock before each event.
+        self.unrecorded: list[Entry] | None = None  # These entries wait for a recording.
         self._entries: deque[Entry] = deque()
         self._used = 0
         # The latest large message of each length. Every client of a group gets the same lists.
@@ -56,8 +56,10 @@ class Capture:
         return self._large[len(message)]
 
     def _drop_oldest(self) -> None:
+        """A little more is dropped than must be, so that this does not run for every message."""
         entries, used = self._entries, self._used
-        while used > self.size:
+        limit = self.size - min(self.size // 64, _LARGE)
+        while used > limit and len(entries) > 1:
             length = len(entries.popleft()[4])
             used -= length + _ENTRY_OVERHEAD
             if self._large:

@@ -17,6 +17,7 @@ from mcpd.daemon import background
 from mcpd.daemon.budget import BUDGET
 from mcpd.daemon.control import methods
 from mcpd.daemon.control.connection import Control
+from mcpd.daemon.io.loop import new_loop
 from mcpd.daemon.io.sockets import Listener
 from mcpd.daemon.lock import Lock
 from mcpd.daemon.logs import Log
@@ -150,4 +151,4 @@ def run(lock: Lock, on_ready: Callable[[], None]) -> None:
 
     _shed_inheritance()
     # Not `asyncio.run`: it would wait for a thread that is stuck reading a server's env file.
-    asyncio.new_event_loop().run_until_complete(main())
+    new_loop().run_until_complete(main())

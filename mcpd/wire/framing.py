@@ -28,10 +28,11 @@ class Framer:
         if _LF not in chunk:
             self._keep(chunk)
             return []
-        *pieces, rest = chunk.split(b"\n")
-        lines: list[bytes | Oversize] = [*pieces]
+        pieces = chunk.split(b"\n")
+        rest = pieces.pop()
+        lines: list[bytes | Oversize] = pieces  # type: ignore[assignment]
         if len(chunk) > self.limit:
-            lines = [self.checked(piece) for piece in pieces]
+            lines = list(map(self.checked, pieces))
         if self.pending:
             self._keep(pieces[0])
             lines[:1] = self.finish()

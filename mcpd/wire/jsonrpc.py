@@ -38,6 +38,8 @@ to_bytes: Callable[[Json], bytes] = b"".__add__
 _quote_method = lru_cache(encode)
 _split: Callable[[Json], Members] = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode  # type: ignore[assignment]
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_encode = msgspec.json.Encoder().encode
+_Raw = msgspec.Raw
 _decode_string = msgspec.json.Decoder(str).decode
 
 
@@ -133,7 +135,19 @@ def is_true(value: Json | None) -> bool:
 
 
 def build(fields: Mapping[str, Json]) -> bytes:
-    return b"{%b}" % b",".join([b"%b:%b" % (encode(key), value) for key, value in fields.items()])
+    try:
+        return _encode({key: _Raw(value) for key, value in fields.items()})
+    except UnicodeEncodeError:  # A key has a lone surrogate.
+        pairs = (b"%b:%b" % (encode(key), value) for key, value in fields.items())
+        return b"{%b}" % b",".join(pairs)
+
+
+def quote(text: str) -> bytes:
+    """The same as `jsontext.encode`, in a fraction of the time."""
+    try:
+        return _encode(text)
+    except UnicodeEncodeError:
+        return encode(text)
 
 
 def canonical(value: Json) -> bytes:

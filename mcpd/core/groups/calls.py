@@ -77,7 +77,7 @@ class Calls:
         if name is None:
             group.port.answer_error(call, INVALID_PARAMS, "tools/call needs the name of a tool")
         elif route := group.directory(TOOLS).routes.get(name):
-            self._forward(call, route)
+            group.forward(call, route.server, renamed(call.fields, "name", route.key))
         elif group.view.search and name == search.FIND_TOOLS:
             return self._find_tools(call)
         elif group.view.search and name == search.CALL_TOOL:

@@ -10,7 +10,6 @@ from mcpd.core.groups.member import Member
 from mcpd.core.state import Call, ClientState, OnReply, Policy
 from mcpd.wire import jsonrpc
 from mcpd.wire.jsonrpc import Json, Members, build
-from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LIST_CHANGES, LISTS, MODERN_REQUEST_KEYS
 
 __all__ = ["GroupState", "Steps", "View", "renamed"]
@@ -26,7 +25,7 @@ Steps = Generator[Callable[[], bool], None, T]
 def renamed(fields: Members, key: str, value: str) -> bytes:
     """The new value comes last, since some servers read keys without regard to their case."""
     fields.pop(key, None)
-    fields[key] = encode(value)
+    fields[key] = jsonrpc.quote(value)
     return build(fields)
 
 

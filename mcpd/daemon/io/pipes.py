@@ -15,6 +15,7 @@ from itertools import islice
 from time import perf_counter
 
 from mcpd.daemon.budget import BUDGET, Account, Holder
+from mcpd.daemon.io.loop import add_reader, remove_reader
 from mcpd.wire.framing import Framer, Oversize
 
 Lines = list[bytes | Oversize]
@@ -51,12 +52,12 @@ class Reader:
     def resume(self) -> None:
         if self._is_open and not self.is_reading:
             self.is_reading = True
-            asyncio.get_running_loop().add_reader(self._fd, self._read)
+            add_reader(self._fd, self._read)
 
     def pause(self) -> None:
         if self.is_reading:
             self.is_reading = False
-            asyncio.get_running_loop().remove_reader(self._fd)
+            remove_reader(self._fd)
 
     def close(self) -> None:
         self.pause()
