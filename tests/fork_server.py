@@ -250,7 +250,7 @@ def _fork_daemons_too(address):
         return cold_run(args, check=check, **options)
 
     def warm_execve(path, args, env):
-        if args == [*MODULE, "daemon", "start"]:
+        if args[:4] == [*MODULE, "daemon"]:
             os._exit(run(args, env=env).returncode)
         cold_execve(path, args, env)
 

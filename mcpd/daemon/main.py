@@ -62,6 +62,7 @@ class Daemon:
         if interval := self._notifier.watchdog_interval:
             background.spawn(_repeat(interval, lambda: self._notifier.send("WATCHDOG=1")))
         gc.freeze()  # what is loaded by now stays, so collections need not walk it
+        gc.enable()
         self._notifier.send("READY=1")
         on_ready()
         self._say(f"mcpd {VERSION} is listening on {self._listener.path}, pid {os.getpid()}")

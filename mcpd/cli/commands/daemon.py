@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 
 from mcpd import paths
@@ -14,9 +15,14 @@ from mcpd.wire.errors import EXIT_USAGE, McpdError
 
 
 def run(arguments: Arguments) -> int:
-    detach = arguments.has("--detach")
+    is_on_demand = arguments.has("--on-demand")
+    if is_on_demand and not _may_become_the_daemon():
+        return 0
+    detach = is_on_demand or arguments.has("--detach")
     if detach and os.fork():
         return 0  # the starter reads on until the daemon lets go of its output
+    if is_on_demand:
+        os.setsid()
     try:
         _run(detach)
     except OSError as error:
@@ -36,12 +42,23 @@ def run(arguments: Arguments) -> int:
     return 0
 
 
+def _may_become_the_daemon() -> bool:
+    """A service starts its own daemon, and a daemon must not have a server's variables."""
+    from mcpd.service import installed
+
+    foreign = (paths.MARKER_VARIABLE, *paths.SERVICE_VARIABLES)
+    return (
+        not any(name in os.environ for name in foreign) and not installed.manager().is_installed()
+    )
+
+
 def _run(detach: bool) -> None:
     # The lock comes before the slow imports, which the losers of a race can skip.
     from mcpd.daemon.lock import Lock
 
     lock = Lock()
     if lock.acquire():
+        gc.disable()  # The imports make no garbage. The daemon turns the collector on again.
         from mcpd.daemon import main
 
         main.run(lock, _release_output if detach else lambda: None)
@@ -100,7 +117,10 @@ COMMANDS = {
         "",
         "run the daemon in the foreground",
         "mcpd daemon run",
-        (Option("--detach", "private: how other commands start the daemon"),),
+        (
+            Option("--detach", "private: how other commands start the daemon"),
+            Option("--on-demand", "private: how connect starts the daemon"),
+        ),
     ),
     "daemon start": Command(
         start, "", "start the daemon in the background", "mcpd daemon start", (TIMEOUT,)
