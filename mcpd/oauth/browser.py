@@ -97,7 +97,7 @@ class Attempt:
         try:
             return self._redirects.get(timeout=_HINT_DELAY)
         except queue.Empty:
-            say(f"still waiting for the browser. {self._hints()}")
+            say(f"still waiting for the browser.\n{self._hints()}")
         except (McpdError, KeyboardInterrupt):  # The user or --timeout has ended the wait.
             say(self._hints())
             raise
@@ -108,25 +108,29 @@ class Attempt:
             raise McpdError(message, "timeout") from None
 
     def _hints(self) -> str:
-        hints = [f"the redirect address: {self._other_redirect()}"]
+        hints = [
+            "If the provider's page shows a refusal, run the command that fits, and log in again.",
+            f"For the redirect address: {self._other_redirect()}",
+        ]
         if self.authorization.resource:
-            hints.append(f"the resource: {remote.set_command(self._name, 'oauth.resource=false')}")
+            hints.append(f"For the resource: {self._no_resource()}")
         if self.authorization.is_earlier_client:
-            hints.append("the client: nothing, since the next login registers a new one")
-        opening = "If the provider's page shows a refusal, log in again after the command for"
-        return "\n  ".join([opening, *hints])
+            hints.append("For the client, no command is needed: the next login registers anew.")
+        return "\n  ".join(hints)
 
     def _advice(self, said: str) -> str:
         # "Resource owner" is OAuth's name for the user.
         if self.authorization.resource and re.search("invalid_target|resource(?! owner)", said):
-            cure = remote.set_command(self._name, "oauth.resource=false")
-            return f". To ask without naming a resource, run: {cure}"
+            return f". To ask without naming a resource, run: {self._no_resource()}"
         if "redirect" in said:
             return f". To try the other loopback name, run: {self._other_redirect()}"
         if "invalid_scope" in said:
             cure = remote.set_command(self._name, "oauth.scopes=SCOPES")
             return f". mcpd asked for '{' '.join(self.authorization.scopes)}'; to choose: {cure}"
         return ""
+
+    def _no_resource(self) -> str:
+        return remote.set_command(self._name, "oauth.resource=false")
 
     def _other_redirect(self) -> str:
         authorization = self.authorization
