@@ -10,7 +10,7 @@ WITNESS = [sys.executable, str(SERVERS / "witness.py")]
 
 def projects(mcpd, *names):
     for name in names:
-        (mcpd.folder / name).mkdir()
+        (mcpd.folder / name / ".git").mkdir(parents=True)
     return [mcpd.folder / name for name in names]
 
 

@@ -80,3 +80,9 @@ def note(text: str) -> None:
 
 def complain(text: str) -> None:
     note(f"mcpd: {text}")
+
+
+def tell_notices(connected: "dict[str, list[str]]") -> None:
+    """Takes the result of `servers/connect`, which says if the server is not quite the caller's."""
+    for notice in connected.get("notices", ()):
+        complain(notice)

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import msgspec
@@ -131,6 +132,10 @@ def read_env_file(path: Path) -> dict[str, str]:
     return values
 
 
+def matching(names: Iterable[str], globs: Iterable[str]) -> set[str]:
+    return {name for glob in globs for name in names if fnmatchcase(name, glob)}
+
+
 def entry_values(
     settings: Settings, variables: Mapping[str, str], entry_variables: Iterable[str]
 ) -> dict[str, str]:
@@ -177,7 +182,8 @@ def prepare(
     secrets.add(from_files.values())
     base = {name: variables[name] for name in BASE_VARIABLES if name in variables}
     base |= {name: value for name, value in (inherited or {}).items() if name not in _NOT_INHERITED}
-    base |= {name: variables[name] for name in settings.pass_env if name in variables}
+    passed = matching(variables, settings.pass_env).difference(_NOT_INHERITED)
+    base |= {name: variables[name] for name in sorted(passed)}
     variables |= from_files
     own = {name: expand(value, variables, f"env.{name}") for name, value in settings.env.items()}
     secrets.add_named(own)

@@ -20,6 +20,7 @@ class Saved(msgspec.Struct, frozen=True):
     settings: Settings
     file: Path
     cwd_is_set: bool = False  # The user chose `settings.cwd`.
+    idle_timeout_is_set: bool = False  # Then even 0 is meant, and the server never sleeps.
 
 
 class Config(msgspec.Struct, frozen=True):
@@ -58,7 +59,8 @@ def load(folder: Path) -> Config:
                 raise McpdError(f"{path}: {error}") from None
             settings = settle(table, defaults, f"{path}: servers.{name}.")
             is_incidental = path == saved_file(folder, name) and _has_incidental_cwd(path, settings)
-            servers[name] = Saved(settings, path, bool(settings.cwd) and not is_incidental)
+            cwd_is_set = bool(settings.cwd) and not is_incidental
+            servers[name] = Saved(settings, path, cwd_is_set, "idle_timeout" in defaults | table)
     groups = read_groups(documents.get(main, {}).get("groups", {}), f"{main}: groups.")
     return Config(folder, defaults, servers, groups)
 

@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from datetime import date
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -33,6 +33,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     env_file: tuple[str, ...] = ()
     env_command: dict[str, str] = {}
     pass_env: tuple[str, ...] = ()
+    ignore_env: tuple[str, ...] = ()
     entry_env: tuple[str, ...] = ()
     autostart: bool = True
     idle_timeout: float = 0
@@ -47,6 +48,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     )
     forward_cancel: bool = True
     share: Literal["all", "auto", "cwd", "none"] = "all"
+    max_processes: Annotated[int, msgspec.Meta(ge=1)] = 64
     serialize: bool = False
     roots: tuple[str, ...] = ()
     allow_tools: tuple[str, ...] = ("*",)
@@ -79,6 +81,7 @@ _ONE_OR_MANY = (
     "command",
     "env_file",
     "pass_env",
+    "ignore_env",
     "entry_env",
     "restart_on",
     "roots",
@@ -169,7 +172,7 @@ def _check(key: str, value: Any) -> object:
         remote.check_headers(checked)
     if key == "url" and "${" not in checked:  # With variables, it is checked at each start.
         remote.check_url(checked)
-    holds_patterns = key in ("allow_tools", "deny_tools", "restart_on")
+    holds_patterns = key in ("allow_tools", "deny_tools", "restart_on", "ignore_env")
     if holds_patterns and any("," in pattern for pattern in checked):
         raise McpdError('several patterns make a list, like ["a", "b"]')
     if key == "restart_on":

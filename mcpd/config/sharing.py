@@ -1,13 +1,29 @@
-"""What a server's settings say about the ways in which its clients may differ."""
+"""What a server's settings refer to outside themselves: a directory, paths in it, and variables."""
 
 import os
 import re
 from collections.abc import Iterator
 
-from mcpd.config.settings import Settings
+from mcpd.config.settings import Settings, without_escapes
 
 _SCRIPT_ENDINGS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
+_PROJECT_MARKS = (".git", "mcpd.toml", ".mcp.json")
+_GLOB = re.compile(r"[*?[]")
 _REFERENCE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)")
+
+
+def project_of(directory: str) -> str:
+    """The nearest folder, from there upward, that marks a project. Outside any, the home folder."""
+    folder = directory
+    while not any(os.access(f"{folder}/{mark}", os.F_OK) for mark in _PROJECT_MARKS):
+        folder, below = os.path.dirname(folder), folder
+        if folder == below:
+            return home_project()
+    return folder
+
+
+def home_project() -> str:
+    return os.path.realpath(os.path.expanduser("~"))
 
 
 def relative_words(settings: Settings) -> Iterator[str]:
@@ -27,21 +43,50 @@ def is_relative(word: str) -> bool:
     return bool(word) and not word.startswith(("/", "~", "${"))
 
 
-def names_a_path_in(settings: Settings, directory: str) -> bool:
-    """Whether the command means something else in that directory than in any other."""
-    return any(os.path.exists(os.path.join(directory, word)) for word in relative_words(settings))
+def names_relative_path(settings: Settings) -> bool:
+    """Whether the command cannot well be run in another directory than that of the settings.
 
-
-def directory_is_clients(settings: Settings) -> bool:
-    """Whether the command cannot well be run before a client has said where it is."""
-    if settings.cwd:
-        return False
+    This never decides who shares a process. It only keeps mcpd from starting the command somewhere
+    where no client has asked for it.
+    """
+    if any(map(is_relative, settings.env_file)):
+        return True
+    directory = directory_of(settings)
     for word in relative_words(settings):
-        if word.partition("/")[0] in (".", ".."):
+        is_script = word.endswith(_SCRIPT_ENDINGS) and "://" not in word
+        if is_script or word.partition("/")[0] in (".", ".."):
             return True
-        if word.endswith(_SCRIPT_ENDINGS) and "://" not in word:
+        if os.path.exists(os.path.join(directory, word)):
             return True
-    return names_a_path_in(settings, os.path.expanduser("~"))
+    return False
+
+
+def other_file(first: Settings, second: Settings) -> str | None:
+    """A word of the one command that is a different file in the two directories, if any."""
+    for word in relative_words(first):
+        paths = {
+            os.path.realpath(os.path.join(directory_of(each), word)) for each in (first, second)
+        }
+        if len(paths) > 1 and any(map(os.path.exists, paths)):
+            return word
+    return None
+
+
+def directory_of(settings: Settings) -> str:
+    """Where the settings say to run, as far as that is known without the variables."""
+    written = os.path.expanduser(without_escapes(settings.cwd))
+    return os.path.normpath(os.path.join(os.path.expanduser("~"), written))
+
+
+def has_directory(settings: Settings) -> bool:
+    """A remote server has none, unless its keys come from a file or a command there."""
+    return (
+        not settings.url or bool(settings.env_command) or any(map(is_relative, settings.env_file))
+    )
+
+
+def is_same_command(first: Settings, second: Settings) -> bool:
+    return (first.argv, first.url, first.headers) == (second.argv, second.url, second.headers)
 
 
 def variables_used(settings: Settings) -> set[str]:
@@ -54,9 +99,11 @@ def variables_used(settings: Settings) -> set[str]:
         *settings.headers.values(),
         *map(str, settings.oauth.values()),
     ]
+    if grants := settings.grants:
+        after_env += [*grants.read, *grants.write]
     # What `env` sets hides the environment's value from the keys that are expanded after it.
     names = _names_in(before_env) | _names_in(after_env).difference(settings.env)
-    return names.union(settings.pass_env)
+    return names.union(name for name in settings.pass_env if not _GLOB.search(name))
 
 
 def _names_in(texts: list[str]) -> set[str]:

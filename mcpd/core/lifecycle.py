@@ -102,6 +102,10 @@ class Lifecycle:
             self.state, self.due = State.STOPPED, inf
         return None
 
+    def start_again(self) -> Action:
+        """Replaces a process that is starting. That counts as no failure."""
+        return self._terminate(State.STARTING)
+
     def crashed(
         self, now: float, reason: str, *, served: bool = False, hopeless: bool = False
     ) -> Action | None:

@@ -39,16 +39,6 @@ class Introduction(Struct, frozen=True):
     info: bytes = b""
 
 
-class Need(Struct, frozen=True):
-    """What a server has needed of a client's own handshake.
-
-    `kind` is the capability that a question took, or "extensions", or "modern" for the era alone.
-    """
-
-    kind: str
-    question: bytes = b"{}"  # The members of its params that decide who can answer it.
-
-
 class Policy(Struct, frozen=True, kw_only=True):
     """The settings of a server that the router obeys."""
 
@@ -63,9 +53,10 @@ class Policy(Struct, frozen=True, kw_only=True):
     roots: bytes = b""  # the result of `roots/list`, if roots are set
     follows_roots: bool = False  # Its roots are those of its clients.
     awaits_roots: bool = False  # It is still to be chosen whose they are.
-    is_first_run: bool = False  # Nothing is known yet of whether the server asks for roots.
     introduction: Introduction | None = None  # The handshake is this client's, and not mcpd's.
-    splits_by_handshake: bool = False  # A client that the handshake does not fit can be moved.
+    wants_modern: bool = False  # Its clients get the modern era if the server has it.
+    opens_modern: bool = False  # `server/discover` is tried before `initialize`.
+    is_for_everybody: bool = False  # Its share mode gives no client a handshake of its own.
     is_exclusive: bool = False  # It has one client, whom all its questions are for.
     hides_tools: bool = False
     allow_tools: tuple[str, ...] = ("*",)
@@ -101,6 +92,7 @@ class ClientState(Struct, eq=False):
     has_task: bool = False  # It follows a task, so the server is busy even between its polls.
     has_called: bool = False  # It has done more than list, so the process may hold state for it.
     is_initialized: bool = False
+    is_placeable: bool = False  # Its handshake or its roots may call for another process.
     is_held: bool = False  # Which process is to serve it is not settled.
     any_process: bool = False  # It may be moved for the modern era in any share mode.
     introduction: Introduction | None = None

@@ -5,6 +5,8 @@ import re
 import socket
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from mcpd import paths
 from mcpd.config.groups import GroupSettings
 from mcpd.config.settings import Settings
@@ -68,6 +70,10 @@ class Group:
         for client in list(self.clients):
             client.refresh()
 
+    def members(self, caller: Caller) -> dict[str, Server]:
+        """Those of its servers that this caller has."""
+        return {name: each for name, each in self.servers.items() if each.is_member_for(caller)}
+
     def listen(self) -> str:
         """Opens the group's socket, or opens it again if it was deleted. Returns its path."""
         if self._listener:
@@ -77,7 +83,7 @@ class Group:
         return self._listener.path
 
     def _on_connection(self, connection: socket.socket) -> None:
-        self.serve(Peer(connection, self.max_request), Caller(), new_client())
+        self.serve(Peer(connection, self.max_request), Caller(is_host=True), new_client())
 
     def serve(
         self,
@@ -88,6 +94,8 @@ class Group:
         search: bool = False,
         detach: bool = False,
     ) -> SocketClient:
+        caller = replace(caller, is_of_group=True)
+
         def is_behind() -> bool:
             return bool(peer.writer.unsent)
 

@@ -4,7 +4,6 @@ import pytest
 from rig import started
 from support import MODERN_META, M, cancellation, reason_of, request, tool_call
 
-from mcpd.core.router.events import Misfit
 from mcpd.core.state import TASK_POLL_TIMEOUT
 
 ELICITS = b'{"elicitation":{}}'
@@ -218,11 +217,11 @@ def test_a_call_that_carries_a_question_when_its_task_is_created_follows_that_ta
 
 
 def test_a_question_of_a_cancelled_task_is_refused_and_blames_no_handshake():
-    rig, client = legacy_task(splits_by_handshake=True)
+    rig, client = legacy_task(is_for_everybody=True)
     rig.client_says(client, cancellation(1))
     rig.server_says(TASK_QUESTION)
     assert "no connected client" in rig.to_server[-1]["error"]["message"]
-    assert not any(isinstance(notice, Misfit) for notice in rig.notices)
+    assert "share" not in rig.to_server[-1]["error"]["message"]
 
 
 def test_serialize_holds_for_calls_that_wait_for_the_tool_list():

@@ -153,14 +153,13 @@ def test_hosts_of_both_eras_reach_the_process_of_their_own_roots(mcpd):
     assert [each["roots"] for each in seen] == [["file:///one"], ["file:///two"]]
 
     params = {"name": "w__about", "_meta": MODERN_META | {M + "clientCapabilities": {"roots": {}}}}
-    (key,) = modern.ask("tools/call", params)["result"]["inputRequests"]
-    retried = modern.ask("tools/call", params | {"inputResponses": {key: roots("two")}})
-    assert json.loads(text_of(retried))["pid"] == seen[1]["pid"] != seen[0]["pid"]
+    assert json.loads(text_of(modern.ask("tools/call", params)))["is_modern"]
+    assert seen[1]["pid"] != seen[0]["pid"]
 
     two.send({"jsonrpc": "2.0", "method": "notifications/roots/list_changed"})
     assert call_as_legacy(two, "one")["pid"] == seen[0]["pid"]
     one.process.stdin.close()
-    assert b"share=cwd" in one.process.stderr.read()
+    assert one.process.stderr.read() == b""
 
 
 def test_a_server_that_connects_to_a_group_is_in_none(mcpd):

@@ -36,13 +36,22 @@ def test_a_start_that_hangs_fails_when_another_takes_its_name(mcpd):
     assert mcpd.status()["state"] == "ready"
 
 
-def test_a_replacement_that_fails_leaves_each_project_its_process(mcpd):
+def test_a_replacement_that_fails_changes_nothing_for_any_project(mcpd):
     a, b = projects(mcpd, "a", "b")
-    hosts = [Host(mcpd, "w", "--", *WITNESS, ".", cwd=cwd) for cwd in (a, b)]
-    hosts.pop(0).leave()
+    definers = [Host(mcpd, "w", "--", *WITNESS, ".", cwd=c, env={"KEY": c.name}) for c in (a, b)]
+    hosts = [Host(mcpd, "w", cwd=cwd) for cwd in (a, b)]
+    for definer in definers:
+        definer.leave()
+
+    def seen():
+        labelled = mcpd.json("call", "w", "about", "--session", "x", cwd=a)
+        results = [*map(Host.call, hosts), labelled, mcpd.json("call", "w", "about", cwd=a)]
+        return [(each["pid"], each["cwd"], each["env"]["KEY"]) for each in results]
+
+    before = seen()
+    assert [each[1:] for each in before] == [(str(c), c.name) for c in (a, b, a, a)]
     mcpd("new", "w", "--replace", "--", sys.executable, "typo.py", status=3)
-    assert hosts[0].call()["cwd"] == str(b)
-    assert mcpd.json("call", "w", "about", cwd=a)["cwd"] == str(a)
+    assert seen() == before
 
 
 @pytest.mark.parametrize("verb", ["new", "add"])

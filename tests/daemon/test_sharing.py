@@ -21,7 +21,7 @@ from support import (
 )
 
 
-@pytest.mark.parametrize("era", [[], ["--modern"]])
+@pytest.mark.parametrize("era", [[], pytest.param(["--modern"], marks=pytest.mark.slow)])
 def test_fifty_clients_with_the_same_ids_and_tokens_get_only_their_own(mcpd, era):
     mcpd.puppet("p", *era)
     wires, chance = mcpd.wires("p", 50), random.Random(1)
@@ -120,6 +120,7 @@ def test_no_client_can_harm_another(mcpd):
     wait_for(lambda: mcpd.journal(method="resources/unsubscribe"))
 
 
+@pytest.mark.slow
 def test_a_request_that_would_deafen_server_everything_is_refused(mcpd):
     mcpd("new", "all", "--", *everything())
     wire = mcpd.wire("all")
@@ -128,6 +129,7 @@ def test_a_request_that_would_deafen_server_everything_is_refused(mcpd):
     assert text_of(wire.call("echo", message="hi")) == "Echo: hi"
 
 
+@pytest.mark.slow
 def test_the_time_server_outlives_a_hundred_clients_that_leave_mid_call(mcpd):
     mcpd("new", "time", "--", *time_server())
     pid = mcpd.status("time")["pid"]
@@ -140,7 +142,7 @@ def test_the_time_server_outlives_a_hundred_clients_that_leave_mid_call(mcpd):
     assert mcpd.status("time")["pid"] == pid
 
 
-@pytest.mark.parametrize("real", [False, True])
+@pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_server_dies_of_a_cancellation_at_most_once(mcpd, real):
     command = (
         [outside("sdk-1.10/bin/python"), SERVERS / "sdk1_server.py"]

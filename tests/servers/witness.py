@@ -31,7 +31,8 @@ def ask_for_roots():
 
 def call(tool):
     if tool == "modern" and not seen["is_modern"]:
-        return {"error": {"code": -32021, "message": "this tool needs the tasks extension"}}
+        data = {"requiredCapabilities": {"extensions": {M + "tasks": {}}}}
+        return {"error": {"code": -32021, "message": "this tool needs tasks", "data": data}}
     seen["calls"] += 1
     if tool == "roots":
         ask_for_roots()
@@ -45,11 +46,19 @@ def call(tool):
 
 
 def serve(method, params):
+    if method == "initialize" and "--dies-of-initialize" in sys.argv:
+        send(id=1, error={"code": -32022, "message": "Unsupported protocol version"})
+        sys.exit(0)
     if method == "initialize":
         seen.update(handshake=params, is_modern=False)
         info = {"name": "witness", "version": "1"}
         result = {"protocolVersion": params["protocolVersion"], "serverInfo": info}
         return {"result": result | {"capabilities": CAPABILITIES}}
+    if method == "server/discover" and "--legacy" in sys.argv:
+        print("refused a discover", file=sys.stderr, flush=True)
+        return {"error": {"code": -32601, "message": "Method not found"}}
+    if method == "server/discover" and "--dies-of-discover" in sys.argv:
+        sys.exit("died of a discover")
     if method == "server/discover":
         declared = params["_meta"][M + "clientCapabilities"]
         seen.update(handshake={"capabilities": declared}, is_modern=True)

@@ -119,7 +119,7 @@ def attach(
     capabilities = CAPABILITIES
     if os.isatty(0) and os.isatty(output.STDERR):  # Only a person can open an address.
         capabilities = {"elicitation": {"form": {}, "url": {}}}
-    connection.attach(name, first, capabilities=capabilities, any_process=True)
+    output.tell_notices(connection.attach(name, first, capabilities=capabilities, any_process=True))
     if verbose:
         request(connection, "logging/setLevel", {"level": "debug"}, verbose=True)
     return connection

@@ -33,8 +33,8 @@ COMMANDS = {
         "be a shared server on stdin and stdout, for an MCP host",
         "mcpd connect time -- mcp-server-time",
         (*DEFINING, _SEARCH, SESSION, TIMEOUT),
-        "With CMD it first does `mcpd new`, with share=auto. That process ends ten minutes\n"
-        "after the last host that called it has left. "
+        "With CMD it first does `mcpd new`, with share=auto: hosts share a process if each\n"
+        "would have started the same one. "
         "--timeout bounds the start only.",
     )
 }

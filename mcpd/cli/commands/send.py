@@ -208,6 +208,7 @@ def send(arguments: Arguments) -> int:
     connection = Connection.open()
     sender = _Sender(connection, source, arguments)
     server = connection.attach(name, detach=arguments.has("--no-wait"))
+    output.tell_notices(server)
     if arguments.has("--no-wait"):
         if server.get("closed"):
             raise McpdError(server["closed"], "server_unavailable")

@@ -5,7 +5,7 @@ import sys
 
 from mcpd.cli import output
 from mcpd.cli.servers.definitions import require_support, tell
-from mcpd.client.connection import TICK, Connection, caller
+from mcpd.client.connection import TICK, Connection, caller, current_directory
 from mcpd.client.reconnect import reach
 from mcpd.launch import launch
 from mcpd.wire.errors import McpdError
@@ -66,7 +66,15 @@ class Joiner:
         self._notices: set[str] = set()
         self._shown_stderr: list[str] = []
 
-    def join(self) -> Connection:
+    @property
+    def has_command(self) -> bool:
+        return self._definition is not None
+
+    def join(self, first_message: bytes) -> Connection:
+        """The daemon greets a new process as the host's `first_message` does."""
+        if self._definition:
+            self._definition["directory"] = current_directory()
+            self._definition["first_message"] = first_message.decode("utf-8", "replace") or None
         try:
             connection = self._open(None, start_daemon=True, create=True)
         except McpdError as error:
@@ -114,8 +122,10 @@ class Joiner:
                 outcome = self._define_on_old_daemon(connection, params, is_first, create)
             if is_first and outcome:
                 tell(outcome)
+        # With these, it gets the definitions that it had before, and never another host's.
+        options = self._options | {"definitions": self.server.get("definitions", {})}
         self.server = connection.attach(
-            self._name, host=True, restore=session, **self._entry, **self._options
+            self._name, host=True, restore=session, **self._entry, **options
         )
         self._daemon_pid = self._daemon["pid"]
         connection.while_waiting = None

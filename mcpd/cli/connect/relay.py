@@ -18,7 +18,15 @@ from mcpd.wire.recovery import refuse_oversize_request
 
 _STDIN = 0
 _READ_SIZE = 1 << 16
+_HANDSHAKE_TIMEOUT = 1.0
 _MAX_LINE = 64 << 20  # Below it the daemon judges, since a reload can raise max_request.
+
+
+def _first_input() -> bytes:
+    """A host writes its handshake at once. Whoever keeps silent gets a process without it."""
+    if os.isatty(_STDIN) or not select.select([_STDIN], [], [], _HANDSHAKE_TIMEOUT)[0]:
+        return b""
+    return os.read(_STDIN, _READ_SIZE)
 
 
 class Relay:
@@ -32,7 +40,10 @@ class Relay:
         self._input_has_ended = False
         self._may_be_starting = False
         self._daemon_is_frozen = False
-        self._adopt(joiner.join())
+        first = _first_input() if joiner.has_command else b""
+        self._adopt(joiner.join(first.partition(b"\n")[0]))
+        if first:
+            self._from_host(first)
 
     def run(self) -> None:
         """Returns when the host has gone, or has ended its input and got every reply."""

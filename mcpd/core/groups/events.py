@@ -44,6 +44,7 @@ class MemberStarting(Event):
     name: str
     since: float
     failure: str = ""  # Why its last process ended, if nobody had asked it to.
+    is_for_shell: bool = False  # A shell has no other use for its time, and a `--timeout`.
 
 
 class MemberReady(Event):

@@ -6,6 +6,7 @@ counts as slow. The job goes on then, and the client is told when it has brought
 """
 
 from functools import partial
+from math import inf
 from typing import Protocol
 
 from mcpd.core.client_port import ClientPort
@@ -115,11 +116,13 @@ class Member:
             return True
         return self._port.now < self.slow_at[job]
 
-    def on_starting(self, since: float, failure: str) -> None:
+    def on_starting(self, since: float, failure: str, is_for_shell: bool) -> None:
         """A start is worth a longer wait, once. After a failure or a hang it is worth none."""
         now = self._port.now
         self._start_failure = failure
-        if failure or now - since > FIRST_LIST_TIMEOUT:
+        if is_for_shell and not failure:
+            self._patient_until = inf  # The start itself has a timeout.
+        elif failure or now - since > FIRST_LIST_TIMEOUT:
             self._patient_until = now
             self.slow_at = dict.fromkeys(self.slow_at, now)
         elif self._patient_until is None:

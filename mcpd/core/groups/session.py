@@ -259,7 +259,7 @@ class GroupSession:
     def _on_member_starting(self, event: events.MemberStarting) -> None:
         member = self._group.members[event.name]
         if member.slow_at:
-            member.on_starting(event.since, event.failure)
+            member.on_starting(event.since, event.failure, event.is_for_shell)
             self._port.timers.wake_at(min(member.slow_at.values()))
 
     def _on_member_ready(self, event: events.MemberReady) -> None:

@@ -51,7 +51,6 @@ class Exchange(ClientPort):
         self.callers: dict[ClientState, int] = {}
         self.last_upstream_id = 0
 
-        self.discover_went_unanswered = False  # The oldest Python servers die of a discover.
         self.probe_method = (
             "ping"  # Another method is used once the server is seen to ignore pings.
         )

@@ -27,7 +27,10 @@ class ClientHandler:
 
     def on_request(self, call: Call) -> None:
         self._exchange.restart_clock(call)
-        if call.client.is_held:
+        client = call.client
+        if client.is_placeable and call.method == "initialize" and not client.has_called:
+            client.is_held = True  # It may have tried the modern era first, and has given that up.
+        if client.is_held:
             self._holding.on_call(call)
         else:
             self._dispatcher.admit(call)

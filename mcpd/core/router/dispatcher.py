@@ -144,7 +144,10 @@ class Dispatcher:
 
     def _has_turn(self, call: Call) -> bool:
         exchange = self._exchange
-        if self.is_congested or exchange.now < exchange.hold_until:
+        if self.is_congested:
+            return False
+        # A client cannot tell its roots before its handshake has been answered.
+        if exchange.now < exchange.hold_until and call.method not in _HARMLESS:
             return False
         if not exchange.policy.serialize or call.method in _HARMLESS or call.state is NOTIFICATION:
             return True

@@ -5,7 +5,7 @@ from math import inf
 from msgspec import Struct
 
 from mcpd.core.snapshot import Snapshot
-from mcpd.core.state import ClientState, Need, Policy
+from mcpd.core.state import ClientState, Policy
 from mcpd.wire.framing import Oversize
 
 Lines = list[bytes | Oversize]
@@ -181,11 +181,10 @@ class RootsRefused(Notice):
     """The server could not wait until its roots were chosen, and goes on without any."""
 
 
-class Misfit(Notice):
-    """A call has failed because the shared handshake was not this client's own."""
+class ModernEraNeeded(Notice):
+    """A legacy session has refused this client's call, which is held for a modern process."""
 
     client: ClientState
-    need: Need
 
 
 class Output(Struct, gc=False):

@@ -103,6 +103,16 @@ class Router:
         return session.handshake if session else None
 
     @property
+    def policy(self) -> Policy:
+        return self._exchange.policy
+
+    @property
+    def fatal_greeting(self) -> str:
+        """The era whose greeting may be the cause if the process exits now, or else empty."""
+        handshaker = self._server.handshaker
+        return handshaker.fatal_greeting if handshaker else ""
+
+    @property
     def has_served(self) -> bool:
         """Whether the present run has answered a client."""
         return self._server.has_served

@@ -42,7 +42,8 @@ class Handshaker:
     """Tries one era, and on a refusal the other, unless the policy pins one.
 
     `initialize` goes first, since a `server/discover` kills the oldest Python servers. Only a
-    process for a modern client is greeted as that client would greet it.
+    process for a modern client is greeted as that client would greet it, until the server has been
+    found to lack that era.
     """
 
     def __init__(self, exchange: Exchange, done: Callable[[Handshake], None]) -> None:
@@ -54,14 +55,16 @@ class Handshaker:
         self._versions_tried: list[str] = []
         self._has_printed_http = False
         self._framed_until = inf
+        # If the process exits now, it may have died of being greeted in this era.
+        self.fatal_greeting = ""
         self._untried: list[Callable[[], None]]
         policy = exchange.policy
-        is_for_modern = policy.introduction is not None and policy.introduction.modern
         if policy.protocol == MODERN_REVISION:
             self._untried = [self._discover]
         elif policy.protocol != "auto":
             self._untried = [self._initialize]
-        elif is_for_modern and not exchange.discover_went_unanswered:
+        elif policy.opens_modern:
+            self.fatal_greeting = "modern"
             self._untried = [self._discover, self._initialize]
             self._ping_at = exchange.now + _DISCOVER_TIMEOUT
             exchange.wake_at(self._ping_at)
@@ -74,7 +77,6 @@ class Handshaker:
         exchange = self._exchange
         if self._ping_at <= exchange.now:
             self._ping_at = inf
-            exchange.discover_went_unanswered = True
             params = jsonrpc.with_meta({}, own_meta(exchange.policy))
             exchange.ask_server("ping", params, self._on_pong, captured=False)
         if self._framed_until <= exchange.now:
@@ -128,7 +130,6 @@ class Handshaker:
         self._discovering, self._ping_at = None, inf
         versions = jsonrpc.elements(members(body).get("supportedVersions"))
         if ok and MODERN_REVISION in map(string, versions):
-            self._exchange.discover_went_unanswered = False
             self._done(Handshake(MODERN_REVISION, True, bytes(body)))
         else:
             self._on_refusal("server/discover", body)
@@ -145,6 +146,16 @@ class Handshaker:
         if usable and method == "initialize" and self._exchange.policy.protocol == "auto":
             self._untried.insert(0, partial(self._initialize_at, max(usable)))
         if self._untried:
+            self.fatal_greeting = self.fatal_greeting or "legacy"
             self._untried.pop(0)()
-        else:
-            self._exchange.notify(Broken(f"refused the handshake ({'; '.join(self._complaints)})"))
+            return
+        self.fatal_greeting = ""
+        policy, cause = self._exchange.policy, "; ".join(self._complaints)
+        if (
+            not policy.introduction
+            and policy.protocol == "auto"
+            and members(policy.client_capabilities)
+        ):
+            cure = f"mcpd set {policy.name} 'client_capabilities={{}}'"
+            cause += f"; if it minds what mcpd declares, run: {cure}"
+        self._exchange.notify(Broken(f"refused the handshake ({cause})"))

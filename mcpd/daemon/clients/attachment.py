@@ -7,7 +7,7 @@ from mcpd.core.router import events
 from mcpd.core.state import ClientState
 from mcpd.daemon.clients.base import Sink
 from mcpd.daemon.servers.instance import Instance
-from mcpd.daemon.sharing.profile import Caller
+from mcpd.daemon.sharing.profile import Caller, Profile
 from mcpd.wire.framing import Framer
 
 MAX_QUEUED = 4 << 20  # Past this many waiting bytes, a client is paused.
@@ -25,15 +25,17 @@ class Attachment:
         sink: Sink,
         client: ClientState,
         caller: Caller,
+        wanted: Profile,
         instance: Instance,
         on_left: Callable[["Attachment"], None],
     ) -> None:
         self.client = client
         self.caller = caller
+        self.wanted = wanted  # The process that it would have started, as known at connection.
         self.instance = instance
         self.is_attached = True
         self.is_placed = False  # Its calls have been let through to its present instance.
-        self.needs_own_handshake = False
+        self.needs_modern_era = False  # A legacy session has refused its call for lack of that.
         self.framer: Framer | None = None  # If the sink has one, the server keeps its limit right.
         self._sink = sink
         self._on_left = on_left

@@ -33,6 +33,7 @@ from mcpd.daemon.clients.base import Sink
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.profile import Caller
+from mcpd.wire.errors import McpdError
 from mcpd.wire.framing import Framer, Oversize
 
 _TICK_SLACK = 0.001
@@ -60,6 +61,8 @@ class GroupOwner(Protocol):
 
     @property
     def servers(self) -> dict[str, Server]: ...
+
+    def members(self, caller: Caller) -> dict[str, Server]: ...
 
     async def search(
         self, directory: directory.Directory, query: str, limit: int
@@ -143,7 +146,8 @@ class GroupClient:
         """Takes in the group's present settings and members."""
         group = self._group
         view = group.view._replace(search=group.view.search or self._wants_search)
-        self._members = {name: each for name, each in group.servers.items() if name != without}
+        self._members = group.members(self.caller)
+        self._members.pop(without, None)
         for name in self._links.keys() - self._members.keys():
             self._links.pop(name).close()
         if self._framer:
@@ -203,8 +207,12 @@ class GroupClient:
     def _open_link(self, name: str) -> "MemberLink | None":
         if not self.is_attached or name not in self._members or name not in self._group.servers:
             return None  # The member is just being removed, and that fails its calls.
-        self._links[name] = MemberLink(self, self._members[name])
-        return self._links[name]
+        try:
+            self._links[name] = MemberLink(self, self._members[name])
+        except McpdError as error:  # Such as one label too many.
+            self._members[name].log.note(f"refused client {self.client.name}: {error}")
+            self.refresh(without=name)
+        return self._links.get(name)
 
     def _on_notice(self, notice: events.GroupNotice) -> None:
         if isinstance(notice, Search):
@@ -264,7 +272,10 @@ class MemberLink:
         lifecycle = self.attachment.instance.lifecycle
         if lifecycle.state is not _READY and self._is_open and self._client.awaits_reply:
             since = lifecycle.started_at if lifecycle.is_running else time.monotonic()
-            self._owner.feed(events.MemberStarting(self.server.name, since, lifecycle.reason))
+            is_shell = not self._owner.caller.is_host
+            self._owner.feed(
+                events.MemberStarting(self.server.name, since, lifecycle.reason, is_shell)
+            )
 
     def _waiting(self) -> int:
         return self._client.queued + self._client.retained if self._is_open else 0

@@ -62,10 +62,14 @@ async def gather(
     for server, instance in instances.items():
         if _needs_fetch(server, instance, method, may_start):
             if (instance, method) not in _under_way:
+                instance.demand()
                 task = background.spawn(_fetch_quietly(server, instance, method))
                 _under_way[instance, method] = (task, time.monotonic() + SLOW_TIMEOUT)
-            fetches.append(_under_way[instance, method])
-    for task, slow_at in fetches:
+            fetches.append((instance, *_under_way[instance, method]))
+    for instance, task, slow_at in fetches:
+        if may_start and not task.done() and not instance.router.handshake:
+            await instance.tried()  # A start is waited for as a call would wait for it.
+            slow_at = time.monotonic() + SLOW_TIMEOUT
         await asyncio.wait([task], timeout=max(0, slow_at - time.monotonic()))
 
     listings, missing = {}, {}

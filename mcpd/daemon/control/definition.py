@@ -1,12 +1,23 @@
 """The params of `servers/new` and `servers/add`, and the definition that they stand for."""
 
+import os
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from mcpd.config import sharing
 from mcpd.config.settings import Settings, Table, assign, literal, settle
+from mcpd.core import requests
+from mcpd.core.state import ClientState, Introduction
 from mcpd.daemon.control.params import Named
+from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.profile import Caller, Definition, Origin
+from mcpd.wire import parse
+
+# These concern all of a server's processes, so they stay as its first host has set them.
+_OF_WHOLE_SERVER = ("share", "record", "capture_size", "max_processes")
 
 
 class New(Named, kw_only=True):
@@ -22,9 +33,29 @@ class New(Named, kw_only=True):
     carried: bool = False
     connect: bool = False
     create: bool = True
+    directory: str | None = None  # Where the caller is, if `cwd` is one that it has chosen.
+    first_message: str | None = None  # A host's handshake, with which its process is greeted.
+    amendments: list[str] = []
 
     def caller(self) -> Caller:
-        return msgspec.structs.replace(super().caller(), is_host=self.connect)
+        caller = super().caller()
+        return msgspec.structs.replace(
+            caller,
+            project=sharing.project_of(self.directory) if self.directory else caller.project,
+            is_host=self.connect,
+            has_command=self.connect,
+            introduction=self._introduction(),
+        )
+
+    def _introduction(self) -> Introduction | None:
+        """A line that is no handshake gets its answer when the host's connection has been made."""
+        if self.first_message:
+            with suppress(parse.Refusal, RecursionError, UnicodeError):
+                message, _ = parse.read_from_client(self.first_message.encode())
+                call = requests.open_call(ClientState(""), message, 0)
+                if call.modern or call.method == "initialize":
+                    return requests.introduction(call)
+        return None
 
     def table(self) -> Table:
         """As it would stand in a config file."""
@@ -44,36 +75,54 @@ class New(Named, kw_only=True):
     def table_to_save(self, defaults: Table) -> Table:
         """A saved `cwd` is fixed, so one that nobody chose must not displace a client's."""
         table = self.table()
-        if settle(table, defaults).share == "none" and not self._chooses_directory():
+        settings = settle(table, defaults)
+        mode = modes.of(settings)
+        # Only there does a relative path find the server's own script.
+        words = sharing.relative_words(settings) if mode.merges_twins else ()
+        names_a_file = any(os.path.isfile(os.path.join(self.cwd or "", word)) for word in words)
+        if mode.follows_host and not self._chooses_directory() and not names_a_file:
             table.pop("cwd", None)
         return table
 
-    def definition(self, defaults: Table) -> Definition:
+    def definition(self, defaults: Table, beside: Definition | None = None) -> Definition:
+        """`beside` is the definition of another host, which has made the server."""
         table = self.table()
         if self.connect and "share" not in defaults:
             table.setdefault("share", "auto")
+        amendments = beside.amendments if beside else tuple(self.amendments)
+        if beside:
+            table |= {key: getattr(beside.settings, key) for key in _OF_WHOLE_SERVER}
+        for assignment in amendments:
+            assign(table, assignment)
+        settings = settle(table, defaults)
         # Only a host's entry sets variables for one server. A shell's are all alike.
         entry_variables = self.entry_variables if self.connect else []
+        cwd_is_set = self._chooses_directory() or "cwd" in _keys_of(amendments)
+        again = {"session": None, "create": True, "amendments": amendments}
         return Definition(
-            settings=settle(table, defaults),
+            settings=settings,
             origin=Origin.CONNECT if self.connect else Origin.NEW,
+            cwd_is_set=cwd_is_set,
+            idle_timeout_is_set="idle_timeout" in table or "idle_timeout" in defaults,
+            project=self.caller().project or sharing.home_project(),
+            names_relative_path=not cwd_is_set and sharing.names_relative_path(settings),
             inherited=self.environment,
             entry_variables=None if entry_variables is None else frozenset(entry_variables),
-            cwd_is_set=self._chooses_directory(),
-            idle_timeout_is_set="idle_timeout" in table or "idle_timeout" in defaults,
             table=table,
-            request=msgspec.structs.asdict(self) | {"session": None, "create": True},
+            amendments=amendments,
+            request=msgspec.structs.asdict(self) | again,
         )
 
     def unmet(self, wanted: Settings, actual: Settings) -> list[str]:
         """The keys of `env` and `set` that a server which is there already does not have."""
-        keys = sorted(self._keys_set() - {"env"})
+        keys = sorted(_keys_of(self.set) - {"env"})
         differing = [key for key in keys if getattr(wanted, key) != getattr(actual, key)]
         names = [name for name, value in wanted.env.items() if actual.env.get(name) != value]
         return differing + [f"env.{name}" for name in names if name != "PATH"]
 
     def _chooses_directory(self) -> bool:
-        return self.cwd_is_set or "cwd" in self.settings or "cwd" in self._keys_set()
+        return self.cwd_is_set or "cwd" in self.settings or "cwd" in _keys_of(self.set)
 
-    def _keys_set(self) -> frozenset[str]:
-        return frozenset(each.partition("=")[0].partition(".")[0].strip() for each in self.set)
+
+def _keys_of(assignments: Iterable[str]) -> frozenset[str]:
+    return frozenset(each.partition("=")[0].partition(".")[0].strip() for each in assignments)

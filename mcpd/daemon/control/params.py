@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from mcpd.config.sharing import project_of
 from mcpd.daemon.sharing.profile import Caller
 
 
@@ -19,6 +20,7 @@ class Named(Struct, kw_only=True):
     def caller(self) -> Caller:
         return Caller(
             cwd=self.cwd,
+            project=project_of(self.cwd) if self.cwd else None,
             session=self.session,
             environment=self.environment,
             entry_variables=frozenset(self.entry_variables or ()),

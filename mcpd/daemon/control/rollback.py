@@ -7,25 +7,47 @@ from mcpd.config import environment
 from mcpd.config.secrets import Secrets
 from mcpd.daemon.registry import Registry
 from mcpd.daemon.servers.server import Server, Undo
-from mcpd.daemon.sharing import wishes
+from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.profile import Caller, Definition
 from mcpd.wire.errors import McpdError
 
 
 def check_can_start(name: str, definition: Definition, caller: Caller) -> None:
     """Finds a mistyped command or directory before the process that works is stopped for it."""
-    profile = wishes.profile_for(definition, caller)
-    settings = wishes.settings_of(profile)
+    setup = modes.setup_for(modes.profile_for(definition, caller), caller)
+    settings = setup.settings
     if settings.url or settings.env_file or "PATH" in settings.env_command:
         return  # Those take time to read, so the start itself has to show.
-    inherited, variables = wishes.inherited_by(profile), wishes.variables_known_to(profile, caller)
     try:
-        launch = environment.prepare(settings, inherited, Secrets(), variables)
-        if not os.path.isdir(directory := profile.directory or launch.cwd):
+        launch = environment.prepare(settings, setup.inherited, Secrets(), setup.variables)
+        if not os.path.isdir(directory := setup.directory or launch.cwd):
             raise McpdError(f"its directory {directory} does not exist")
         launch.program()
     except McpdError as error:
         raise McpdError(f"{name} cannot start: {error}", "server_unavailable") from None
+
+
+async def try_beside_hosts(server: Server, definition: Definition, caller: Caller) -> None:
+    """Raises McpdError if the definition does not start. The hosts' processes notice nothing.
+
+    Those run side by side anyway. The one process of any other server may hold a port or a file
+    that its replacement needs, so that process is stopped first, and brought back after a failure.
+    """
+    pool = server.pool
+    if not pool.definitions.are_of_hosts:
+        return
+    trial = pool.create_apart(definition, caller)
+    try:
+        trial.start()
+        await trial.started()
+    except McpdError as error:
+        if error.reason != "login_required":
+            raise
+    finally:
+        pool.release(trial)
+        pool.failure = ""
+    if server.is_gone:
+        raise McpdError(f"{server.name} was removed meanwhile", "server_unavailable")
 
 
 def has_something_to_lose(server: Server) -> bool:
@@ -72,14 +94,14 @@ def _withdraw(registry: Registry, server: Server, definition: Definition) -> Non
     # Meanwhile another host may have brought a command of its own, which works.
     is_in_use = any(instance.lifecycle.is_running for instance in server.instances)
     if server.has_been_ready or is_in_use:
-        server.pool.drop_definition(definition)
+        server.pool.definitions.drop(definition)
     else:
         registry.remove(server, f"{server.name} did not start")
 
 
 def _way_back(registry: Registry, server: Server) -> Undo:
     """Returns what makes the server as it is now."""
-    definitions, file = server.pool.definitions, server.file
+    definitions, file = server.pool.definitions.all, server.file
     earlier_refusal, had_been_ready = server.refusal_reason, server.has_been_ready
     was_running = any(not instance.is_resting for instance in server.instances)
     starters = {instance: instance.starter for instance in server.instances}
@@ -87,7 +109,7 @@ def _way_back(registry: Registry, server: Server) -> Undo:
     def put_back() -> None:
         server.log.note("the replacement did not start, so the earlier command is back")
         registry.define(server.name, definitions[-1], file)
-        server.pool.definitions = definitions
+        server.pool.definitions.all = definitions
         server.has_been_ready = had_been_ready
         for instance, starter in starters.items():
             instance.starter = starter

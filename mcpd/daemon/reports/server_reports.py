@@ -4,11 +4,12 @@ import time
 from itertools import islice
 from pathlib import Path
 
+from mcpd.config.sharing import directory_of
 from mcpd.core.lifecycle import State
 from mcpd.daemon.reports.fields import Detail, Report, Summary
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server
-from mcpd.daemon.sharing.differences import differences
+from mcpd.daemon.sharing.process_key import differences
 from mcpd.daemon.upstream.stdio.usage import Usage
 from mcpd.daemon.upstream.stdio.usage import measure as measure_usage
 from mcpd.oauth import store
@@ -128,21 +129,24 @@ def detail(server: Server, usage: dict[int, Usage], state: Path) -> Report:
 
 
 def _process(server: Server, instance: Instance) -> Report:
-    profile = instance.profile
+    profile, key = instance.profile, instance.profile.key
     # The processes of `share = "none"` and of labels are apart whether they differ or not.
-    others = (
-        each.profile for each in server.instances if each.description and each is not instance
+    others = (each.profile.key for each in server.instances if each.description)
+    comparable = (
+        each for each in others if each != key and not each.connection and not each.session
     )
-    comparable = (each for each in others if not each.is_exclusive and not each.session)
     differs = {
-        name for each in islice(comparable, _MAX_COMPARED) for name in differences(profile, each)
+        name for each in islice(comparable, _MAX_COMPARED) for name in differences(key, each)
     }
+    directory = instance.description and instance.description.directory
     return {
         "pid": instance.description and instance.description.pid,
         "state": str(instance.lifecycle.state),
-        "cwd": instance.profile.directory or instance.settings.cwd or "~",
-        "session": profile.session,
-        "differs": [] if profile.session else sorted(differs),
+        "cwd": directory
+        if key.cwd != directory_of(profile.settings)
+        else profile.settings.cwd or "~",
+        "session": key.session,
+        "differs": [] if key.session else sorted(differs),
     }
 
 

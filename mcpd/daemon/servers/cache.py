@@ -1,84 +1,149 @@
-"""What is known of a server before it starts: its handshakes, its lists, and its lessons.
+"""What is known of a server before it starts: its lists, its era, and its last host's handshake.
 
-All of it is disposable. A file that cannot be read or written is as good as none.
+All of it is disposable. A file that cannot be read or written is as good as none. A key may hold
+secrets, so only digests of it reach the disk.
 """
 
-import hashlib
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from mcpd.config import files
 from mcpd.config.settings import Settings
-from mcpd.core.snapshot import Snapshot
-from mcpd.daemon.sharing import differences, variables
-from mcpd.daemon.sharing.lessons import Lessons
+from mcpd.core.snapshot import Handshake, Snapshot
+from mcpd.core.state import Introduction
+from mcpd.daemon.sharing.modes import digest
 from mcpd.daemon.sharing.profile import Origin, Profile
 
-_MAX_FILES = 32  # For each server.
+T = TypeVar("T")
+
+_MAX_LISTS = 64  # For each server.
+# A resource list is about a project's files, so it is never shown in another.
+_LENT_LISTS = ("tools/list", "prompts/list")
+
+
+class _OnlyEra(msgspec.Struct):
+    era: str = ""
+    server: bytes = b""  # What the server called itself then. Another version may have both eras.
 
 
 class Cache:
     def __init__(self, state: Path, name: str) -> None:
         self._folder = state / "cache" / name
-        self._lessons: dict[tuple[tuple[str, ...], str], Lessons] = {}
+        self._eras: dict[Path, _OnlyEra] = {}
+        self._last_handshake: Introduction | None = None
+
+    # Lists
 
     def load(self, profile: Profile) -> Snapshot | None:
-        if profile.definition.origin is not Origin.NEW:
-            with suppress(OSError, msgspec.DecodeError):
-                return msgspec.json.decode(self._lists_file(profile).read_bytes(), type=Snapshot)
+        if profile.definition.origin is Origin.NEW:
+            return None
+        return _read(self._lists_file(profile), Snapshot)
+
+    def stand_in(self, profile: Profile) -> Snapshot | None:
+        """The tools of another process of the same definition, by preference one greeted alike."""
+        command, handshake, _ = _name_parts(profile)
+        for pattern in (f"lists-{command}-{handshake}-*", f"lists-{command}-*"):
+            for path in reversed(self._by_age(pattern)):
+                snapshot = _read(path, Snapshot)
+                if snapshot and snapshot.lists:
+                    lent = {
+                        key: snapshot.lists[key] for key in _LENT_LISTS if key in snapshot.lists
+                    }
+                    return Snapshot(snapshot.handshake, lent)
         return None
 
     def store(self, profile: Profile, snapshot: Snapshot) -> None:
         if profile.definition.origin is not Origin.NEW:
-            self._write(self._lists_file(profile), snapshot)
+            _write(self._lists_file(profile), snapshot)
+            _delete(self._by_age("lists-*")[:-_MAX_LISTS])
 
     def clear(self) -> None:
-        """The lessons stay, since clients that are connected were placed by them."""
-        with suppress(OSError):
-            for path in self._folder.glob("lists-*"):
-                path.unlink()
+        """The server may have been upgraded."""
+        self._eras.clear()
+        _delete(self._by_age("lists-*") + self._by_age("era-*"))
 
     def remove(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def lessons(self, settings: Settings) -> Lessons:
-        """The one object for that command, which the caller may change and then store."""
-        key = (settings.argv, settings.url)
-        if key not in self._lessons:
-            self._lessons[key] = Lessons()
-            with suppress(OSError, msgspec.DecodeError):
-                data = self._file("lessons", key).read_bytes()
-                self._lessons[key] = msgspec.json.decode(data, type=Lessons)
-        return self._lessons[key]
-
-    def store_lessons(self, settings: Settings) -> None:
-        self._write(self._file("lessons", (settings.argv, settings.url)), self.lessons(settings))
-
     def _lists_file(self, profile: Profile) -> Path:
-        """Two profiles have the same file if they could share a process."""
-        definition, settings = profile.definition, profile.settings
-        if definition.origin is Origin.CONNECT and not differences.directory_counts(definition):
-            settings = msgspec.structs.replace(settings, cwd="")
-        inherited = {
-            name: variables.value_of(name, definition.inherited)
-            for name in sorted(variables.counted_names(definition))
-        }
-        own = variables.comparable(variables.without_whereabouts(profile.environment or {}))
-        values = (inherited, variables.comparable(profile.variables), profile.entry_values, own)
-        return self._file(
-            "lists", (settings, profile.directory, values, profile.roots, profile.introduction)
+        return self._folder / f"lists-{'-'.join(_name_parts(profile))}.json"
+
+    def _by_age(self, pattern: str) -> list[Path]:
+        with suppress(OSError):
+            return sorted(self._folder.glob(pattern), key=lambda each: each.stat().st_mtime_ns)
+        return []
+
+    # The era
+
+    def only_era(self, settings: Settings) -> str:
+        """ "legacy" or "modern" if the server has been found to lack the other, or else empty."""
+        return self._era_of(settings).era
+
+    def try_era(self, settings: Settings, era: str) -> None:
+        """Has the next start open in that era. It is kept only if that start succeeds."""
+        self._eras[self._era_file(settings)] = _OnlyEra(era)
+
+    def note_era(self, settings: Settings, handshake: Handshake, opened_modern: bool) -> None:
+        """Takes in the outcome of a handshake."""
+        known, path = self._era_of(settings), self._era_file(settings)
+        found = _OnlyEra(
+            "modern" if handshake.modern else "legacy", bytes(handshake.server_info(""))
         )
+        is_confirmed = known.era == found.era and not known.server
+        if is_confirmed or (opened_modern and not handshake.modern):
+            self._eras[path] = found
+            _write(path, found)
+        elif known.era and known != found:
+            self._eras[path] = _OnlyEra()
+            _delete([path])
 
-    def _file(self, kind: str, key: object) -> Path:
-        # The key may hold secrets, so only its digest reaches the disk.
-        return self._folder / f"{kind}-{hashlib.sha256(ascii(key).encode()).hexdigest()[:32]}.json"
+    def forget_tried_era(self, settings: Settings) -> None:
+        if not self._era_of(settings).server:
+            self._eras[self._era_file(settings)] = _OnlyEra()
 
-    def _write(self, path: Path, value: object) -> None:
-        with suppress(OSError, UnicodeError):
-            files.write_private(path, msgspec.json.encode(value), durable=False)
-            by_age = sorted(self._folder.iterdir(), key=lambda each: each.stat().st_mtime)
-            for oldest in by_age[:-_MAX_FILES]:
-                oldest.unlink()
+    def _era_of(self, settings: Settings) -> _OnlyEra:
+        path = self._era_file(settings)
+        if path not in self._eras:
+            self._eras[path] = _read(path, _OnlyEra) or _OnlyEra()
+        return self._eras[path]
+
+    def _era_file(self, settings: Settings) -> Path:
+        return self._folder / f"era-{digest((settings.argv, settings.url))}.json"
+
+    # The last host
+
+    def last_handshake(self) -> Introduction | None:
+        return _read(self._folder / "handshake.json", Introduction)
+
+    def note_handshake(self, introduction: Introduction) -> None:
+        if introduction != self._last_handshake:
+            self._last_handshake = introduction
+            _write(self._folder / "handshake.json", introduction)
+
+
+def _name_parts(profile: Profile) -> tuple[str, str, str]:
+    """Labels and connections part processes that would list the same, so they are left out."""
+    key = profile.key
+    rest = (key.cwd, key.env, key.roots if key.has_roots else b"")
+    return key.command, digest(key.handshake)[:8], digest(rest)
+
+
+def _read(path: Path, kind: type[T]) -> T | None:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    return None
+
+
+def _write(path: Path, value: object) -> None:
+    with suppress(OSError, UnicodeError):
+        files.write_private(path, msgspec.json.encode(value), durable=False)
+
+
+def _delete(paths: list[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()

@@ -48,6 +48,9 @@ class InstanceOwner(Protocol):
 
     def policy(self, profile: Profile, upstream: Description) -> Policy: ...
 
+    def on_era_refused(self, instance: "Instance", era: str) -> None:
+        """The process has died of a greeting in that era."""
+
     async def turn_to_start(self, instance: "Instance") -> Callable[[], None]:
         """Returns the function to call when the start has ended, one way or the other."""
 
@@ -55,8 +58,8 @@ class InstanceOwner(Protocol):
 
     def on_opened(self, instance: "Instance") -> None: ...
 
-    def idle_limit(self, instance: "Instance") -> float:
-        """How long it may now be unused before it is stopped. 0 is for ever."""
+    def idle_limit(self, instance: "Instance") -> tuple[float, float]:
+        """For how long it may be unused, where 0 is for ever, and since when it has been."""
 
     def record(self) -> None: ...
 
@@ -84,7 +87,9 @@ class Instance:
         self.leases = 0
         self.starter = Caller()  # Its next start takes what the daemon lacks from this caller.
         self.attended_at = 0.0  # When the last host that had called it left.
-        self.has_served_a_shell = False
+        self.was_called = self.has_served_a_shell = False  # By clients that have left.
+        self.is_spare = False  # It was started for nobody, or its client has had to move on.
+        self.projects: set[str | None] = set()  # Where its clients were.
         self.closed_because: str | None = None
         self.on_disposed: Callable[[Instance], None] | None = None
         self.watchers: set[Callable[[], None]] = set()  # They are called after every event.
@@ -93,6 +98,7 @@ class Instance:
         self._make_upstream = make_upstream
         self._run: Run | None = None
         self._has_opened = False  # The last run has got as far as an open upstream.
+        self._has_changed_greeting = False  # Once is enough, until a start has succeeded.
         self._is_disposed = False
         self._failure_reason = "server_unavailable"
         self._end_turn: Callable[[], None] = lambda: None
@@ -112,12 +118,21 @@ class Instance:
     def refusal_reason(self) -> str | None:
         return self.closed_because or self._owner.refusal_reason
 
+    @property
+    def is_called(self) -> bool:
+        """Whether anybody has done more than list, so that its process may hold state."""
+        return self.was_called or any(client.has_called for client in self.pump.clients)
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether it has neither shown what it offers nor failed."""
+        return not self.router.catalog.snapshot and not self.lifecycle.reason
+
     # Commands
 
-    def lease(self, caller: Caller) -> None:
-        self.leases += 1
-        if caller.environment and not (self.description and self.lifecycle.is_running):
-            self.starter = caller
+    def take_profile(self, profile: Profile) -> None:
+        self.profile = profile
+        self.refresh()
 
     def refresh(self) -> None:
         """Takes in a change of the profile, of the settings or of the server's refusal."""
@@ -148,7 +163,7 @@ class Instance:
         self.stop(reason)
 
     def dispose(self) -> None:
-        """It is at rest, and nobody will use it again."""
+        """Frees a stopped instance that nobody will use again."""
         self._is_disposed = True
         if self._timer:
             self._timer.cancel()
@@ -235,6 +250,7 @@ class Instance:
             if not self.router.handshake:
                 return  # The run has ended in the same moment.
             self.lifecycle.ready()
+            self._has_changed_greeting = False
             self._end_turn()
             self._owner.log.note(f"ready, protocol {notice.version}")
             self.check_idle()
@@ -257,11 +273,12 @@ class Instance:
 
     def check_idle(self) -> None:
         """Stops a process that has been unused for too long, or else plans the next look."""
-        limit = self._owner.idle_limit(self)
-        if not limit or self.lifecycle.state is not State.READY:
+        if self.lifecycle.state is not State.READY:
+            return
+        limit, last_used = self._owner.idle_limit(self)
+        if not limit:
             return
         now = time.monotonic()
-        last_used = max(self.router.last_used, self.attended_at)
         due = (now if self.router.is_busy else last_used) + limit
         if now < due:
             self._wake_at(due)
@@ -327,6 +344,8 @@ class Instance:
     def on_crashed(self, cause: str, reason: str = "server_exited", hopeless: bool = False) -> None:
         if not self.lifecycle.is_running:
             return
+        if not hopeless and self._may_have_died_of_greeting():
+            return
         self._failure_reason = "server_unavailable" if reason == "server_exited" else reason
         cause = self._owner.secrets.mask(cause)[:_MAX_REASON]
         action = self.lifecycle.crashed(
@@ -334,10 +353,21 @@ class Instance:
         )
         self._apply(action, reason=reason)
 
+    def _may_have_died_of_greeting(self) -> bool:
+        """Some servers exit when they are greeted in the other era. They get a second start."""
+        era = self.router.fatal_greeting
+        if not era or self._has_changed_greeting or self.settings.url:
+            return False
+        self._has_changed_greeting = True
+        self._owner.on_era_refused(self, era)
+        self._apply(self.lifecycle.start_again())
+        return True
+
     def on_ended(self, status: int | None) -> None:
         if self.description:
             self._owner.on_exit(status, self.lifecycle.reason)
         self._run = self.description = None
+        self.was_called = self.has_served_a_shell = False
         self._apply(self.lifecycle.ended(time.monotonic()))
         if self.is_resting:
             self._owner.on_resting(self)

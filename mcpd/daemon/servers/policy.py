@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 
 from mcpd.config.settings import Settings
-from mcpd.core.state import NO_ROOTS, Policy
-from mcpd.daemon.sharing.lessons import Lessons
+from mcpd.core.state import Introduction, Policy
+from mcpd.daemon.sharing import modes
+from mcpd.daemon.sharing.process_key import PENDING, UNASKED
 from mcpd.daemon.sharing.profile import Origin, Profile
 from mcpd.daemon.upstream.base import Description
 from mcpd.version import VERSION
@@ -16,52 +17,60 @@ _OWN_INFO = encode({"name": "mcpd", "version": VERSION})
 _DEFAULT_CAPABILITIES = Settings().client_capabilities
 
 
-def policy_for(name: str, profile: Profile, upstream: Description, lessons: Lessons) -> Policy:
-    """The roots of the config are known only once the process's directory is."""
-    settings, introduction = profile.settings, profile.introduction
-    roots = profile.roots or b""
+def policy_for(name: str, profile: Profile, upstream: Description, only_era: str) -> Policy:
+    """The roots of the config are known only once the process's directory is.
+
+    `only_era` is the one era that the server has been found to have, if any.
+    """
+    settings, mode = profile.settings, modes.of(profile.settings)
+    wants_modern = bool(profile.introduction and profile.introduction.modern)
+    # An introduction without capabilities names only the era.
+    own = (
+        profile.introduction if profile.introduction and profile.introduction.capabilities else None
+    )
+    follows_roots = modes.follows_roots(profile)
+    may_sleep = settings.may_sleep or mode.merges_twins
+    roots = profile.roots
     if upstream.roots:
         roots = encode(
             {"roots": [_root(root, upstream.directory or "/") for root in upstream.roots]}
         )
     return Policy(
         name=name,
-        client_info=(introduction and introduction.info) or _OWN_INFO,
-        client_capabilities=_capabilities(profile),
+        client_info=(own and own.info) or _OWN_INFO,
+        client_capabilities=_capabilities(settings, own, follows_roots),
         protocol=settings.protocol,
         timeout=settings.timeout,
         probe_interval=settings.probe_interval,
         forward_cancel=settings.forward_cancel,
         serialize=settings.serialize,
         roots=roots,
-        follows_roots=profile.follows_roots,
-        awaits_roots=profile.follows_roots and profile.roots is None,
-        is_first_run=settings.share == "auto" and not lessons.has_run,
-        introduction=introduction,
-        splits_by_handshake=settings.share == "auto" and not profile.session,
-        is_exclusive=profile.is_exclusive,
+        follows_roots=follows_roots,
+        awaits_roots=follows_roots and profile.key.roots in (UNASKED, PENDING),
+        introduction=own,
+        wants_modern=wants_modern,
+        opens_modern=only_era == "modern" if only_era else wants_modern,
+        is_for_everybody=not mode.follows_host,
+        is_exclusive=bool(profile.key.connection),
         hides_tools=bool(settings.deny_tools) or settings.allow_tools != ("*",),
         allow_tools=settings.allow_tools,
         deny_tools=settings.deny_tools,
         max_request=settings.max_request,
         max_reply=settings.max_reply,
-        keep_lists=settings.may_sleep or profile.definition.origin is not Origin.NEW,
+        keep_lists=may_sleep or profile.definition.origin is not Origin.NEW,
     )
 
 
-def _capabilities(profile: Profile) -> bytes:
+def _capabilities(settings: Settings, own: Introduction | None, follows_roots: bool) -> bytes:
     """What the handshake declares. What the user has set comes before a client's own."""
-    settings = profile.settings
     declared = members(encode(settings.client_capabilities))
     declared.pop("roots", None)
-    if profile.introduction and settings.client_capabilities == _DEFAULT_CAPABILITIES:
-        declared = members(profile.introduction.capabilities)
+    if own and settings.client_capabilities == _DEFAULT_CAPABILITIES:
+        declared = members(own.capabilities)
     if settings.roots:
         declared["roots"] = b"{}"
-    elif profile.follows_roots and profile.roots != NO_ROOTS:
+    elif follows_roots:
         declared.setdefault("roots", b'{"listChanged":true}')
-    else:
-        declared.pop("roots", None)
     return build(declared)
 
 

@@ -1,14 +1,13 @@
 """A named server: its settings, socket, log and history, and the instances that run for it."""
 
 import asyncio
-import os
 import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from mcpd import paths
 from mcpd.config import folders, sharing
@@ -29,11 +28,13 @@ from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.policy import policy_for
 from mcpd.daemon.servers.restart_on import watch_files
 from mcpd.daemon.servers.start_limiter import Pacer
-from mcpd.daemon.sharing import differences, wishes
+from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.placement import Placement
 from mcpd.daemon.sharing.pool import Pool
-from mcpd.daemon.sharing.profile import Caller, Definition, Profile
+from mcpd.daemon.sharing.profile import Caller, Definition, Origin, Profile
 from mcpd.daemon.upstream.base import Description, Recipe, UpstreamFactory
+from mcpd.wire import jsonrpc, jsontext
+from mcpd.wire.errors import McpdError, own_error
 
 Undo = Callable[[], None]
 
@@ -74,14 +75,14 @@ class Server:
         self._cache = Cache(state, name)
         self._recorder: Recorder | None = None
         self._pane: Pane | None = None
-        self.pool = Pool(definition, self._cache, self._make_instance)
+        self.pool = Pool(name, definition, self._make_instance)
         self._placement = Placement(self.pool, self._cache, self.log)
         self._take_on_settings()
         self.listener = Listener(paths.server_socket(name), self._on_connection)
 
     @property
     def definition(self) -> Definition:
-        return self.pool.definitions[-1]
+        return self.pool.definitions.all[-1]
 
     @property
     def settings(self) -> Settings:
@@ -108,10 +109,18 @@ class Server:
 
     # Clients
 
+    def is_member_for(self, caller: Caller) -> bool:
+        """A name that only other projects' hosts have defined is in no group of this caller's."""
+        try:
+            self.pool.definitions.for_caller(caller, may_borrow=False)
+        except McpdError:
+            return False
+        return True
+
     def lease(self, caller: Caller) -> Instance:
-        """The instance for that caller. It is kept at least until `release`."""
-        instance = self.pool.first_choice(caller)
-        instance.lease(caller)
+        """The instance for a resolved caller. It is kept at least until `release`."""
+        instance = self.pool.first_choice(self.pool.profile_for(caller))
+        self.pool.lease(instance, caller)
         return instance
 
     def release(self, instance: Instance) -> None:
@@ -125,18 +134,17 @@ class Server:
         leased: Instance | None = None,
     ) -> Attachment:
         """Makes `sink` a client of the caller's instance, or of one that the caller has leased."""
-        instance = (
-            leased if leased and not leased.closed_because else self.pool.first_choice(caller)
-        )
-        instance.lease(caller)
+        pool = self.pool
+        caller = pool.resolve(caller)
+        wanted = pool.profile_for(caller)
+        instance = leased if leased and not leased.closed_because else pool.first_choice(wanted)
+        pool.lease(instance, caller)
         client = client or new_client()
-        client.is_held = self.settings.share != "all"
+        client.is_held = client.is_placeable = modes.needs_placement(wanted.settings, caller)
         client.any_process = caller.any_process
-        attachment = Attachment(sink, client, caller, instance, self._on_left)
-        self.pool.attachments[client] = attachment
+        attachment = Attachment(sink, client, caller, wanted, instance, self._on_left)
+        pool.attachments[client] = attachment
         attachment.join()
-        if caller.is_host:
-            self.pool.close_superseded()
         return attachment
 
     def pane(self) -> Pane:
@@ -145,8 +153,16 @@ class Server:
         return self._pane
 
     def _on_connection(self, connection: socket.socket) -> None:
+        try:
+            caller = self.pool.resolve(Caller(is_host=True))
+        except McpdError as error:
+            # The socket does not tell in which of several projects its client is.
+            refusal = jsontext.encode(own_error(error.reason, str(error)))
+            with connection, suppress(OSError):
+                connection.send(jsonrpc.response(b"null", False, refusal))
+            return
         peer = Peer(connection, self.settings.max_request)
-        SocketClient(peer, lambda sink: self.attach(sink, Caller()), self.log)
+        SocketClient(peer, lambda sink: self.attach(sink, caller), self.log)
 
     def _on_left(self, attachment: Attachment) -> None:
         instance = attachment.instance
@@ -157,32 +173,27 @@ class Server:
     # What instances ask and report
 
     def policy(self, profile: Profile, upstream: Description) -> Policy:
-        return policy_for(self.name, profile, upstream, self._cache.lessons(profile.settings))
+        return policy_for(self.name, profile, upstream, self._cache.only_era(profile.settings))
+
+    def on_era_refused(self, instance: Instance, era: str) -> None:
+        self.log.note(f"exited when it was greeted in the {era} era, so the other is tried")
+        self._cache.try_era(instance.settings, "legacy" if era == "modern" else "modern")
 
     async def turn_to_start(self, instance: Instance) -> Callable[[], None]:
         await asyncio.shield(self._name_is_free)
         return await _pacer.turn(is_urgent=lambda: instance.leases > 0)
 
     async def recipe(self, instance: Instance) -> Recipe:
-        profile, starter = instance.profile, instance.starter
+        starter = instance.starter
         if (client := instance.router.first_waiting) in self.pool.attachments:
             starter = self.pool.attachments[client].caller
-            if starter.definition and not os.path.isdir(differences.directory_of(profile.settings)):
-                # The project of the host that first started it is gone, and others still use it.
-                profile.definition = starter.definition
-        # A value that a client has brought may be a key, whatever its name.
-        self.secrets.add(profile.entry_values.values())
-        return Recipe(
-            name=self.name,
-            settings=wishes.settings_of(profile),
-            secrets=self.secrets,
-            log=self.log,
-            inherited=wishes.inherited_by(profile),
-            variables=wishes.variables_known_to(profile, starter),
-            directory=profile.directory,
-        )
+        setup = modes.setup_for(instance.profile, starter)
+        # A value that a host's entry has brought may be a key, whatever its name.
+        own = instance.profile.caller.environment or {}
+        self.secrets.add(own[name] for name in setup.settings.entry_env if name in own)
+        return Recipe(name=self.name, secrets=self.secrets, log=self.log, **asdict(setup))
 
-    def idle_limit(self, instance: Instance) -> float:
+    def idle_limit(self, instance: Instance) -> tuple[float, float]:
         return self.pool.idle_limit(instance)
 
     def record(self) -> None:
@@ -192,13 +203,22 @@ class Server:
     def on_notice(self, instance: Instance, notice: events.Notice) -> None:
         catalog = instance.router.catalog
         if isinstance(notice, events.Ready):
-            self.has_been_ready = True
-            self.on_change(self, instance)
+            self._on_ready(instance)
         elif (
             isinstance(notice, events.CatalogChanged) and catalog.snapshot and not catalog.fetching
         ):
             self._cache.store(instance.profile, catalog.snapshot)
         self._placement.on_notice(instance, notice)
+
+    def _on_ready(self, instance: Instance) -> None:
+        profile, router = instance.profile, instance.router
+        self.has_been_ready = True
+        if router.handshake and profile.settings.protocol == "auto":
+            self._cache.note_era(profile.settings, router.handshake, router.policy.opens_modern)
+        if router.policy.introduction and profile.definition.origin is Origin.SAVED:
+            self._cache.note_handshake(router.policy.introduction)
+        self.on_change(self, instance)
+        self.pool.trim()
 
     def on_opened(self, instance: Instance) -> None:
         watch_files(instance, self.log, self._cache.clear)
@@ -211,17 +231,28 @@ class Server:
         }
 
     def on_resting(self, instance: Instance) -> None:
+        self._cache.forget_tried_era(instance.settings)
         self.pool.on_resting(instance)
 
     # Commands
 
     def autostart(self) -> None:
-        settings = self.settings
-        has_own_process = settings.share == "all" or (
-            settings.share == "auto" and not sharing.directory_is_clients(settings)
-        )
-        if settings.autostart and has_own_process and not self.refusal_reason:
-            self.pool.first_choice(Caller()).demand()
+        definition, mode = self.definition, modes.of(self.settings)
+        if not self.settings.autostart or self.refusal_reason:
+            return
+        caller = Caller()
+        if mode.merges_twins:
+            is_running = any(not instance.is_resting for instance in self.instances)
+            needs_place = not definition.cwd_is_set and sharing.names_relative_path(self.settings)
+            if is_running or needs_place:
+                return
+            if modes.is_fixed(definition) and (last := self._cache.last_handshake()):
+                caller = Caller(is_host=True, introduction=last)  # That host will find it running.
+        elif mode.follows_place:
+            return
+        instance = self.pool.first_choice(self.pool.profile_for(self.pool.resolve(caller)))
+        instance.is_spare = True
+        instance.demand()
 
     def accept_requests(self) -> None:
         self.pool.failure = ""
@@ -232,9 +263,8 @@ class Server:
             self._reconsider()  # Meanwhile every client was let through, to get its errors.
 
     def _reconsider(self) -> None:
-        if self.settings.share != "all":
-            for instance in self.instances:
-                self._placement.reconsider(instance)
+        for instance in self.instances:
+            self._placement.reconsider(instance)
 
     def forget_all(self) -> None:
         """The next server of this name owes nothing to this one."""
@@ -261,7 +291,7 @@ class Server:
 
     def restart(self, session: str | None = None) -> list[Instance]:
         """Replaces the processes that run, or only that session's, and returns their instances."""
-        chosen = [each for each in self.instances if session in (None, each.profile.session)]
+        chosen = [each for each in self.instances if session in (None, each.profile.key.session)]
         running = [instance for instance in chosen if instance.lifecycle.is_running]
         for instance in chosen:
             instance.stop()
@@ -281,55 +311,49 @@ class Server:
             await instance.stopped()
 
     def add_definition(self, definition: Definition) -> None:
-        """What concerns all of a server's processes stays as its first host set it."""
-        ours = self.settings
-        kept = {"share": ours.share, "record": ours.record, "capture_size": ours.capture_size}
-        definition.table |= kept
-        definition.settings = replace(definition.settings, **kept)
+        """Takes the definition of one more host."""
         self.secrets.add_settings(definition.settings)
-        self.pool.add_definition(definition)
+        self.pool.definitions.add(definition, self.pool.definitions_in_use())
 
     def redefine(self, definition: Definition) -> None:
         """Its clients stay connected, unless they are now to be divided up differently."""
-        earlier = self.definition
-        has_hosts_commands = earlier.settings.share in ("auto", "none") and any(
-            each.caller.definition for each in self.pool.attachments.values()
-        )
-        if definition.settings.share != earlier.settings.share or has_hosts_commands:
-            for instance in self.instances:
-                self.pool.close(instance, f"{self.name} is now shared differently; connect again")
-        elif earlier.settings.share == "auto":
-            # Those of several commands or directories would all become the same.
-            self.pool.close_unattended(f"{self.name} was replaced")
-        self.pool.definitions = [definition]
-        self.generation += 1
+        pool = self.pool
+        is_of_host = definition.origin is Origin.CONNECT and modes.of(self.settings).follows_host
+        if definition.settings.share != self.settings.share:
+            why = f"{self.name} is now shared differently; connect again"
+        elif pool.definitions.are_of_hosts or is_of_host:
+            why = f"{self.name} was replaced; connect again"
+        else:
+            why = ""
+        for instance in self.instances if why else ():
+            pool.close(instance, why)
+        pool.definitions.all = [definition]
         self.has_been_ready, self.undo_change = False, None
-        for instance in self.instances:
-            instance.profile.definition = definition
-        for attachment in self.pool.attachments.values():
-            attachment.caller = replace(attachment.caller, definition=None)
-        self._restart_with_new_settings()
+        self.amend(lambda earlier: definition)
 
     def apply_defaults(self, defaults: Table) -> bool:
         """For an unsaved server. Returns whether that has changed it."""
-        earlier = self.settings
-        settings = settle(self.definition.table, defaults)
-        if settings == earlier:
+
+        def with_defaults(definition: Definition) -> Definition:
+            return replace(definition, settings=settle(definition.table, defaults))
+
+        wanted = with_defaults(self.definition)
+        if wanted.settings == self.settings:
             return False
-        if settings.share != earlier.share:
-            self.redefine(replace(self.definition, settings=settings))
-            return True
-        in_use = (instance.profile.definition for instance in self.instances)
-        brought = (each.caller.definition for each in self.pool.attachments.values())
-        for definition in filter(None, {*self.pool.definitions, *in_use, *brought}):
-            definition.settings = settle(definition.table, defaults)
-        self._restart_with_new_settings()
+        if wanted.settings.share != self.settings.share:
+            self.redefine(wanted)
+        else:
+            self.amend(with_defaults)
         return True
+
+    def amend(self, change: Callable[[Definition], Definition]) -> None:
+        """Changes each of its definitions, and restarts its processes. The mode stays the same."""
+        self.pool.amend(change)
+        self.generation += 1
+        self._restart_with_new_settings()
 
     def _restart_with_new_settings(self) -> None:
         self._take_on_settings()
-        for instance in self.instances:
-            instance.refresh()
         for attachment in self.pool.attachments.values():
             if attachment.framer:
                 attachment.frame_with(attachment.framer)

@@ -1,24 +1,21 @@
-"""Settles a client's process by what only its messages tell: its handshake and its roots.
+"""Brings each held client to the process whose key is its own.
 
-A client first attaches to the instance that fits what is known when it connects, and its calls are
-held there. Whenever more is learned, `place` looks again. It lets the calls go on, or asks for the
-client's roots, or moves the client to another instance. A client moves only when none of its calls
-is at the server, and one that has state in a process stays there if it can.
+A client attaches where it fits as far as is known, and the router holds its calls. Whenever more is
+learned, the client is looked at again: its calls go on, or it is asked for its roots, or it moves.
+What must stay true: a call is let through only at a process with the client's key, and a client
+moves only when none of its calls is at the server.
 """
 
-from weakref import WeakSet
-
-from msgspec.structs import replace
-
 from mcpd.core.router import events
-from mcpd.core.state import NO_ROOTS
+from mcpd.core.state import NO_ROOTS, ClientState, Introduction
 from mcpd.daemon.clients.attachment import Attachment
 from mcpd.daemon.logs import Log
 from mcpd.daemon.servers.cache import Cache
 from mcpd.daemon.servers.instance import Instance
-from mcpd.daemon.sharing import handshakes
-from mcpd.daemon.sharing.callers import Callers, roots_of
+from mcpd.daemon.sharing import modes
+from mcpd.daemon.sharing.decision import Seeker, Step, Undecided, decide, whose_roots
 from mcpd.daemon.sharing.pool import Pool
+from mcpd.daemon.sharing.process_key import PENDING, REFUSED, UNASKED, roots_part
 from mcpd.daemon.sharing.profile import Profile
 
 
@@ -27,228 +24,197 @@ class Placement:
         self._pool = pool
         self._cache = cache
         self._log = log
-        # In these, some clients are held until a caller has told its roots.
-        self._awaiting_callers: WeakSet[Instance] = WeakSet()
-        # The present runs of these could not wait for roots, and may never ask again.
-        self._went_without_roots: WeakSet[Instance] = WeakSet()
+        # A step makes a router report more. Those clients get their turn when the step is done.
+        self._due: dict[Attachment, None] = {}
+        self._is_placing = False
 
     def on_notice(self, instance: Instance, notice: events.Notice) -> None:
-        if isinstance(notice, events.PlaceNeeded):
+        roots = instance.profile.key.roots
+        if isinstance(notice, events.PlaceNeeded | events.ModernEraNeeded):
             if attachment := self._pool.attachments.get(notice.client):
-                self._place(attachment)
+                attachment.needs_modern_era |= isinstance(notice, events.ModernEraNeeded)
+                self._place([attachment])
+        elif isinstance(notice, events.RootsAsked) and roots in (UNASKED, PENDING):
+            instance.take_profile(instance.profile.with_roots(PENDING))
+            self.reconsider(instance)
+        elif isinstance(notice, events.RootsRefused) and roots == PENDING:
+            instance.take_profile(instance.profile.with_roots(REFUSED))
+            self.place_all(instance)
         elif isinstance(notice, events.Ready):
-            self._on_ready(instance)
-        elif isinstance(notice, events.RootsAsked):
-            self._on_roots_asked(instance)
-        elif isinstance(notice, events.RootsRefused):
-            self._went_without_roots.add(instance)
-        elif isinstance(notice, events.Misfit):
-            self._on_misfit(instance, notice)
+            self.place_all(instance)
 
     def reconsider(self, instance: Instance) -> None:
         """Holds all its clients, also those that were settled, and looks at each again."""
-        instance.pump.feed(*map(events.ClientHeld, instance.pump.clients))
+        clients = [client for client in instance.pump.clients if client.is_placeable]
+        instance.pump.feed(*map(events.ClientHeld, clients))
         self.place_all(instance)
 
     def place_all(self, instance: Instance) -> None:
-        for attachment in self._pool.attached_to(instance):
-            self._place(attachment)
+        self._place(self._pool.attached_to(instance))
 
-    def _on_ready(self, instance: Instance) -> None:
-        lessons = self._cache.lessons(instance.settings)
-        if instance.settings.share == "auto" and not lessons.has_run:
-            lessons.has_run = True
-            self._cache.store_lessons(instance.settings)
-        self._went_without_roots.discard(instance)
-        self.place_all(instance)
-
-    def _on_roots_asked(self, instance: Instance) -> None:
-        lessons = self._cache.lessons(instance.settings)
-        if not lessons.asks_for_roots:
-            lessons.asks_for_roots = True
-            self._cache.store_lessons(instance.settings)
-        self.reconsider(instance)
-
-    def _on_misfit(self, instance: Instance, misfit: events.Misfit) -> None:
-        if not (attachment := self._pool.attachments.get(misfit.client)):
+    def _place(self, attachments: list[Attachment]) -> None:
+        self._due.update(dict.fromkeys(attachments))
+        if self._is_placing:
             return
-        attachment.needs_own_handshake = True
-        self._log.note(f"client {misfit.client.name} needs a process with its own handshake")
-        lessons = self._cache.lessons(instance.settings)
-        if instance.settings.share == "auto" and misfit.need not in lessons.needs:
-            lessons.needs.append(misfit.need)
-            self._cache.store_lessons(instance.settings)
-            self.reconsider(instance)
-        else:
-            instance.pump.feed(events.ClientHeld(misfit.client))
-            self._place(attachment)
+        self._is_placing = True
+        try:
+            while self._due:
+                attachment = next(iter(self._due))
+                del self._due[attachment]
+                if attachment.is_attached and attachment.client.is_held:
+                    self._take_step(attachment)
+        finally:
+            self._is_placing = False
 
-    def _place(self, attachment: Attachment) -> None:
+    def _take_step(self, attachment: Attachment) -> None:
         client, here = attachment.client, attachment.instance
-        if not (attachment.is_attached and client.is_held):
-            return
         if not (client.introduction or client.calls or attachment.is_placed):
             return  # Nothing is known of it yet, and nothing waits.
         if here.refusal_reason:
             here.pump.feed(events.ClientPlaced(client))  # There its calls get their errors.
             return
-        if handshakes.must_learn_extensions(attachment):
-            self._prepare_for_no_roots(attachment)
-        if handshakes.must_learn_extensions(attachment):  # The cache may have told them by now.
+        is_awaited = here.profile.key.roots == PENDING and not self._settle_roots(here)
+        step, profile = self._decide(attachment)
+        if step is Step.RETAKE:
+            here.take_profile(profile)
+        elif profile.key != here.profile.key:
+            if client.has_call_at_server or (is_awaited and step is Step.USE):
+                return
+            self._pool.move(attachment, self._pool.find(profile.key) or self._pool.create(profile))
+            self._due[attachment] = None
+            return
+        if step is Step.ASK:
+            here.pump.feed(events.RootsWanted(client))
+        elif self._era_is_open(here):
             here.demand()
-            return
-        wanted = self._pool.profile_for(attachment.caller)
-        if wanted.session:
-            wanted.definition = here.profile.definition  # The label's first user has chosen it.
-        lessons = self._cache.lessons(wanted.settings)
-        wanted.introduction = handshakes.introduction_for(attachment, wanted, lessons)
-        if wanted.follows_roots and not self._choose_roots(attachment, wanted):
-            return
-        if self._can_serve(here, attachment, wanted):
-            self._adapt(here, wanted)
-            self._let_go_on(attachment)
-        elif not client.has_call_at_server:
-            self._move(attachment, wanted)
+        elif not is_awaited:
             self._let_go_on(attachment)
 
+    def _decide(self, attachment: Attachment) -> tuple[Step, Profile]:
+        here, own = attachment.instance, attachment.client.introduction
+        wanted = attachment.wanted
+        if attachment.needs_modern_era:
+            wanted = wanted.greeted_as(modes.MODERN_ERA)
+        elif _is_visitor(attachment) and not self._sets_era(attachment):
+            is_suited = self._pool.suits(here, wanted)
+            return Step.USE, (here if is_suited else self._pool.first_choice(wanted)).profile
+        elif self._keeps_handshake(attachment):
+            wanted = wanted.greeted_as(here.profile.introduction)
+        else:
+            wanted = wanted.greeted_as(self._handshake_for(wanted, own))
+        keys = [instance.profile.key for instance in self._pool.open_instances()]
+        step, key = decide(self._seeker(attachment), wanted.key, here.profile.key, keys)
+        if step is Step.RETAKE:
+            wanted = here.profile
+        answer = attachment.client.roots if key.has_roots else None
+        return step, wanted.with_roots(key.roots, answer or b"")
+
     def _let_go_on(self, attachment: Attachment) -> None:
+        here, caller = attachment.instance, attachment.caller
         is_new, attachment.is_placed = not attachment.is_placed, True
-        attachment.instance.pump.feed(events.ClientPlaced(attachment.client))
-        if is_new and attachment.caller.definition:
-            attachment.instance.demand()  # A host that brings a command expects it to run.
+        if is_new:
+            self._pool.on_placed(attachment)
+        if is_new and caller.is_of_group and caller.is_host and here.is_unknown:
+            self._answer_for_starting(here)
+        here.pump.feed(events.ClientPlaced(attachment.client))
+        if is_new and caller.has_command:
+            here.demand()  # A host that brings a command expects it to run.
+
+    def _answer_for_starting(self, instance: Instance) -> None:
+        """Some hosts list only once, and do not wait. The start announces the true lists."""
+        if stand_in := self._cache.stand_in(instance.profile):
+            instance.pump.feed(events.CatalogOutdated(stand_in))
+            instance.demand()
+
+    # The handshake
+
+    def _handshake_for(self, wanted: Profile, own: Introduction | None) -> Introduction | None:
+        handshake = modes.handshake_for(wanted, own)
+        if self._is_second_session(wanted.greeted_as(handshake)):
+            # The clients of a legacy server are not parted for an era that it does not have.
+            return None if self._cache.only_era(wanted.settings) == "legacy" else handshake
+        return handshake
+
+    def _is_second_session(self, profile: Profile) -> bool:
+        settings = profile.settings
+        is_shared = bool(settings.url) and not modes.of(settings).follows_host
+        return is_shared and profile.introduction == modes.MODERN_ERA
+
+    def _era_is_open(self, instance: Instance) -> bool:
+        """Whether its start has yet to show if the server has the modern era."""
+        return instance.is_unknown and self._is_second_session(instance.profile)
+
+    def _sets_era(self, attachment: Attachment) -> bool:
+        """A shell that sends `initialize` to a process that is made for it gets the legacy era."""
+        here, own = attachment.instance, attachment.client.introduction
+        is_for_shell = here.profile.introduction == modes.MODERN_ERA and _is_unused(attachment)
+        return is_for_shell and own is not None and not own.modern
+
+    def _keeps_handshake(self, attachment: Attachment) -> bool:
+        """The process of a label, or of one connection, is greeted only once."""
+        key = attachment.instance.profile.key
+        return bool(key.session or key.connection) and not _is_unused(attachment)
 
     # The roots
 
-    def _prepare_for_no_roots(self, attachment: Attachment) -> None:
-        """Spares a client without roots the start of a process that it would have to leave."""
-        here = attachment.instance
-        is_free = here.is_resting and len(here.pump.clients) == 1
-        is_open = self._pool.depends_on_roots(here.profile)
-        if is_free and is_open and roots_of(attachment.client) == NO_ROOTS:
-            self._adapt(here, replace(here.profile, roots=NO_ROOTS))
-
-    def _choose_roots(self, attachment: Attachment, wanted: Profile) -> bool:
-        """Sets `wanted.roots`. Returns False if an answer must come first."""
-        client, here = attachment.client, attachment.instance
-        if not self._cache.lessons(wanted.settings).asks_for_roots:
-            has_own_handshake = wanted.is_exclusive or wanted.introduction
-            if has_own_handshake and not client.declares("roots"):
-                wanted.roots = NO_ROOTS
-            elif wanted.session:
-                wanted.roots = here.profile.roots
-            return True
-        if roots_of(client) is None:
-            self._ask_for_roots(attachment, wanted)
-            return False
-        if here.profile.roots is None and not self._give_roots_of_callers(here):
-            return False
-        wanted.roots = roots_of(client)
-        # A shell has no roots of its own, and means the process that is there.
-        is_visitor = wanted.session or self._pool.borrows(attachment.caller)
-        if is_visitor and not wanted.roots and here.profile.roots is not None:
-            wanted.roots = here.profile.roots
-        # Giving the callers' roots has placed every client anew, and perhaps this one too.
-        return attachment.instance is here and client.is_held
-
-    def _ask_for_roots(self, attachment: Attachment, wanted: Profile) -> None:
-        client, here = attachment.client, attachment.instance
-        if not _may_wait_here(attachment, wanted):
-            if wanted.is_exclusive and not here.lifecycle.is_running:
-                self._adapt(here, wanted)
-            else:
-                self._move(attachment, wanted)
-        attachment.instance.pump.feed(events.RootsWanted(client))
-        # A modern caller is no longer waited for once its call has ended.
-        if client.has_called and not client.legacy and here.profile.roots is None:
-            self._give_roots_of_callers(here)
-
-    def _give_roots_of_callers(self, instance: Instance) -> bool:
-        """A process that has been called gets its callers' roots. False means: wait for them."""
-        callers = Callers(instance)
-        if awaited := callers.awaited():
-            self._awaiting_callers.add(instance)
-            if not awaited.is_held:  # It was another process that showed the need for roots.
-                self.reconsider(instance)
-            return False
-        if callers.are_ambiguous():
+    def _settle_roots(self, instance: Instance) -> bool:
+        """Gives a process that has asked the roots of a host. False means: wait for those."""
+        attached = self._pool.attached_to(instance)
+        hosts = [each for each in attached if _has_say(each)]
+        choice = whose_roots([self._seeker(each) for each in hosts])
+        if choice is Undecided.AMBIGUOUS:
             self._log.note("gave no roots, since clients with different ones had calls in flight")
-            instance.profile.roots = NO_ROOTS
+            profile = instance.profile.with_roots(REFUSED)
+        elif isinstance(choice, Undecided):
+            return choice is Undecided.OPEN
         else:
-            instance.profile.roots = callers.roots()
-        if instance.profile.roots is not None or instance in self._awaiting_callers:
-            self._awaiting_callers.discard(instance)
-            instance.refresh()
-            self.reconsider(instance)
+            answer = _roots_of(hosts[choice].client) or NO_ROOTS
+            profile = instance.profile.with_roots(roots_part(answer), answer)
+            if self._pool.find(profile.key):
+                return True  # The host goes to its twins.
+            instance.projects = {each.caller.project for each in hosts}
+        instance.take_profile(profile)
+        self._due.update(dict.fromkeys(attached))
         return True
 
-    # The instance
-
-    def _can_serve(self, instance: Instance, attachment: Attachment, wanted: Profile) -> bool:
-        """Whether it has the profile that the client wants, or can still be given that."""
-        profile = instance.profile
-        if not self._pool.fits(instance, wanted):
-            return False
-        if profile.is_exclusive and not instance.lifecycle.is_running:
-            return True
-        if profile.introduction != wanted.introduction:
-            return False
-        if profile.roots == wanted.roots:
-            return True
-        if profile.roots is None and instance in self._went_without_roots:
-            return False
-        if profile.is_exclusive:
-            return True
-        if profile.roots is not None:
-            # A client's roots have changed, and nobody else relies on the old ones.
-            is_alone = len(instance.pump.clients) == 1
-            return is_alone and attachment.is_placed and bool(profile.roots and wanted.roots)
-        if any(client.has_called for client in instance.pump.clients):
-            return False
-        if self._exact_match(wanted):
-            return False
-        # A process that runs was told that its client has roots.
-        return bool(wanted.roots) or not instance.lifecycle.is_running
-
-    def _exact_match(self, wanted: Profile) -> Instance | None:
-        for instance in self._pool.candidates(wanted):
-            profile = instance.profile
-            if (profile.roots, profile.introduction) == (wanted.roots, wanted.introduction):
-                return instance
-        return None
-
-    def _adapt(self, instance: Instance, wanted: Profile) -> None:
-        profile = instance.profile
-        if (profile.roots, profile.introduction) == (wanted.roots, wanted.introduction):
-            return
-        profile.roots, profile.introduction = wanted.roots, wanted.introduction
-        instance.refresh()
-        if not instance.router.handshake:
-            instance.pump.feed(events.CatalogOutdated(self._cache.load(profile)))
-        # Other clients may have been let in before it was known that the roots matter.
-        if len(instance.pump.clients) > 1:
-            self.reconsider(instance)
-
-    def _move(self, attachment: Attachment, wanted: Profile) -> None:
-        pool, source = self._pool, attachment.instance
-        target = self._exact_match(wanted) or pool.create(wanted)
-        if target is source:
-            return
-        target.lease(attachment.caller)
-        attachment.move_to(target)
-        pool.release(source)
-        if pool.depends_on_roots(source.profile) and not source.leases:
-            pool.close(source, "none of its clients has roots to give it")
+    def _seeker(self, attachment: Attachment) -> Seeker:
+        client, answer = attachment.client, _roots_of(attachment.client)
+        others = (each for each in self._pool.attached_to(attachment.instance) if each.is_placed)
+        return Seeker(
+            roots=None if answer is None else roots_part(answer),
+            is_modern=bool(client.introduction and client.introduction.modern),
+            is_initialized=client.is_initialized,
+            has_called=client.has_called,
+            is_calling=client.has_call_at_server,
+            # Only a change of roots needs the answer, and few clients ever get this far.
+            is_alone=attachment.is_placed
+            and bool(answer)
+            and all(each is attachment or _is_visitor(each) for each in others),
+        )
 
 
-def _may_wait_here(attachment: Attachment, wanted: Profile) -> bool:
-    """Until it tells its roots, a client must not see what a process has made of another's."""
-    client, profile = attachment.client, attachment.instance.profile
-    if wanted.session or client.has_call_at_server:
-        return True
-    if profile.introduction != wanted.introduction:
+def _roots_of(client: ClientState) -> bytes | None:
+    """None if the client has roots and has not yet said which."""
+    return client.roots if client.declares("roots") else NO_ROOTS
+
+
+def _is_visitor(attachment: Attachment) -> bool:
+    settings = attachment.instance.settings
+    return modes.is_visitor(attachment.caller, settings, attachment.client.introduction)
+
+
+def _has_say(attachment: Attachment) -> bool:
+    """Whether the client belongs to its process, and is not merely passing through."""
+    if _is_visitor(attachment):
         return False
-    if profile.roots is None:
+    here, own = attachment.instance.profile, attachment.client.introduction
+    if attachment.is_placed or here.key.session or here.key.connection:
         return True
-    # A legacy client gets only its handshake meanwhile, but a modern one gets the lists too.
-    is_modern = client.introduction is not None and client.introduction.modern
-    return bool(profile.roots) and not is_modern
+    wanted = attachment.wanted.greeted_as(modes.handshake_for(attachment.wanted, own))
+    return wanted.key == here.key.with_roots(UNASKED)
+
+
+def _is_unused(attachment: Attachment) -> bool:
+    """Whether the client's instance has no process, and has been made for this client alone."""
+    here = attachment.instance
+    return here.is_resting and not attachment.is_placed and len(here.pump.clients) == 1

@@ -1,192 +1,280 @@
-"""The instances of one server: which one a caller gets, and how long each is kept."""
+"""The instances of one server: which one a caller starts at, and how long each is kept.
 
+What must stay true: no two open instances have the same key, and an instance stays in the pool for
+as long as anybody has leased it or its process runs.
+"""
+
+import itertools
 import time
 from collections.abc import Callable
 
-from mcpd.core.router import events
-from mcpd.core.state import NO_ROOTS, ClientState
-from mcpd.daemon.clients.attachment import Attachment
-from mcpd.daemon.servers.cache import Cache
-from mcpd.daemon.servers.instance import Instance
-from mcpd.daemon.sharing import differences, wishes
-from mcpd.daemon.sharing.profile import Caller, Definition, Origin, Profile
+from msgspec.structs import replace
 
-_UNATTENDED_TIMEOUT = 600.0
+from mcpd.config.sharing import home_project
+from mcpd.core.lifecycle import State
+from mcpd.core.router import events
+from mcpd.core.state import ClientState
+from mcpd.daemon.clients.attachment import Attachment
+from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.sharing import modes
+from mcpd.daemon.sharing.definitions import Definitions
+from mcpd.daemon.sharing.process_key import PENDING, REFUSED, UNASKED, ProcessKey
+from mcpd.daemon.sharing.profile import Caller, Definition, Origin, Profile
+from mcpd.wire.errors import McpdError
+
+UNATTENDED_TIMEOUT = 600.0
 _SESSION_TIMEOUT = 3600.0
-_MAX_DEFINITIONS = 100
+
+_connections = itertools.count(1)
 
 
 class Pool:
     def __init__(
-        self, definition: Definition, cache: Cache, make_instance: Callable[[Profile], Instance]
+        self, name: str, definition: Definition, make_instance: Callable[[Profile], Instance]
     ) -> None:
-        self.definitions = [definition]  # The last is the newest.
+        self.definitions = Definitions(name, definition)
         self.instances: list[Instance] = []
         self.attachments: dict[ClientState, Attachment] = {}
         self.failure = ""  # Why an instance that is no longer kept has failed.
-        self._cache = cache
+        self._name = name
         self._make_instance = make_instance
 
     def attached_to(self, instance: Instance) -> list[Attachment]:
         return [self.attachments[client] for client in instance.pump.clients]
 
-    # Definitions
+    def open_instances(self) -> list[Instance]:
+        return [instance for instance in self.instances if not instance.closed_because]
 
-    def add_definition(self, definition: Definition) -> None:
-        """It takes the place of a host's that the server could not tell from it."""
-        own = [each for each in self.definitions if each.origin is not Origin.CONNECT]
-        of_hosts = [
-            other
-            for other in self.definitions[-_MAX_DEFINITIONS:]
-            if other.origin is Origin.CONNECT and not _is_alike(other, definition)
-        ]
-        self.definitions = [*own, *of_hosts, definition]
-
-    def drop_definition(self, definition: Definition) -> None:
-        """A server always keeps one, and the one that `new` has given it."""
-        if definition.origin is not Origin.CONNECT:
-            return
-        others = [other for other in self.definitions if other is not definition]
-        self.definitions = others or self.definitions
-
-    def profile_for(self, caller: Caller) -> Profile:
-        """A caller without a command borrows that of its own directory, or else the newest."""
-        if caller.definition:
-            return wishes.profile_for(caller.definition, caller)
-        for definition in reversed(self.definitions):
-            if definition.settings.cwd == caller.cwd:
-                return wishes.profile_for(definition, caller)
-        return wishes.profile_for(self.definitions[-1], caller)
-
-    def borrows(self, caller: Caller) -> bool:
-        """Whether it is a shell that looks in on a process which somebody else has defined."""
-        definition = self.definitions[-1]
-        is_unsaved_auto = (
-            definition.origin is not Origin.SAVED and definition.settings.share == "auto"
-        )
-        return is_unsaved_auto and not (caller.definition or caller.is_host)
+    def definitions_in_use(self) -> list[Definition]:
+        running = [instance.profile.definition for instance in self.instances]
+        return running + [each.wanted.definition for each in self.attachments.values()]
 
     # Choosing
 
-    def depends_on_roots(self, profile: Profile) -> bool:
-        """Whether its server is known to ask for roots, and this process has been given none."""
-        is_open = profile.follows_roots and profile.roots is None
-        return is_open and self._cache.lessons(profile.settings).asks_for_roots
+    def resolve(self, caller: Caller, *, may_borrow: bool = True) -> Caller:
+        """Settles which definition the caller runs. It keeps that while it is connected."""
+        definition = caller.definition
+        if labelled := self._labelled(caller.session):
+            definition = labelled[0].profile.definition
+        definition = definition or self.definitions.for_caller(caller, may_borrow=may_borrow)
+        is_exclusive = modes.of(definition.settings).is_exclusive and not caller.session
+        connection = (caller.connection or next(_connections)) if is_exclusive else 0
+        project = caller.project or definition.project or None
+        return replace(caller, definition=definition, connection=connection, project=project)
 
-    def candidates(self, wanted: Profile) -> list[Instance]:
-        """The instances that fit, but perhaps for their roots and their handshake."""
-        if wanted.is_exclusive:
+    def profile_for(self, caller: Caller) -> Profile:
+        """For a resolved caller. A label names its process wherever it is used."""
+        if labelled := self._labelled(caller.session):
+            return labelled[0].profile.with_roots(UNASKED)
+        assert caller.definition
+        return modes.profile_for(caller.definition, caller)
+
+    def _labelled(self, session: str | None) -> list[Instance]:
+        if not session:
             return []
-        return [instance for instance in self.instances if self.fits(instance, wanted)]
+        return [each for each in self.open_instances() if each.profile.key.session == session]
 
-    def fits(self, instance: Instance, wanted: Profile) -> bool:
-        if instance.closed_because or instance.profile.session != wanted.session:
+    def find(self, key: ProcessKey) -> Instance | None:
+        return next((each for each in self.open_instances() if each.profile.key == key), None)
+
+    def suits(self, instance: Instance, wanted: Profile) -> bool:
+        """Whether a client that has no handshake of its own, or none so far, may use it."""
+        key, caller = instance.profile.key, wanted.caller
+        if key.session or wanted.key.session or key.connection or wanted.key.connection:
+            return (key.session, key.connection) == (wanted.key.session, wanted.key.connection)
+        is_auto = modes.of(wanted.settings).merges_twins
+        if is_auto and caller.is_host and caller.introduction:
+            return key.with_roots(UNASKED) == wanted.key
+        if is_auto and not caller.has_command and caller.project in instance.projects:
+            is_shell = not caller.is_host or caller.cwd is None
+            if is_shell and modes.has_same_named_values(instance.profile, wanted):
+                return True
+        if key.has_roots or (key.handshake and not is_auto):
             return False
-        if wanted.session:
-            return True  # A label names its process, wherever it is used.
-        return not differences.differences_at_connection(instance.profile, wanted)
+        return key.at_connection() == wanted.key.at_connection()
 
-    def first_choice(self, caller: Caller) -> Instance:
+    def first_choice(self, wanted: Profile) -> Instance:
         """The instance for a client that has said nothing yet. Placement may move it later."""
-        wanted = self.profile_for(caller)
-        shared = [each for each in self.candidates(wanted) if not each.profile.introduction]
-        has_own_process = wanted.is_exclusive or bool(wanted.session)
-        asks_for_roots = self._cache.lessons(wanted.settings).asks_for_roots
-        if wanted.session and shared:
-            return shared[0]
-        if self.borrows(caller) and shared:
-            return max(reversed(shared), key=lambda each: _suitability(each, caller))
-        if wanted.follows_roots and not caller.is_host and (asks_for_roots or has_own_process):
-            wanted.roots = NO_ROOTS
-        for instance in shared:
-            # Any process can answer a host's handshake, and a running one does so soonest.
-            if instance.profile.roots == wanted.roots or (
-                caller.is_host and not instance.is_resting
-            ):
-                return instance
-        return self.create(wanted)
+        if not modes.of(wanted.settings).follows_host:
+            wanted = wanted.greeted_as(None)
+        suitable = [each for each in self.open_instances() if self.suits(each, wanted)]
+        if not suitable:
+            return self.create(wanted)
+        if wanted.key.session:
+            return suitable[0]
+        return max(reversed(suitable), key=lambda each: _preference(each, wanted.caller))
 
     def create(self, profile: Profile) -> Instance:
-        if profile.settings.share == "auto":
-            # Perhaps it could not start without a client's variables. That is no news any more.
-            for unused in [each for each in self.instances if each.is_resting and not each.leases]:
-                self._discard(unused)
-        self.instances.append(self._make_instance(profile))
-        return self.instances[-1]
+        session, limit = profile.key.session, profile.settings.max_processes
+        if session and not self._labelled(session) and self._unattended_labels() >= limit:
+            raise McpdError(
+                f"{self._name} has {limit} sessions; end one with: mcpd kill {self._name} "
+                f"--session LABEL, or allow more: mcpd set {self._name} max_processes={2 * limit}",
+                "overloaded",
+            )
+        # Perhaps one could not start without a client's variables. That is no news any more.
+        for instance in list(self.instances):
+            if instance.is_resting and not instance.leases and not _is_lasting(instance):
+                self._discard(instance)
+        instance = self._make_instance(profile)
+        # A host that has not yet made its handshake may have to move on.
+        instance.is_spare = profile.caller.is_host and not profile.caller.introduction
+        self.instances.append(instance)
+        return instance
 
-    # Keeping
+    def create_apart(self, definition: Definition, caller: Caller) -> Instance:
+        """A leased instance that no client can reach, and that ends with its lease."""
+        caller = replace(caller, definition=definition, session=None, connection=next(_connections))
+        instance = self.create(modes.profile_for(definition, caller))
+        self.lease(instance, caller)
+        return instance
 
-    def release(self, instance: Instance) -> None:
-        instance.leases -= 1
-        if instance.profile.is_exclusive and not instance.leases:
-            self.close(instance, "its client has left")
-        instance.check_idle()
-        self.on_resting(instance)
+    def _unattended_labels(self) -> int:
+        labelled = [each for each in self.open_instances() if each.profile.key.session]
+        return sum(not self._has_host(each) for each in labelled)
+
+    def _has_host(self, instance: Instance) -> bool:
+        return any(self.attachments[each].caller.is_host for each in instance.pump.clients)
+
+    def amend(self, change: Callable[[Definition], Definition]) -> None:
+        """Gives every process and client the key that it has under its changed definition."""
+        changed = {
+            each: change(each) for each in {*self.definitions.all, *self.definitions_in_use()}
+        }
+        self.definitions.all = [changed[each] for each in self.definitions.all]
+
+        def renewed(profile: Profile) -> Profile:
+            definition = changed[profile.definition]
+            return modes.profile_for(definition, replace(profile.caller, definition=definition))
+
+        for attachment in self.attachments.values():
+            attachment.wanted = renewed(attachment.wanted)
+            attachment.caller = replace(attachment.caller, definition=attachment.wanted.definition)
+        by_key: dict[ProcessKey, Instance] = {}
+        for instance in self.open_instances():
+            earlier = instance.profile
+            profile = renewed(earlier).greeted_as(earlier.introduction)
+            instance.take_profile(profile.with_roots(earlier.key.roots, earlier.roots))
+            # What parted two processes may no longer count.
+            twin = by_key.setdefault(instance.profile.key, instance)
+            if twin is not instance:
+                instance.stop()
+                for attachment in self.attached_to(instance):
+                    self.move(attachment, twin)
+                self.close(instance, "its clients now share another process")
+
+    # Coming and going
+
+    def lease(self, instance: Instance, caller: Caller) -> None:
+        instance.leases += 1
+        if not caller.is_host:
+            instance.projects.add(caller.project)
+        if caller.environment and not (instance.description and instance.lifecycle.is_running):
+            instance.starter = caller
+
+    def on_placed(self, attachment: Attachment) -> None:
+        instance = attachment.instance
+        if attachment.caller.is_host:
+            instance.is_spare = False
+            instance.projects.add(attachment.caller.project)
+            self._end_superseded()
+
+    def move(self, attachment: Attachment, target: Instance) -> None:
+        source = attachment.instance
+        source.pump.feed(events.ClientHeld(attachment.client))  # Its waiting calls go along.
+        source.was_called |= attachment.client.has_called
+        source.is_spare |= len(source.pump.clients) == 1
+        target.leases += 1
+        target.starter = target.starter if target.description else attachment.caller
+        attachment.move_to(target)
+        self.release(source)
 
     def on_left(self, attachment: Attachment) -> None:
         instance = attachment.instance
         del self.attachments[attachment.client]
-        if _keeps_awake(attachment):
-            instance.attended_at = time.monotonic()
-        elif attachment.client.has_called:
-            instance.has_served_a_shell = True
+        if attachment.client.has_called:
+            instance.was_called = True
+            if _is_editor(attachment.caller):
+                instance.attended_at = time.monotonic()
+            else:
+                instance.has_served_a_shell = True
         self.release(instance)
         if attachment.caller.is_host:
-            self.close_superseded()
+            self._end_superseded()
 
-    def close_superseded(self) -> None:
-        """Ends unused processes whose hosts have come back with other values, such as a new key."""
-        if self.definitions[-1].settings.share != "auto":
+    def release(self, instance: Instance) -> None:
+        instance.leases -= 1
+        if instance.leases:
+            instance.check_idle()
             return
-        hosted: list[Instance] = []  # They are newer than the one that is looked at.
+        if instance.profile.key.connection:
+            self.close(instance, "its client has left")
+        instance.check_idle()
+        self.on_resting(instance)
+        self.trim()
+
+    # Keeping the processes few
+
+    def trim(self) -> None:
+        """Ends the processes that were started for nobody, and those past `max_processes`."""
+        if len(self.instances) < 2:
+            return
+        unused = [each for each in self.instances if not each.leases and each.lifecycle.is_running]
+        for instance in unused:
+            if instance.is_spare and not instance.was_called and not _is_lasting(instance):
+                others = (each for each in self.instances if each is not instance)
+                if any(each.lifecycle.state is State.READY for each in others):
+                    self.close(instance, "another process has taken its place")
+        unused = [each for each in unused if not each.closed_because]
+        excess = len(unused) - self.definitions.all[-1].settings.max_processes
+        if excess > 0:
+            free = [each for each in unused if not (each.profile.key.session or _is_lasting(each))]
+            for instance in sorted(free, key=lambda each: each.router.last_used)[:excess]:
+                self.close(instance, "the server has reached max_processes")
+
+    def _end_superseded(self) -> None:
+        """Ends unused processes whose hosts have come back with other values, such as a new key."""
+        if not modes.of(self.definitions.all[-1].settings).merges_twins:
+            return
+        hosted: set[ProcessKey] = set()  # These are newer than the one that is looked at.
         for instance in self.instances[::-1]:
-            if instance.profile.session:
+            but_for_values = replace(instance.profile.key, env=())
+            if instance.profile.key.session:
                 continue
             if instance.leases:
-                if any(self.attachments[each].caller.is_host for each in instance.pump.clients):
-                    hosted.append(instance)
-            elif instance.has_served_a_shell and self._is_lasting(instance):
-                continue  # Scripts rely on its state, whatever values the hosts have.
-            elif any(_differ_only_in_variables(newer, instance) for newer in hosted):
-                self.drop_definition(instance.profile.definition)
+                if self._has_host(instance):
+                    hosted.add(but_for_values)
+            elif but_for_values in hosted and not _serves_scripts(instance):
                 self.close(instance, "its variables have changed")
 
-    def close_unattended(self, why: str) -> None:
-        """Ends the processes that were started for clients which have all left."""
-        for instance in list(self.instances):
-            if not (instance.leases or instance.profile.session or self._is_lasting(instance)):
-                self.close(instance, why)
-
-    def idle_limit(self, instance: Instance) -> float:
-        profile = instance.profile
-        definition = profile.definition
-        if profile.settings.idle_timeout:
-            return profile.settings.idle_timeout
-        if profile.session:
-            return _SESSION_TIMEOUT
-        if definition.origin is not Origin.CONNECT:
-            return 0 if instance.leases or self._is_lasting(instance) else _UNATTENDED_TIMEOUT
-        attachments = (self.attachments[client] for client in instance.pump.clients)
-        if definition.idle_timeout_is_set or any(map(_keeps_awake, attachments)):
-            return 0
-        return _UNATTENDED_TIMEOUT
-
-    def _is_lasting(self, instance: Instance) -> bool:
-        """Whether it is the server's own process, which owes nothing to any client."""
-        profile = instance.profile
-        if instance.closed_because or profile.session or profile.introduction or profile.roots:
-            return False
-        if profile.settings.share != "auto":
-            return profile.settings.share == "all"
-        if profile.definition.origin is Origin.CONNECT:
-            return False
-        plain = wishes.profile_for(self.definitions[0], Caller())
-        return not differences.differences_at_connection(profile, plain)
+    def idle_limit(self, instance: Instance) -> tuple[float, float]:
+        """For how long it may be unused, where 0 is for ever, and since when it has been."""
+        definition = instance.profile.definition
+        last_used = max(instance.router.last_used, instance.attended_at)
+        if limit := definition.settings.idle_timeout:
+            return limit, last_used
+        if instance.profile.key.session:
+            return _SESSION_TIMEOUT, last_used
+        is_on_demand = definition.origin is Origin.CONNECT
+        if modes.of(definition.settings).merges_twins:
+            is_on_demand = True
+            if not (instance.is_called or definition.idle_timeout_is_set):
+                # Hosts list and ping whether or not anybody wants the server.
+                return UNATTENDED_TIMEOUT, instance.lifecycle.started_at
+        if is_on_demand:
+            # A host that has called a process may come back for the state that it left there.
+            callers = (each for each in self.attached_to(instance) if each.client.has_called)
+            is_kept = definition.idle_timeout_is_set or _serves_scripts(instance)
+            is_kept = is_kept or any(_is_editor(each.caller) for each in callers)
+        else:
+            is_kept = bool(instance.leases) or _is_lasting(instance)
+        return (0 if is_kept else UNATTENDED_TIMEOUT), last_used
 
     def on_resting(self, instance: Instance) -> None:
-        if instance.is_resting and not instance.leases and not self._is_lasting(instance):
-            if instance in self.instances and not instance.closed_because:
-                self.failure = instance.lifecycle.reason
+        """An instance that has failed stays, so that the next client is spared the same wait."""
+        if not instance.is_resting or instance.leases or _is_lasting(instance):
+            return
+        if instance.closed_because or not instance.lifecycle.reason:
             self._discard(instance)
 
     def _discard(self, instance: Instance) -> None:
@@ -207,24 +295,35 @@ class Pool:
         self.on_resting(instance)
 
 
-def _is_alike(first: Definition, second: Definition) -> bool:
-    if first.settings.cwd != second.settings.cwd:
-        return False  # A shell finds the definition of its own directory.
-    return not differences.between_definitions(first, second)
-
-
-def _differ_only_in_variables(first: Instance, second: Instance) -> bool:
-    # Most pairs are two projects, and this tells those apart without a look at the disk.
-    if first.profile.directory != second.profile.directory:
+def _is_lasting(instance: Instance) -> bool:
+    """Whether it is the one process that the user has named for everybody."""
+    profile = instance.profile
+    if instance.closed_because or profile.key.session or profile.key.connection:
         return False
-    names = differences.differences_at_connection(first.profile, second.profile)
-    return bool(names) and all(name.startswith("env.") for name in names)
+    is_plain = not profile.key.handshake
+    return is_plain and not modes.of(profile.settings).follows_place
 
 
-def _keeps_awake(attachment: Attachment) -> bool:
-    """A host that has called a process may come back for the state that it left there."""
-    return attachment.caller.is_host and attachment.client.has_called
+def _serves_scripts(instance: Instance) -> bool:
+    """Scripts rely on the state of a server that the user has named, however long they pause."""
+    return instance.has_served_a_shell and instance.profile.definition.origin is not Origin.CONNECT
 
 
-def _suitability(instance: Instance, caller: Caller) -> tuple[bool, bool]:
-    return instance.settings.cwd == caller.cwd, not instance.is_resting
+def _is_editor(caller: Caller) -> bool:
+    """Whether it is a host behind `connect`. One on the server's socket may well be a script."""
+    return caller.is_host and caller.cwd is not None
+
+
+def _preference(instance: Instance, caller: Caller) -> tuple[bool, bool, bool, bool, bool, float]:
+    """The process last used in the caller's project comes first."""
+    key = instance.profile.key
+    # Outside any project, folders have nothing to do with each other.
+    is_outside = caller.project == home_project()
+    return (
+        is_outside and key.cwd == caller.cwd,
+        caller.project in instance.projects,
+        key.roots not in (PENDING, REFUSED) or instance.is_called,
+        not instance.is_resting,
+        instance.is_called,
+        instance.router.last_used,
+    )

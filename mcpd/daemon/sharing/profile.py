@@ -1,82 +1,89 @@
-"""The plain data by which a client is matched with a process."""
+"""The plain data of sharing: a way to run a server, a client, and what one process is made of."""
 
-from collections.abc import Mapping
-from enum import Enum, auto
+from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mcpd.config.loader import Saved
 from mcpd.config.settings import Settings, Table
 from mcpd.core.state import Introduction
+from mcpd.daemon.sharing.process_key import ProcessKey, handshake_part
 
 
-class Origin(Enum):
-    SAVED = auto()
-    NEW = auto()
-    CONNECT = auto()  # A host's entry has `mcpd connect NAME -- CMD`.
+class Origin(StrEnum):
+    SAVED = "saved"
+    NEW = "new"
+    CONNECT = "connect"  # A host's entry has `mcpd connect NAME -- CMD`.
 
 
-class Definition(Struct, eq=False, kw_only=True):
+class Definition(Struct, frozen=True, eq=False, kw_only=True):
     """One way to run a server. A name that `connect` made has one for each differing host."""
 
     settings: Settings
     origin: Origin = Origin.SAVED
-    # The environment of an unsaved server's caller.
-    inherited: Mapping[str, str] | None = None
-    # The names in it that the host set for this entry, or None if that could not be told.
-    entry_variables: frozenset[str] | None = frozenset()
     # Whether the user chose `settings.cwd`. Otherwise it is only where the caller happened to be.
     cwd_is_set: bool = False
     idle_timeout_is_set: bool = False
-    # An unsaved server's own keys, to which the defaults are added again at a reload.
-    table: Table = {}
-    # The `servers/new` that makes an unsaved server again in the next daemon.
-    request: dict[str, object] = {}
+
+    # The rest is known only of an unsaved server.
+    project: str = ""  # Where its maker was.
+    names_relative_path: bool = False  # Its command means something else in another directory.
+    inherited: dict[str, str] | None = None  # Its maker's environment.
+    # The names in that environment which the host set for this entry, or None if that is unknown.
+    entry_variables: frozenset[str] | None = frozenset()
+    table: Table = {}  # Its own keys, to which the defaults are added again at a reload.
+    amendments: tuple[str, ...] = ()  # What `mcpd set` has assigned. Later hosts get that too.
+    request: dict[str, object] = {}  # The `servers/new` that makes it again in the next daemon.
 
     @classmethod
     def of_saved(cls, saved: Saved) -> "Definition":
-        return cls(settings=saved.settings, cwd_is_set=saved.cwd_is_set)
+        return cls(
+            settings=saved.settings,
+            cwd_is_set=saved.cwd_is_set,
+            idle_timeout_is_set=saved.idle_timeout_is_set,
+        )
 
 
 class Caller(Struct, frozen=True, kw_only=True):
-    """What is known of a client when it connects."""
+    """What is known of a client when it connects. On a server's own socket, that is nothing."""
 
     cwd: str | None = None
+    project: str | None = None
     session: str | None = None
-    environment: Mapping[str, str] | None = None
+    environment: dict[str, str] | None = None
     entry_variables: frozenset[str] = frozenset()
-    # What it has brought with `-- CMD`.
-    definition: Definition | None = None
-    # It is an MCP host behind `connect`.
+    # A host makes a handshake of its own. Any other client is a shell, which takes what runs.
     is_host: bool = False
+    introduction: Introduction | None = None  # Its handshake, if `connect` has sent that ahead.
+    has_command: bool = False  # It has come with `-- CMD`.
+    is_of_group: bool = False
+    # By server, the fingerprints of the definitions that it had before it lost its connection.
+    former_definitions: dict[str, str] | None = None
     # A call that only the modern era can serve may go to a second process, in any share mode.
     any_process: bool = False
 
+    # `Pool.resolve` fills these in, once for each server that the client uses.
+    definition: Definition | None = None
+    connection: int = 0
 
-class Profile(Struct, kw_only=True):
-    """All that one process of a server gets from the clients that it is for."""
 
+class Profile(Struct, frozen=True, kw_only=True):
+    """What one process is started with, and the key that stands for that."""
+
+    key: ProcessKey
     definition: Definition
-    session: str | None = None
-    # It belongs to one connection, and ends with it.
-    is_exclusive: bool = False
-    # Where it runs, if the definition does not decide that.
-    directory: str | None = None
-    # The values of the `${NAME}` that a saved server uses. None stands for a name that is unset.
-    variables: dict[str, str | None] = {}
-    # What a host's entry sets in place of a saved server's `env`.
-    entry_values: dict[str, str] = {}
-    # The whole environment of its one client, under `share = "none"`.
-    environment: Mapping[str, str] | None = None
-    # Its clients' roots, or NO_ROOTS. It is None until the server has asked and they are chosen.
-    roots: bytes | None = None
-    # The handshake, if it is a client's own and not the shared one.
-    introduction: Introduction | None = None
+    caller: Caller  # Its first client.
+    introduction: Introduction | None = None  # The whole of what `key.handshake` stands for.
+    roots: bytes = b""  # The whole answer that `key.roots` stands for.
 
     @property
     def settings(self) -> Settings:
         return self.definition.settings
 
-    @property
-    def follows_roots(self) -> bool:
-        return self.settings.share != "all" and not self.settings.roots
+    def greeted_as(self, introduction: Introduction | None) -> "Profile":
+        key = replace(self.key, handshake=handshake_part(introduction))
+        return replace(self, key=key, introduction=introduction)
+
+    def with_roots(self, part: bytes, answer: bytes = b"") -> "Profile":
+        return replace(self, key=self.key.with_roots(part), roots=answer)

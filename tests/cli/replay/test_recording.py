@@ -36,7 +36,7 @@ def test_the_recording_is_the_capture_and_reads_with_the_daemon_down(mcpd):
 def test_without_record_nothing_is_kept(mcpd):
     start(mcpd, record=False)
     mcpd("daemon", "stop")
-    assert "record = true" in mcpd("capture", "p", status=4).stderr
+    assert "mcpd set p record=true" in mcpd("capture", "p", status=4).stderr
 
 
 def test_it_goes_on_after_a_crash_has_cut_its_last_line(mcpd):

@@ -132,7 +132,8 @@ def test_a_modern_client_with_its_own_handshake_reaches_a_legacy_server(mcpd, se
         wire = mcpd.wire("r")
         wire.send(tool_call(1, "next", MODERN_META))
         assert text_of(wire.reply(1)) == "next done"
-    assert sum(b"server/discover" in asked[3] for asked in server.requests) == 3
+        mcpd("restart", "r")  # So that the era is found out anew.
+    assert sum(b"server/discover" in asked[3] for asked in server.requests) >= 3
 
 
 def test_a_lost_network_is_an_exit(mcpd):

@@ -1,4 +1,4 @@
-"""Hosts share a process unless their directory, command or variables would show."""
+"""Hosts share a process only if each would have started the same one."""
 
 import json
 import os
@@ -8,45 +8,45 @@ import pytest
 from sharing_support import WITNESS, Host, differs, projects
 from support import is_alive, wait_for
 
-from mcpd.config.settings import settle
-from mcpd.daemon.sharing.differences import differences
-from mcpd.daemon.sharing.profile import Caller, Definition
-from mcpd.daemon.sharing.wishes import profile_for
-
 
 def host(mcpd, *arguments, options=(), **more):
     return Host(mcpd, "w", *options, "--", *WITNESS, *arguments, **more)
 
 
-def test_hosts_that_differ_in_nothing_visible_share_and_are_told_where(mcpd):
-    a, b = projects(mcpd, "a", "b")
-    first = host(mcpd, cwd=a, env={"TERM": "xterm", "TMUX_PANE": "%1", "GEMINI_CLI": "1"})
-    second = host(
-        mcpd,
-        cwd=b,
-        env={"WINDOWID": "7", "VSCODE_GIT_IPC_AUTH_TOKEN": "x", "CLAUDE_PROJECT_DIR": str(b)},
-        modern=True,
-        roots=["file:///b"],
-        capabilities={"sampling": {}, "extensions": {"example/other": {}}},
-    )
-    assert first.call()["pid"] == second.call()["pid"]
+def test_windows_of_one_host_in_one_project_share_and_so_does_a_script(mcpd):
+    (a,) = projects(mcpd, "a")
+    (a / "src").mkdir()
+    first = host(mcpd, cwd=a, env={"TERM": "xterm", "QWEN_CODE_MESSAGING_TOKEN": "one"})
+    second = host(mcpd, cwd=a, env={"WINDOWID": "7", "QWEN_CODE_MESSAGING_TOKEN": "other"})
+    script = mcpd.json("call", "w", "about", cwd=a / "src", env={"OTHER": "1"})
+    assert first.call()["pid"] == second.call()["pid"] == script["pid"]
     assert differs(mcpd) == [[]]
-    assert first.leave() == ""
-    (notice,) = second.leave().splitlines()
-    assert str(a) in notice and "share=cwd" in notice
+    assert first.leave() == second.leave() == ""
 
 
-@pytest.mark.parametrize("word", [".", "--root=.", "notes.txt"])
-def test_a_relative_path_gives_each_project_its_process(mcpd, word):
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_directory_and_a_variable_count_with_no_sign_of_them(mcpd, is_saved):
     a, b = projects(mcpd, "a", "b")
-    (b / "notes.txt").touch()
-    hosts = [host(mcpd, word, cwd=cwd) for cwd in (a, b, a)]
-    in_a, in_b, in_a_too = (each.call() for each in hosts)
-    assert (in_a["cwd"], in_b["cwd"], in_a_too["pid"]) == (str(a), str(b), in_a["pid"])
-    assert differs(mcpd) == [["cwd"], ["cwd"]]
-    # A shell gets the process of its own directory, or else the newest, and never a new one.
-    from_shells = [mcpd.json("call", "w", "about", cwd=cwd)["pid"] for cwd in (b, "/")]
-    assert from_shells == [in_b["pid"], in_a["pid"]]
+    words = ["w", "--", *WITNESS]
+    if is_saved:
+        mcpd.configure(w={"command": WITNESS, "share": "auto", "pass_env": ["AWS_*"]})
+        mcpd("daemon", "start", env={"AWS_PROFILE": "of the daemon"})
+        words = ["w"]
+    wanted = [(a, "work"), (b, "work"), (a, "private"), (a, None), (a, "work")]
+    hosts = [
+        Host(mcpd, *words, cwd=cwd, env={"AWS_PROFILE": value} if value else {})
+        for cwd, value in wanted
+    ]
+    seen = [each.call() for each in hosts]
+    assert [(s["cwd"], s["env"].get("AWS_PROFILE")) for s in seen] == [
+        (str(cwd), value) for cwd, value in wanted
+    ]
+    assert seen[0]["pid"] == seen[-1]["pid"]
+    wait_for(lambda: differs(mcpd) == [["cwd", "env.AWS_PROFILE"]] * 4)
+    # A shell gets the process that was last used in its project.
+    hosts[2].call()
+    from_shells = [mcpd.json("call", "w", "about", cwd=cwd)["pid"] for cwd in (a, b)]
+    assert from_shells == [seen[2]["pid"], seen[1]["pid"]]
 
 
 def test_each_command_and_cwd_option_gets_its_process_also_after_a_restart(mcpd):
@@ -145,9 +145,7 @@ def test_the_same_words_are_another_command_in_a_second_checkout(mcpd):
     for verb in ("new", "add"):
         assert str(a) in mcpd(verb, "w", *command, cwd=b, status=2).stderr
     mcpd("new", "w", *command, cwd=a)
-    joined = Host(mcpd, "w", *command, cwd=b)
-    assert joined.call()["cwd"] == str(a)
-    assert "'server.py' is not the one in" in joined.leave()
+    assert Host(mcpd, "w", *command, cwd=b).call()["cwd"] == str(a)  # It was named for everybody.
 
 
 def test_a_starting_server_is_answered_for_from_the_cache_of_each_project(mcpd):
@@ -175,28 +173,6 @@ def test_a_host_that_joins_a_stopped_server_gets_its_own_process_once_that_is_st
     assert "is stopped" in late.call()["message"]
     mcpd("start", "w")
     assert late.call()["cwd"] == str(b)
-
-
-def test_a_host_is_told_of_a_key_that_its_share_mode_does_not_follow(mcpd):
-    options = ["--set", "share=cwd"]
-    hosts = [host(mcpd, options=options, env={"API_KEY": key}) for key in ("one", "other")]
-    assert hosts[0].leave() == ""
-    (notice,) = hosts[1].leave().splitlines()
-    assert "API_KEY" in notice and "share=auto" in notice and " other" not in notice
-
-
-@pytest.mark.parametrize(
-    ("table", "first", "second"),
-    [
-        ({"args": ["${REGION}"], "env": {"REGION": "eu"}}, {"REGION": "us"}, {}),
-        ({"env": {"API_KEY": "saved"}, "entry_env": ["API_KEY"]}, {"API_KEY": "saved"}, {}),
-        ({"pass_env": ["PATH"]}, {"PATH": "/tmp/codex-arg0x:/bin"}, {"PATH": "/bin"}),
-    ],
-)
-def test_a_value_that_a_saved_server_would_not_see_is_no_difference(table, first, second):
-    saved = Definition(settings=settle({"command": "s", "share": "auto"} | table, {}))
-    callers = [Caller(environment=own, entry_variables=frozenset(own)) for own in (first, second)]
-    assert differences(*(profile_for(saved, caller) for caller in callers)) == []
 
 
 def test_a_lazy_server_keeps_the_lists_of_each_directory(mcpd):

@@ -26,7 +26,8 @@ class Sink:
         ({"connect": True, "set": ["idle_timeout=5"]}, {}, [5, 5, 5]),
         ({"connect": True, "set": ["idle_timeout=0"]}, {}, [0, 0, 0]),
         ({}, {}, [0, 0, 0]),
-        ({"set": ["share=auto"]}, {}, [0, 0, 0]),
+        ({"set": ["share=auto"]}, {}, [600, 0, 600]),
+        ({"set": ["share=auto"]}, {"is_host": False}, [600, 600, 0]),
         ({"set": ["share=cwd"]}, {}, [0, 0, 600]),
         ({}, {"session": "x"}, [3600, 3600, 3600]),
     ],
@@ -39,12 +40,12 @@ def test_the_limit_before_a_call_after_it_and_once_its_client_has_left(
     async def main():
         definition = New(name="s", command=["s"], **params).definition({})
         server = Server("s", definition, mcpd.home, asyncio.Future(), None)
-        attachment = server.attach(Sink(), Caller(**{"is_host": True} | caller))
-        found = [server.idle_limit(attachment.instance)]
+        attachment = server.attach(Sink(), Caller(**{"is_host": True, "cwd": "/"} | caller))
+        found = [server.idle_limit(attachment.instance)[0]]
         attachment.client.has_called = True
-        found.append(server.idle_limit(attachment.instance))
+        found.append(server.idle_limit(attachment.instance)[0])
         attachment.leave()
-        found.append(server.idle_limit(attachment.instance))
+        found.append(server.idle_limit(attachment.instance)[0])
         server.close("the test is over")
         return found
 

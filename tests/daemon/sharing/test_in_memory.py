@@ -4,17 +4,26 @@ import asyncio
 import itertools
 import json
 import random
+from typing import NamedTuple
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
 from support import M, request, tool_call
 
+from mcpd.config.settings import settle
+from mcpd.core import lifecycle
 from mcpd.core.session.legacy import roots
 from mcpd.daemon.budget import BUDGET
 from mcpd.daemon.control.definition import New
+from mcpd.daemon.control.rollback import try_beside_hosts
 from mcpd.daemon.servers import start_limiter
 from mcpd.daemon.servers.server import Server
-from mcpd.daemon.sharing.profile import Caller
+from mcpd.daemon.sharing import pool
+from mcpd.daemon.sharing.profile import Caller, Definition
 from mcpd.daemon.upstream.base import Description
+from mcpd.wire.errors import McpdError
 
 A, B = "file:///a", "file:///b"
 UI = {"extensions": {"example/ui": {}}}
@@ -32,15 +41,21 @@ class Upstream:
     def __init__(self, recipe, events):
         self.events = events
         self.argv = recipe.settings.argv
-        self.seen = {"process": next(self.numbers), "cwd": recipe.settings.cwd, "roots": None}
+        self.seen = {"process": next(self.numbers), "roots": None}
+        self.seen["cwd"] = recipe.directory or recipe.settings.cwd
+        self.seen["key"] = (recipe.inherited or {}).get("KEY")
         self.input = asyncio.Queue()
         self.postponed = []
+        self.task = None
 
     async def open(self):
+        if "--broken" in self.argv:
+            raise McpdError("it is broken")
         self.task = asyncio.create_task(self.run())
 
     async def close(self):
-        self.task.cancel()
+        if self.task:
+            self.task.cancel()
 
     def describe(self):
         return Description()
@@ -52,13 +67,17 @@ class Upstream:
     async def run(self):
         while True:
             message = self.postponed.pop(0) if self.postponed else await self.input.get()
+            if message["method"] == "server/discover":
+                error = {"code": -32601, "message": "Method not found"}
+                self.events.on_lines([line({"id": message["id"], "error": error})])
+                continue
             result = await self.serve(message["method"], message.get("params", {}))
             if "id" in message:
                 self.events.on_lines([line({"id": message["id"], "result": result})])
 
     async def serve(self, method, params):
         if method == "initialize":
-            self.declared = params["capabilities"]
+            self.declared = self.seen["declared"] = params["capabilities"]
             return {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}} | UI}
         asks_now = method == "notifications/initialized" and "--roots" in self.argv
         if (asks_now or params.get("name") == "roots") and "roots" in self.declared:
@@ -122,9 +141,11 @@ class Host:
         return await self.call(tool, inputResponses=answers, **state)
 
 
-def definition(*arguments, connect=True, **params):
+def definition(*arguments, connect=True, defaults=None, **params):
     params = {"entry_variables": [], "environment": {}} | params
-    return New(name="s", command=["s", *arguments], connect=connect, **params).definition({})
+    return New(name="s", command=["s", *arguments], connect=connect, **params).definition(
+        defaults or {}
+    )
 
 
 @pytest.fixture
@@ -168,25 +189,13 @@ def test_what_one_process_has_shown_holds_nobody_for_ever_at_another(run):
     async def script(server):
         other = definition(environment={"API_KEY": "other"})
         server.add_definition(other)
-        asker = await Host(server, A, definition=server.pool.definitions[0]).initialize()
+        asker = await Host(server, A, definition=server.pool.definitions.all[0]).initialize()
         caller, quiet = [await Host(server, r, definition=other).initialize() for r in (A, B)]
         process = (await caller.call())["process"]
         await asker.call("roots")
         late = await Host(server, B, definition=other).initialize()
         assert [(await host.call("roots"))["roots"] for host in (late, quiet)] == [[B], [B]]
         assert (await caller.call())["process"] == process
-
-    run(script)
-
-
-def test_a_client_keeps_its_state_when_another_one_does_not_fit(run):
-    async def script(server):
-        bystander, misfit = [await Host(server).initialize() for _ in range(2)]
-        shared = (await bystander.call())["process"]
-        await misfit.call("greet")
-        newcomer = await Host(server).initialize()
-        assert (await misfit.call())["process"] == (await newcomer.call())["process"] != shared
-        assert (await bystander.call())["process"] == shared
 
     run(script)
 
@@ -212,7 +221,7 @@ def test_a_client_stays_in_its_directory_when_the_server_is_replaced_from_anothe
         host = await Host(server, cwd="/a").initialize()
         server.redefine(defined_in("/b"))
         await host.call()
-        assert host.attachment.instance.profile.directory == "/a"
+        assert (await host.call())["cwd"] == "/a"
 
     run(script, defined_in("/a"))
 
@@ -220,7 +229,7 @@ def test_a_client_stays_in_its_directory_when_the_server_is_replaced_from_anothe
 def test_a_replacement_leaves_no_copies_of_itself(run):
     async def script(server):
         server.add_definition(definition("other"))
-        for each in server.pool.definitions:
+        for each in server.pool.definitions.all:
             host = await Host(server, definition=each).initialize()
             host.attachment.leave()
         server.redefine(definition(connect=False, set=["share=auto"]))
@@ -228,21 +237,6 @@ def test_a_replacement_leaves_no_copies_of_itself(run):
         assert server.instances == []
 
     run(script)
-
-
-def test_a_shared_process_outlives_the_project_that_started_it(run, tmp_path):
-    gone, there = (definition(cwd=str(path)) for path in (tmp_path / "gone", tmp_path))
-
-    async def script(server):
-        (tmp_path / "gone").mkdir()
-        first, second = [await Host(server, definition=each).initialize() for each in (gone, there)]
-        assert (await second.call())["cwd"] == gone.settings.cwd
-        first.attachment.leave()
-        (tmp_path / "gone").rmdir()
-        second.attachment.instance.stop()
-        assert (await second.call())["cwd"] == there.settings.cwd
-
-    run(script, gone)
 
 
 def test_a_host_with_another_key_leaves_what_new_has_made_to_its_scripts(run):
@@ -255,7 +249,7 @@ def test_a_host_with_another_key_leaves_what_new_has_made_to_its_scripts(run):
         for key in ("own", "other"):
             server.add_definition(brought := definition(environment={"API_KEY": key}))
             (await Host(server, definition=brought).initialize()).attachment.leave()
-        assert server.pool.definitions[0] is own
+        assert server.pool.definitions.all[0] is own
         assert (await Host(server, definition=own).call())["process"] == process
 
     run(script, own)
@@ -362,3 +356,116 @@ def test_in_any_order_each_host_is_answered_and_with_its_own_roots(run, monkeypa
         assert not server.pool.attachments and not any(each.leases for each in server.instances)
 
     run(script, definition(*["--roots"] * asks_at_once, set=[f"share={share}"]))
+
+
+def test_a_shell_in_the_first_of_many_projects_gets_its_own(run):
+    def made_in(number):
+        own = definition(cwd=f"/{number}", environment={"KEY": str(number)})
+        return replace(own, project=f"/{number}")
+
+    async def script(server):
+        for number in range(1, 103):
+            server.add_definition(made_in(number))
+        seen = await Host(server, is_host=False, cwd="/0/src", project="/0").call()
+        assert (seen["cwd"], seen["key"]) == ("/0", "0")
+
+    run(script, made_in(0))
+
+
+def test_only_the_processes_that_nobody_has_called_sleep_while_hosts_are_connected(
+    run, monkeypatch
+):
+    monkeypatch.setattr(pool, "UNATTENDED_TIMEOUT", 0.05)
+
+    async def script(server):
+        caller = await Host(server, cwd="/a").initialize()
+        process = (await caller.call())["process"]
+        lister = await Host(server, cwd="/b").initialize()
+        sleeper = lister.attachment.instance
+        while not sleeper.is_resting:
+            assert (await lister.ask("tools/list"))["tools"] == []
+            await asyncio.sleep(0.005)
+        assert (await lister.ask("tools/list"))["tools"] == [] and sleeper.is_resting
+        assert (await caller.call())["process"] == process
+        assert (await lister.call())["cwd"] == "/b"
+
+    run(script, Definition(settings=settle({"command": "s", "share": "auto"}, {})))
+
+
+class Twin(NamedTuple):
+    """All that a generated host would have started its own process with."""
+
+    cwd: str
+    key: str
+    root: str | None
+    modern: bool
+    samples: bool
+
+
+TWINS = st.builds(
+    Twin,
+    st.sampled_from(["/a", "/b"]),
+    st.sampled_from(["one", "other"]),
+    st.sampled_from([A, B, None]),
+    st.booleans(),
+    st.booleans(),
+)
+MISHAPS = ["crash", "restart", "failed replacement", "reload", "leave", "new roots", "call"]
+
+
+@settings(max_examples=60, suppress_health_check=list(HealthCheck))
+@given(st.lists(st.tuples(st.sampled_from(MISHAPS), st.integers(0, 99)) | TWINS, max_size=16))
+def test_whatever_happens_each_host_has_the_process_of_its_key_and_twins_have_one(
+    run, monkeypatch, steps
+):
+    monkeypatch.setattr(roots, "_TIME_TO_APPLY", 0)
+    monkeypatch.setattr(lifecycle, "_FIRST_BACKOFF", 0)
+    hosts, defaults = {}, {}
+
+    async def arrive(server, twin):
+        environment = {"KEY": twin.key, "TMUX_PANE": str(len(hosts))}
+        own = definition("--roots", cwd=twin.cwd, environment=environment, defaults=defaults)
+        server.add_definition(own)
+        capabilities = {"sampling": {}} if twin.samples else {}
+        host = Host(server, twin.root, twin.modern, capabilities, cwd=twin.cwd, definition=own)
+        hosts[host if twin.modern else await host.initialize()] = twin
+
+    async def suffer(server, mishap, host):
+        if mishap == "crash":
+            host.attachment.instance.on_crashed("crashed")
+        elif mishap == "restart":
+            server.restart()
+        elif mishap == "failed replacement":
+            with pytest.raises(McpdError, match="it is broken"):
+                await try_beside_hosts(server, definition("--broken", connect=False), Caller())
+        elif mishap == "reload":
+            defaults["timeout"] = server.settings.timeout + 1
+            server.apply_defaults(defaults)
+        elif mishap == "leave":
+            del hosts[host]
+            host.attachment.leave()
+        elif mishap == "new roots" and host.root and not host.modern:
+            host.root = A if host.root == B else B
+            hosts[host] = hosts[host]._replace(root=host.root)
+            host.send({"method": "notifications/roots/list_changed"})
+        elif mishap == "call":
+            await check(host)
+
+    async def check(host):
+        seen, twin = await host.call("roots"), hosts[host]
+        assert (seen["cwd"], seen["key"]) == (twin.cwd, twin.key)
+        assert seen["declared"] == host.capabilities
+        assert seen["roots"] == ([twin.root] if twin.root else None)
+        return seen["process"]
+
+    async def script(server):
+        for step in steps:
+            if isinstance(step, Twin):
+                await arrive(server, step)
+            elif hosts:
+                await suffer(server, step[0], list(hosts)[step[1] % len(hosts)])
+        await asyncio.gather(*map(check, hosts))
+        pairs = {(twin, await check(host)) for host, twin in hosts.items()}
+        assert len(pairs) == len(set(hosts.values())) == len({process for _, process in pairs})
+
+    run(script, definition("--roots"))

@@ -1,8 +1,10 @@
 """Roots and handshakes, which only a client's messages tell."""
 
+import json
+
 import pytest
 from sharing_support import WITNESS, Host, differs, projects
-from support import is_alive, wait_for
+from support import is_alive, json_lines, request, text_of, tool_call, wait_for
 
 A, B = ["file:///a"], ["file:///b"]
 UI = {"extensions": {"example/ui": {}}}
@@ -16,13 +18,13 @@ def host(mcpd, *arguments, options=(), **more):
 def test_a_server_that_asks_for_roots_gets_each_clients(mcpd, share, modern):
     options = ["--set", f"share={share}"]
     hosts = [
-        host(mcpd, "--roots", options=options, roots=roots, modern=modern)
+        host(mcpd, "--roots", "--legacy", options=options, roots=roots, modern=modern)
         for roots in (A, B, A, None)
     ]
     in_a, in_b, in_a_too, without = map(Host.call, hosts)
     assert (in_a["roots"], in_b["roots"], in_a_too["pid"]) == (A, B, in_a["pid"])
     assert "roots" not in without["handshake"]["capabilities"]
-    wait_for(lambda: differs(mcpd) == [["roots"]] * 3)
+    wait_for(lambda: ["roots" in names for names in differs(mcpd)] == [True] * 3)
 
 
 def test_changed_roots_reach_a_lone_clients_process_and_move_one_that_shares(mcpd):
@@ -38,7 +40,7 @@ def test_changed_roots_reach_a_lone_clients_process_and_move_one_that_shares(mcp
 
 @pytest.mark.parametrize("modern", [False, True])
 def test_a_server_that_first_asks_during_a_call_stays_with_that_caller(mcpd, modern):
-    first, second = host(mcpd, roots=A, modern=modern), host(mcpd, roots=B)
+    first, second = (host(mcpd, "--legacy", roots=roots, modern=modern) for roots in (A, B))
     shared = second.call()["pid"]
     asked = first.call("roots")
     assert (asked["pid"], asked["roots"]) == (shared, A)
@@ -55,55 +57,80 @@ def test_a_lone_client_without_roots_leaves_one_process(mcpd):
 @pytest.mark.parametrize("capabilities", [{}, UI])
 def test_a_host_without_roots_waits_for_one_start_in_a_new_project(mcpd, modern, capabilities):
     a, b = projects(mcpd, "a", "b")
-    host(mcpd, "--roots", ".", cwd=a, roots=A).call()
+    host(mcpd, "--roots", "--legacy", cwd=a, roots=A).call()
     starts = mcpd("logs", "w").stdout.count("started, pid")
-    in_b = host(mcpd, "--roots", ".", cwd=b, modern=modern, capabilities=capabilities).call()
+    in_b = host(mcpd, "--roots", "--legacy", cwd=b, modern=modern, capabilities=capabilities).call()
     assert in_b["cwd"] == str(b) and "roots" not in in_b["handshake"]["capabilities"]
     assert mcpd("logs", "w").stdout.count("started, pid") == starts + 1
 
 
-def test_an_extension_that_both_sides_have_gives_the_client_its_own_handshake(mcpd):
-    plain, *with_ui = (host(mcpd, "--offers-ui", capabilities=c) for c in ({}, UI, UI))
-    first, second = map(Host.call, with_ui)
-    assert first["handshake"]["capabilities"] == UI
-    assert first["pid"] == second["pid"] != plain.call()["pid"]
-    assert differs(mcpd) == [["handshake"]] * 2
+def test_roots_with_the_same_uris_are_the_same_whatever_they_are_called(mcpd):
+    plain, named = (host(mcpd, "--roots", roots=A) for _ in range(2))
+    named.answer = lambda method: {"roots": [{"uri": A[0], "name": "mine"}]}
+    assert plain.call()["pid"] == named.call()["pid"]
 
 
-def test_a_client_that_cannot_answer_is_moved_and_the_lesson_is_kept(mcpd):
-    able, unable = host(mcpd, capabilities={"elicitation": {}}), host(mcpd)
-    shared = able.call()["pid"]
-    assert "try again" in unable.call("greet")["message"]
-    fallback = unable.call("greet")
-    assert "name" not in fallback and fallback["pid"] != shared
-    assert host(mcpd).call("greet")["pid"] == fallback["pid"]
-    answered = able.call("greet")
-    assert (answered["name"], answered["pid"]) == ("Ada", shared)
-    mcpd("daemon", "stop")
-    assert "pid" in host(mcpd).call("greet")
-
-
-def test_rm_forgets_the_lessons(mcpd):
-    for _ in range(2):
-        unable = host(mcpd)
-        assert "try again" in unable.call("greet")["message"]
-        unable.leave()
-        mcpd("rm", "w")
-
-
-def test_a_call_that_needs_the_modern_era_is_sent_again_and_runs_once(mcpd):
-    legacy, modern = host(mcpd), host(mcpd, modern=True, capabilities=UI)
-    shared = legacy.call()["pid"]
+def test_each_process_is_greeted_with_its_first_clients_own_handshake(mcpd):
+    able, *unable = (host(mcpd, capabilities=c) for c in ({"elicitation": {}}, UI, UI))
+    modern = host(mcpd, modern=True, capabilities=UI)
+    assert able.call("greet")["name"] == "Ada"
+    first, second = (each.call("greet") for each in unable)
+    assert "name" not in first and first["pid"] == second["pid"]
+    assert first["handshake"] == {
+        "protocolVersion": "2025-11-25",
+        "capabilities": UI,
+        "clientInfo": {"name": "test", "version": "1"},
+    }
     result = modern.call("modern")
     assert (result["is_modern"], result["calls"]) == (True, 1)
-    assert legacy.call()["pid"] == shared
+    assert differs(mcpd) == [["handshake"]] * 3
+    assert mcpd("logs", "w").stdout.count("started, pid") == 3
+
+
+def test_a_host_that_gives_up_the_modern_era_gets_a_legacy_process(mcpd):
+    prober = host(mcpd, modern=True)
+    prober.wire.initialize()
+    prober.modern = False
+    assert prober.call()["is_modern"] is False
+    wait_for(lambda: mcpd.status("w")["instances"] == 1)
+
+
+@pytest.mark.parametrize("flag", ["--legacy", "--dies-of-discover"])
+def test_that_a_server_lacks_the_modern_era_is_found_out_once(mcpd, flag):
+    for cwd in projects(mcpd, "a", "b"):
+        assert host(mcpd, flag, cwd=cwd, modern=True).call()["is_modern"] is False
+        mcpd("daemon", "stop")
+    assert mcpd("logs", "w").stdout.count(" a discover") == 1
+
+
+def test_a_server_that_refuses_initialize_and_exits_is_started_as_modern(mcpd):
+    mcpd("new", "w", "--", *WITNESS, "--dies-of-initialize")
+    assert mcpd.json("call", "w", "about")["is_modern"]
+
+
+def test_a_shell_starts_a_server_in_its_own_era(mcpd):
+    a, b = projects(mcpd, "a", "b")
+    mcpd.configure(w={"command": WITNESS, "share": "auto", "autostart": False})
+    assert mcpd.json("call", "w", "modern", cwd=a)["is_modern"]
+    greeting = {"protocolVersion": "2025-11-25", "capabilities": {}}
+    messages = (request(1, "initialize", greeting), tool_call(2, "about"))
+    replies = json_lines(mcpd("send", "w", *map(json.dumps, messages), cwd=b).stdout)
+    assert json.loads(text_of(replies[1]))["is_modern"] is False
+
+
+def test_a_shells_call_that_needs_the_modern_era_is_sent_again_and_runs_once(mcpd):
+    legacy = host(mcpd)
+    shared = legacy.call()["pid"]
+    result = mcpd.json("call", "w", "modern")
+    assert (result["is_modern"], result["calls"]) == (True, 1)
+    assert legacy.call()["pid"] == mcpd.json("call", "w", "about")["pid"] == shared
     assert legacy.call("modern")["code"] == -32021
 
 
 def test_under_all_an_error_names_its_cure(mcpd):
     mcpd("new", "w", "--", *WITNESS)
-    assert 'share = "auto"' in Host(mcpd, "w").call("greet")["message"]
-    assert 'share = "auto"' in Host(mcpd, "w", modern=True).call("modern")["message"]
+    assert "mcpd set w share=auto" in Host(mcpd, "w").call("greet")["message"]
+    assert "mcpd set w share=auto" in Host(mcpd, "w", modern=True).call("modern")["message"]
     assert mcpd.status("w")["instances"] == 1
 
 

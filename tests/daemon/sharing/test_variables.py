@@ -1,62 +1,84 @@
-"""What real hosts add for every server is no reason for another process. An entry's own is."""
-
-from itertools import combinations
+"""What tells a host's windows apart is no reason for another process. Anything else is."""
 
 import pytest
 
-from mcpd.config.settings import Settings
-from mcpd.daemon.sharing.differences import between_definitions
-from mcpd.daemon.sharing.profile import Definition
+from mcpd.config.settings import settle
+from mcpd.daemon.sharing import modes
+from mcpd.daemon.sharing.process_key import differences
+from mcpd.daemon.sharing.profile import Caller, Definition, Origin
 
 PATH = "/usr/bin:/bin"
-CODEX_FOLDERS = "/u/.codex/tmp/arg0-linux/codex-arg0VYLu0N:/opt/codex/vendor/codex-path"
-# As seen with Codex 0.177, Copilot CLI 1.0, Gemini CLI 0.72, opencode 1.19 and Qwen Code 0.15.
-ADDED = {
-    "codex": {"PATH": f"{CODEX_FOLDERS}:{PATH}"},
-    "codex in another shell": {"PATH": f"{CODEX_FOLDERS}:/u/project/bin:{PATH}"},
-    "copilot": {
-        "COPILOT_AGENT_SESSION_ID": "f81dccea",
-        "COPILOT_CLI_BINARY_VERSION": "1.0.102",
-        "COPILOT_CLI_RESOLVED_DIST_DIR": "/u/.cache/copilot",
-        "GIT_CONFIG_COUNT": "1",
-        "GIT_CONFIG_KEY_0": "safe.bareRepository",
-        "GIT_CONFIG_VALUE_0": "explicit",
-        "PYTHONUNBUFFERED": "1",
-    },
-    "gemini": {"GEMINI_CLI": "1"},
-    "opencode": {
-        "AGENT": "1",
-        "OPENCODE": "1",
-        "OPENCODE_PID": "2755",
-        "npm_config_user_agent": "npm/undefined node/v26.3.0 linux x64 workspaces/false",
-    },
-    "qwen": {},
-}
 
 
-def definition(added):
-    return Definition(
-        settings=Settings(command=("sh",)),
-        inherited={"HOME": "/u", "PATH": PATH} | added,
-        entry_variables=frozenset(added),
-    )
+def codex_path(folder):
+    return f"/u/.codex/tmp/arg0-linux/codex-arg0{folder}:/opt/codex/vendor/codex-path:{PATH}"
 
 
-@pytest.mark.parametrize(("first", "second"), list(combinations(ADDED, 2)))
-def test_what_hosts_add_splits_no_server(first, second):
-    assert between_definitions(definition(ADDED[first]), definition(ADDED[second])) == []
+def key(own, is_saved=False, **table):
+    environment = {"HOME": "/u", "PATH": PATH} | own
+    settings = settle({"command": "s", "share": "auto"} | table, {})
+    definition = Definition(settings=settings, origin=Origin.CONNECT, inherited=environment)
+    caller = Caller(cwd="/p", environment=environment, entry_variables=frozenset(own), is_host=True)
+    return modes.profile_for(Definition(settings=settings) if is_saved else definition, caller).key
+
+
+# As seen with Codex 0.177, Copilot CLI 1.0, opencode 1.19 and Qwen Code 0.24.
+@pytest.mark.parametrize("is_saved", [False, True])
+@pytest.mark.parametrize(
+    ("name", "first", "second"),
+    [
+        ("PATH", codex_path("VYLu0N"), codex_path("q8Zz1a")),
+        ("COPILOT_AGENT_SESSION_ID", "f81dccea", "0b1e77a2"),
+        ("OPENCODE_PID", "2755", "2801"),
+        ("QWEN_CODE_MESSAGING_TOKEN", "4f2a", "9c0d"),
+        ("VSCODE_GIT_IPC_AUTH_TOKEN", "4f2a", "9c0d"),
+        ("TMUX_PANE", "%1", "%2"),
+        ("PWD", "/p", "/link/to/p"),
+    ],
+)
+def test_two_windows_of_one_host_are_twins(name, first, second, is_saved):
+    keys = [key({name: value}, is_saved, pass_env="*") for value in (first, second)]
+    assert keys[0] == keys[1]
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+@pytest.mark.parametrize(
+    "name", ["AWS_PROFILE", "PATH", "CODEX_HOME", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_PROJECT_DIR"]
+)
+def test_any_other_variable_counts_unless_it_is_ignored(name, is_saved):
+    keys = [key({name: value}, is_saved, pass_env="*") for value in "ab"]
+    assert differences(*keys) == {f"env.{name}"}
+    keys = [key({name: value}, is_saved, pass_env="*", ignore_env=f"{name[:3]}*") for value in "ab"]
+    assert keys[0] == keys[1]
+
+
+def test_a_saved_server_counts_only_what_it_takes():
+    table = {"pass_env": ["AWS_*"], "args": ["${REGION:-eu}", "${PWD}"]}
+    first = key({"AWS_PROFILE": "a", "REGION": "a", "PWD": "a", "OTHER": "a"}, True, **table)
+    second = key({"AWS_PROFILE": "b", "REGION": "b", "PWD": "b", "OTHER": "b"}, True, **table)
+    assert differences(first, second) == {"env.AWS_PROFILE", "env.REGION", "env.PWD"}
 
 
 @pytest.mark.parametrize(
-    ("host", "name", "value"),
+    ("table", "first", "second"),
     [
-        ("codex", "PATH", f"/opt/tools:{PATH}"),
-        ("codex", "CODEX_HOME", "/u/work"),
-        ("gemini", "GEMINI_CLI_HOME", "/u/work"),
-        ("opencode", "OPENCODE_CONFIG", "/u/work.json"),
-        ("copilot", "GIT_CONFIG_VALUE_0", "all"),
+        ({"args": ["${REGION}"], "env": {"REGION": "eu"}}, {"REGION": "us"}, {}),
+        ({"env": {"API_KEY": "saved"}, "entry_env": ["API_KEY"]}, {"API_KEY": "saved"}, {}),
+        ({"pass_env": ["PATH"]}, {"PATH": "/tmp/codex-arg0x:/bin"}, {"PATH": "/bin"}),
+        ({"pass_env": ["*"], "env": {"REGION": "eu"}}, {"REGION": "us"}, {}),
     ],
 )
-def test_what_an_entry_sets_counts_though_it_looks_like_the_hosts(host, name, value):
-    plain, changed = definition(ADDED[host]), definition(ADDED[host] | {name: value})
-    assert f"env.{name}" in between_definitions(plain, changed)
+def test_a_value_that_a_saved_server_would_not_see_is_no_difference(table, first, second):
+    assert key(first, True, **table) == key(second, True, **table)
+
+
+def test_a_remote_server_has_no_directory_and_reads_only_the_variables_that_it_names():
+    def remote(cwd, **environment):
+        table = {"url": "http://127.0.0.1/", "headers": {"K": "${KEY}"}, "share": "auto"}
+        definition = Definition(
+            settings=settle(table | {"cwd": cwd}, {}), origin=Origin.CONNECT, inherited=environment
+        )
+        return modes.profile_for(definition, Caller(cwd=cwd, is_host=True)).key
+
+    assert remote("/a", KEY="1", OTHER="a") == remote("/b", KEY="1", OTHER="b")
+    assert differences(remote("/a", KEY="1"), remote("/a", KEY="2")) == {"env.KEY"}

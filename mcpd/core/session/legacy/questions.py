@@ -137,7 +137,7 @@ class Questions:
         lacking = bridge.lacking_capability(declared, needed, params)
         cause = f"the client lacks the {lacking or needed} capability"
         if lacking:
-            cause += handshake_mismatch.on_unanswerable(self._exchange, client, method, params)
+            cause += handshake_mismatch.cure(self._exchange.policy)
         self._refuse(question, cause, METHOD_NOT_FOUND)
 
     def _relay(self, question: _Question, client: ClientState, calls: list[Call]) -> None:

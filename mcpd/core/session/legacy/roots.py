@@ -9,6 +9,7 @@ from math import inf
 
 from mcpd.core.router import events
 from mcpd.core.router.call_table import Exchange, ignore
+from mcpd.core.session import handshake_mismatch
 from mcpd.core.state import Policy
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND
@@ -19,9 +20,6 @@ _SETTLE_TIMEOUT = 2.0
 _BLOCKED_TIMEOUT = 1.0
 # A server takes in its roots beside its other work, and says nothing when it is done.
 _TIME_TO_APPLY = 0.25
-# Some servers ask a moment after the handshake. Until that is known, a client without roots would
-# be served by a process that was told it has some.
-_TIME_TO_ASK = 0.6
 
 
 class Roots:
@@ -35,9 +33,7 @@ class Roots:
     def on_ready(self) -> None:
         """Many servers ask at once, and a call that overtook the answer would miss the roots."""
         policy = self._exchange.policy
-        if policy.awaits_roots and policy.is_first_run:
-            self._settle(_TIME_TO_ASK)
-        elif policy.follows_roots and (policy.roots or policy.awaits_roots):
+        if policy.follows_roots and (policy.roots or policy.awaits_roots):
             self._settle(0)
 
     def on_question(self, id: bytes) -> None:
@@ -93,9 +89,9 @@ class Roots:
             if is_news and policy.follows_roots:
                 self._settle(_TIME_TO_APPLY)
             return
-        if not policy.follows_roots:
-            cause = 'mcpd cannot answer roots/list; share = "auto" passes a client\'s roots on'
-        elif any(client.declares("roots") for client in exchange.clients):
+        if not policy.follows_roots and policy.is_for_everybody:
+            cause = f"mcpd cannot answer roots/list{handshake_mismatch.cure(policy)}"
+        elif policy.follows_roots and any(client.declares("roots") for client in exchange.clients):
             cause = "the roots of several clients were meant at once; try again"
         else:
             cause = "Method not found"

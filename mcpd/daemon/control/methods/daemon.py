@@ -8,7 +8,7 @@ from mcpd import paths
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Nothing
 from mcpd.daemon.servers.server import Server
-from mcpd.daemon.sharing.differences import between_definitions
+from mcpd.daemon.sharing.definitions import fingerprint
 from mcpd.version import VERSION
 
 API_VERSION = 3
@@ -35,16 +35,15 @@ class Stop(Struct):
 
 def _carried(server: Server) -> list[dict[str, object]]:
     """The params of each `servers/new` that brings an unsaved server back as it is now."""
-    running = [
-        instance.profile.definition
+    running = {
+        fingerprint(instance.profile.definition)
         for instance in server.instances
-        if not instance.is_resting and not instance.profile.session
+        if not instance.is_resting and not instance.profile.key.session
+    }
+    return [
+        definition.request | {"start": fingerprint(definition) in running, "carried": True}
+        for definition in server.pool.definitions.all
     ]
-    carried = []
-    for definition in server.pool.definitions:
-        runs = any(not between_definitions(definition, other) for other in running)
-        carried.append(definition.request | {"start": runs, "carried": True})
-    return carried
 
 
 @method("daemon/stop", Stop)

@@ -6,17 +6,22 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mcpd.config import folders, loader
+from mcpd.config import folders, loader, sharing
 from mcpd.config.settings import Settings, settle
 from mcpd.daemon import background
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.definition import New
 from mcpd.daemon.control.methods.servers import outcome
 from mcpd.daemon.control.params import Named
-from mcpd.daemon.control.rollback import check_can_start, define, has_something_to_lose
+from mcpd.daemon.control.rollback import (
+    check_can_start,
+    define,
+    has_something_to_lose,
+    try_beside_hosts,
+)
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server, Undo
-from mcpd.daemon.sharing import differences
+from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.profile import Definition, Origin
 from mcpd.wire.errors import McpdError
 
@@ -42,20 +47,25 @@ async def new(control: Control, params: New) -> object:
                 f"{name} is saved in {known.file}; change it there, or pick another name"
             )
         return await _join(control, known, wanted, params)
-    # A server that never came up does not hold its name.
-    if known and not params.replace and (known.has_been_ready or not known.has_failed):
-        if _takes_own_definition(known, wanted):
+    if known and not params.replace:
+        # A server that never came up does not hold its name.
+        holds_name = known.has_been_ready or not known.has_failed
+        if _takes_own_definition(known, wanted, holds_name):
             return await _add_definition(control, known, wanted, params)
-        _refuse_other_command(known, wanted.settings, params)
-        return await _join(control, known, wanted, params)
-    starts_too_late_to_report = params.connect and wanted.settings.share == "none"
-    if starts_too_late_to_report or (known and has_something_to_lose(known)):
+        if holds_name:
+            _refuse_other_command(known, wanted.settings, params)
+            return await _join(control, known, wanted, params)
+    if _starts_with_the_host(wanted.settings, params) and params.wait:
+        check_can_start(name, wanted, params.caller())  # The start would come too late to report.
+    if known and has_something_to_lose(known):
         check_can_start(name, wanted, params.caller())
+        if params.wait:
+            await try_beside_hosts(known, wanted, params.caller())
     undo = define(registry, name, wanted)
     server = registry.servers[name]
     server.has_been_ready = params.carried  # It has proved itself with the last daemon.
     server.is_arriving = params.carried
-    control.leases.bring(server, wanted)
+    control.leases.bring(server, wanted, params.caller())
     return await _start(control, server, params, undo) | {"ignored": []}
 
 
@@ -70,11 +80,15 @@ async def add(control: Control, params: New) -> object:
     if known and not params.replace:
         _refuse_other_command(known, wanted, params)
     if params.replace or not saved:
-        saved = loader.Saved(wanted, path, cwd_is_set=bool(wanted.cwd))
+        saved = loader.Saved(
+            wanted, path, bool(wanted.cwd), "idle_timeout" in on_disk.defaults | table
+        )
         if known:
             check_can_start(name, Definition.of_saved(saved), params.caller())
+            if params.wait:
+                await try_beside_hosts(known, Definition.of_saved(saved), params.caller())
         loader.save(on_disk.folder, name, table, _HEADING)
-    elif not differences.is_same_command(saved.settings, wanted):
+    elif not sharing.is_same_command(saved.settings, wanted):
         other = "another url or other headers" if saved.settings.url else "another command"
         raise McpdError(f"{name} is saved with {other} in {path}; --replace replaces it")
     undo: Undo = restore_file
@@ -114,12 +128,13 @@ def _own_file(on_disk: loader.Config, name: str) -> Path:
 # A name that is taken
 
 
-def _takes_own_definition(server: Server, wanted: Definition) -> bool:
+def _takes_own_definition(server: Server, wanted: Definition, holds_name: bool) -> bool:
     """Whether this host gets what it has brought, beside what the server's other hosts have."""
-    if wanted.origin is not Origin.CONNECT or server.settings.share not in ("auto", "none"):
+    if wanted.origin is not Origin.CONNECT or not modes.of(server.settings).follows_host:
         return False
-    is_same = differences.is_same_command(server.settings, wanted.settings)
-    return is_same or server.pool.definitions[0].origin is Origin.CONNECT
+    if server.pool.definitions.all[0].origin is Origin.CONNECT:
+        return True
+    return holds_name and sharing.is_same_command(server.settings, wanted.settings)
 
 
 def _other_command(server: Server, wanted: Settings, params: New) -> str:
@@ -128,14 +143,11 @@ def _other_command(server: Server, wanted: Settings, params: New) -> str:
     running = server.secrets.mask(" ".join(actual.argv) or actual.url)
     if (actual.argv, actual.url) != (wanted.argv, wanted.url):
         return running
-    runs_in_one_place = actual.share == "all" or (actual.share == "auto" and actual.cwd)
-    # A host is told on stderr instead, since it would give up on a command that exits.
-    if (
-        runs_in_one_place
-        and not params.connect
-        and (word := differences.other_file(actual, wanted))
-    ):
-        return f"{running}, where {word} is in {differences.directory_of(actual)}"
+    mode = modes.of(actual)
+    runs_in_one_place = not mode.follows_place or (mode.merges_twins and actual.cwd)
+    # A host would give up on a command that exits, and the user has named this server for all.
+    if runs_in_one_place and not params.connect and (word := sharing.other_file(actual, wanted)):
+        return f"{running}, where {word} is in {sharing.directory_of(actual)}"
     return ""
 
 
@@ -148,7 +160,7 @@ def _refuse_other_command(server: Server, wanted: Settings, params: New) -> None
 
 async def _join(control: Control, server: Server, wanted: Definition, params: New) -> object:
     if params.connect:
-        control.leases.offer(server, wanted)
+        control.leases.bring(server, server.definition, params.caller())
     result = await _start(control, server, params, None)
     return result | {"ignored": params.unmet(wanted.settings, server.settings)}
 
@@ -156,12 +168,12 @@ async def _join(control: Control, server: Server, wanted: Definition, params: Ne
 async def _add_definition(
     control: Control, server: Server, wanted: Definition, params: New
 ) -> object:
-    asked_for = wanted.settings
-    server.add_definition(wanted)
-    control.leases.bring(server, wanted)
-    result = await _start(control, server, params, partial(server.pool.drop_definition, wanted))
-    instance = control.instance(server, params.caller())
-    return result | {"ignored": params.unmet(asked_for, instance.settings)}
+    own = params.definition(control.registry.config.defaults, beside=server.definition)
+    server.add_definition(own)
+    control.registry.groups.refresh()
+    control.leases.bring(server, own, params.caller())
+    result = await _start(control, server, params, partial(server.pool.definitions.drop, own))
+    return result | {"ignored": params.unmet(wanted.settings, own.settings)}
 
 
 # Starting
@@ -173,7 +185,7 @@ async def _start(
     if params.start:
         server.accept_requests()
     instance = control.instance(server, params.caller())
-    if not params.start or _starts_with_the_host(server, instance, params):
+    if not params.start or _starts_with_the_host(server.settings, params):
         return outcome(server, instance)
     instance.start()
     # A host does not wait for a server whose handshake and lists are in the cache.
@@ -196,14 +208,15 @@ async def _start(
     return outcome(server, instance)
 
 
-def _starts_with_the_host(server: Server, instance: Instance, params: New) -> bool:
-    """Whether the process's handshake depends on the host's, which has yet to come."""
-    if not params.connect:
+def _starts_with_the_host(settings: Settings, params: New) -> bool:
+    """Whether the process is to be greeted with a host's handshake that has yet to come."""
+    mode = modes.of(settings)
+    if not params.connect or not mode.follows_host:
         return False
-    is_first_join = params.wait and not params.replace
-    return instance.profile.is_exclusive or (
-        is_first_join and server.pool.depends_on_roots(instance.profile)
-    )
+    if params.first_message:
+        return mode.is_exclusive and not params.wait
+    # A host that keeps silent still learns from `connect` whether its command works.
+    return mode.is_exclusive or not (params.wait or params.carried)
 
 
 async def _await_start(server: Server, instance: Instance, undo: Undo | None) -> None:

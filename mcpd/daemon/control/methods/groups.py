@@ -42,7 +42,7 @@ class Find(Named, kw_only=True):
 @method("tools/find", Find)
 async def find(control: Control, params: Find) -> object:
     group, caller = await control.registry.group(params.name), params.caller()
-    instances = {server: control.instance(server, caller) for server in group.servers.values()}
+    instances = {each: control.instance(each, caller) for each in group.members(caller).values()}
     directory, missing = await catalogs.gather(group, instances, TOOLS, may_start=True)
     tools = []
     reasons: list[str] = []

@@ -12,8 +12,8 @@ from mcpd.daemon.control.params import Named, Nothing
 from mcpd.daemon.reports import server_reports
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server
-from mcpd.daemon.sharing.notices import notices
-from mcpd.daemon.sharing.profile import Caller
+from mcpd.daemon.sharing.definitions import mark_for
+from mcpd.daemon.sharing.profile import Caller, Origin
 from mcpd.wire import jsontext
 
 
@@ -71,6 +71,9 @@ def start_for(control: Control, server: Server, params: Named) -> Instance:
 async def start(control: Control, params: Named) -> object:
     server = await control.registry.arrived(params.name)
     server.forget_cached()
+    if not server.is_member_for(params.caller()) and server.pool.definitions.are_of_hosts:
+        server.accept_requests()  # The hosts of other projects start their own processes.
+        return {"name": server.name, "state": "stopped", "pid": None, "protocol": None}
     instance = start_for(control, server, params)
     await server.started([instance])
     return outcome(server, instance)
@@ -98,7 +101,7 @@ async def stop(control: Control, params: Named) -> object:
 async def kill(control: Control, params: Named) -> object:
     server = await control.registry.arrived(params.name)
     if params.session:
-        labelled = [each for each in server.instances if each.profile.session == params.session]
+        labelled = [each for each in server.instances if each.profile.key.session == params.session]
         for instance in labelled:
             server.pool.close(instance, f"the session {params.session} of {server.name} was killed")
         for instance in labelled:
@@ -118,9 +121,15 @@ class Connect(Named, kw_only=True):
     host: bool = False
     any_process: bool = False
     tagged: bool = False
+    definitions: dict[str, str] = {}
 
     def caller(self) -> Caller:
-        return replace(super().caller(), is_host=self.host, any_process=self.any_process)
+        return replace(
+            super().caller(),
+            is_host=self.host,
+            any_process=self.any_process,
+            former_definitions=None if self.restore is None else self.definitions,
+        )
 
     def set_up(self, client: SocketClient) -> None:
         client.is_tagged = self.tagged
@@ -152,19 +161,34 @@ async def connect(control: Control, params: Connect) -> object:
         "max_request": instance.settings.max_request,
         "session": params.session,
         "tagged": params.tagged,
-        "notices": notices(
-            server.name, instance.profile, caller, control.leases.offered.get(server)
-        ),
+        "definitions": _marks({server.name: caller}),
+        "notices": _notices(server, caller, instance),
     }
+
+
+def _marks(callers: dict[str, Caller]) -> dict[str, str]:
+    """What the client sends back when it reconnects, for the definitions that hosts have made."""
+    return {
+        name: mark_for(caller.definition, caller)
+        for name, caller in callers.items()
+        if caller.definition and caller.definition.origin is Origin.CONNECT
+    }
+
+
+def _notices(server: Server, caller: Caller, instance: Instance) -> list[str]:
+    definition = caller.definition
+    if caller.session or not server.pool.definitions.are_of_hosts or not definition:
+        return []
+    if definition.origin is not Origin.CONNECT or definition.project == caller.project:
+        return []
+    place = f", and runs in {instance.profile.key.cwd}" if instance.profile.key.cwd else ""
+    return [f"{server.name} was defined by a host in {definition.project}{place}"]
 
 
 async def _connect_to_group(control: Control, params: Connect) -> object:
     group, caller = await control.registry.group(params.name), params.caller()
     client = new_client(jsontext.encode(params.capabilities))
-    told = []
-    for name, server in group.servers.items():
-        if caller.is_host and server.settings.share == "auto":
-            told += notices(name, control.instance(server, caller).profile, caller, None)
+    members = {name: each.pool.resolve(caller) for name, each in group.members(caller).items()}
 
     def take_over() -> None:
         params.set_up(
@@ -179,5 +203,6 @@ async def _connect_to_group(control: Control, params: Connect) -> object:
         "max_request": group.max_request,
         "session": params.session,
         "tagged": params.tagged,
-        "notices": told,
+        "definitions": params.definitions | _marks(members),
+        "notices": [],
     }

@@ -6,6 +6,7 @@ since its cure may take several steps.
 """
 
 import difflib
+from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
 
@@ -46,16 +47,22 @@ async def set_settings(control: Control, params: SettingChanges) -> object:
         edit = _FileEdit(server.file, server.name, params, registry.config.defaults)
         if server.file != loader.saved_file(registry.config.folder, server.name):
             return result | {"by_hand": edit.instructions(server)}
-        saved = loader.Saved(edit.settings, server.file, cwd_is_set=bool(edit.settings.cwd))
-        wanted = Definition.of_saved(saved)
-    else:
-        wanted = _changed_definition(server.definition, params, registry.config.defaults)
+        saved = loader.Saved(
+            edit.settings, server.file, bool(edit.settings.cwd), edit.sets_idle_timeout
+        )
+
+    def change(known: Definition) -> Definition:
+        if edit:
+            return Definition.of_saved(saved)
+        return _changed_definition(known, params, registry.config.defaults)
+
+    wanted = change(server.definition)
     changed = [
         key
         for key in Settings.__struct_fields__
         if getattr(wanted.settings, key) != getattr(server.settings, key)
     ]
-    undo, failure = await _apply(control, server, wanted, params.caller())
+    undo, failure = await _apply(control, server, change, params.caller())
     try:
         if edit:
             edit.write()
@@ -72,8 +79,13 @@ def _changed_definition(known: Definition, params: SettingChanges, defaults: Tab
         incidental_cwd["cwd"] = table.pop("cwd")
     chosen = params.applied_to(table)
     request = {"command": [], "env": {}, "set": [], "settings": chosen, "cwd_is_set": False}
+    unset = tuple(f"{key}{end}" for key in params.unset for end in "=.")
+    amendments = (*(each for each in known.amendments if not each.startswith(unset)), *params.set)
+    request["amendments"] = amendments
     return replace(
         known,
+        amendments=amendments,
+        names_relative_path=known.names_relative_path and "cwd" not in chosen,
         settings=settle(incidental_cwd | chosen, defaults),
         table=incidental_cwd | chosen,
         cwd_is_set="cwd" in chosen,
@@ -83,21 +95,27 @@ def _changed_definition(known: Definition, params: SettingChanges, defaults: Tab
 
 
 async def _apply(
-    control: Control, server: Server, wanted: Definition, caller: Caller
+    control: Control, server: Server, change: Callable[[Definition], Definition], caller: Caller
 ) -> tuple[Undo, str | None]:
     """Returns what takes the change back, and why a server that had failed still fails."""
     known = server.definition
+    if server.is_member_for(caller):  # Of several hosts' definitions, this project's is meant.
+        known = server.pool.definitions.for_caller(caller, may_borrow=False)
+    wanted = change(known)
     if (wanted.settings, wanted.table) == (known.settings, known.table):
         return lambda: None, None
     was_running = any(instance.lifecycle.is_running for instance in server.instances)
     was_failing = not was_running and any(each.lifecycle.reason for each in server.instances)
     if _can_start(server.name, known, caller):  # A shell may lack what the server's hosts have.
         check_can_start(server.name, wanted, caller)
-    undo = define(control.registry, server.name, wanted, server.file)
+    if server.pool.definitions.are_of_hosts and wanted.settings.share == known.settings.share:
+        undo = _amend_each(server, change)
+    else:
+        undo = define(control.registry, server.name, wanted, server.file)
     if server.refusal_reason or not (was_running or was_failing):
         return undo, None
     starting = [instance for instance in server.instances if not instance.is_resting]
-    if not starting:
+    if not starting and server.is_member_for(caller):
         starting = [control.instance(server, caller)]
         starting[0].start()
     generation, failure = server.generation, None
@@ -116,6 +134,19 @@ async def _apply(
             await restored.tried()
         raise McpdError(f"nothing was changed, since {failure}", failure.reason)
     return undo, str(failure) if failure else None
+
+
+def _amend_each(server: Server, change: Callable[[Definition], Definition]) -> Undo:
+    """Each host keeps its own command, directory and variables. Returns the way back."""
+    earlier: dict[Definition, Definition] = {}
+
+    def remember(known: Definition) -> Definition:
+        changed = change(known)
+        earlier[changed] = known
+        return changed
+
+    server.amend(remember)
+    return lambda: server.amend(lambda changed: earlier.get(changed, changed))
 
 
 def _can_start(name: str, definition: Definition, caller: Caller) -> bool:
@@ -142,6 +173,7 @@ class _FileEdit:
         settle(table, defaults)
         (self._after,) = toml_editor.edit(self._before, {("servers", name): table})
         self.settings = settle(parse_toml(self._after)["servers"][name], defaults)
+        self.sets_idle_timeout = "idle_timeout" in defaults | table
 
     def write(self) -> None:
         if self._after == self._before:

@@ -72,7 +72,7 @@ async def _find_tool_in_group(control: Control, params: Arguments) -> tuple[Json
         return search.TOOLS[name], False
     owners = {
         server: control.instance(server, params.caller())
-        for server in group.servers.values()
+        for server in group.members(params.caller()).values()
         if names.may_own(server.name, name)
     }
     directory, _ = await catalogs.gather(group, owners, _TOOLS, may_start=len(owners) > 1)
@@ -97,7 +97,7 @@ async def _find_tool_in_group(control: Control, params: Arguments) -> tuple[Json
 async def _group_directory(control: Control, params: Named, list_method: str) -> Directory:
     """Starts no process."""
     group, caller = control.registry.groups.get(params.name), params.caller()
-    instances = {server: control.instance(server, caller) for server in group.servers.values()}
+    instances = {each: control.instance(each, caller) for each in group.members(caller).values()}
     directory, _ = await catalogs.gather(group, instances, list_method, may_start=False)
     return directory
 
@@ -129,7 +129,7 @@ async def _known_list(control: Control, params: Named, list_method: str) -> byte
         return jsonrpc.build({LISTS[list_method][1]: jsonrpc.build_array(items)})
     server = control.registry.get(params.name)
     instance = control.instance(server, params.caller())
-    if not instance.router.handshake:
+    if not instance.router.handshake and list_method == _TOOLS:
         instance = next((each for each in server.instances if each.router.handshake), instance)
     handshake, catalog = instance.router.handshake, instance.router.catalog
     is_offered = handshake and LISTS[list_method][0] in handshake.capabilities

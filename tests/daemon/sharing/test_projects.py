@@ -1,0 +1,143 @@
+"""Clients without a command stay in their own project, and the processes stay few."""
+
+import json
+import os
+import signal
+
+import pytest
+from sharing_support import WITNESS, Host, projects
+from support import is_alive, reason_of, wait_for
+
+
+def definer(mcpd, cwd, *arguments, key=None):
+    return Host(mcpd, "w", "--", *WITNESS, *arguments, cwd=cwd, env={"KEY": key or cwd.name})
+
+
+def place(result):
+    return os.path.basename(result["cwd"]), result["env"].get("KEY")
+
+
+def tools_of(host):
+    return [tool["name"] for tool in host.ask("tools/list", {})["result"]["tools"]]
+
+
+def test_a_shell_and_a_label_start_a_saved_server_in_their_projects_folder(mcpd):
+    a, b = projects(mcpd, "a", "b")
+    (a / "src").mkdir()
+    mcpd.configure(w={"command": WITNESS, "share": "auto", "pass_env": ["*"]})
+    for label in ([], ["--session", "x"]):
+        seen = mcpd.json("call", "w", "about", *label, cwd=a / "src", env={"PWD": str(a / "src")})
+        assert seen["cwd"] == seen["env"]["PWD"] == str(a)
+    assert mcpd.json("call", "w", "about", cwd=b)["cwd"] == str(b)
+    assert mcpd.json("call", "w", "about", cwd="/")["cwd"] == mcpd.env["HOME"]
+
+
+@pytest.mark.parametrize("end", ["kill", "stop"])
+def test_clients_without_a_command_never_take_another_projects_definition(mcpd, end):
+    a, b = projects(mcpd, "a", "b")
+    in_a, in_b = definer(mcpd, a), definer(mcpd, b)
+    named, grouped = Host(mcpd, "w", cwd=a), Host(mcpd, "@all", cwd=a)
+    assert place(named.call()) == place(grouped.call("w__about")) == ("a", "a")
+    in_a.wire.process.send_signal(signal.SIGSTOP)  # So B is the first to come back.
+    if end == "kill":
+        os.kill(mcpd.daemon_pid(), signal.SIGKILL)
+    else:
+        mcpd("daemon", "stop")
+    wait_for(lambda: "pid" in in_b.call())
+    wait_for(lambda: "has not come back" in named.call()["message"])
+    wait_for(lambda: "result" in grouped.ask("ping", {}))
+    assert tools_of(grouped) == []
+    in_a.wire.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: "pid" in in_a.call())
+    assert place(named.call()) == ("a", "a")
+    assert "w__about" in tools_of(grouped) and place(grouped.call("w__about")) == ("a", "a")
+
+
+def test_a_client_that_reconnects_keeps_its_definition_among_those_of_its_project(mcpd):
+    (a,) = projects(mcpd, "a")
+    first, named = definer(mcpd, a, key="first"), Host(mcpd, "w", cwd=a)
+    second = definer(mcpd, a, key="second")
+    mcpd("daemon", "restart")
+    wait_for(lambda: "pid" in named.call())
+    assert place(named.call()) == ("a", "first")
+    first.leave(), second.leave()
+
+
+def test_a_name_of_other_projects_is_borrowed_only_if_that_is_safe(mcpd):
+    a, b, c = projects(mcpd, "a", "b", "c")
+    definer(mcpd, a)
+    done = mcpd("call", "w", "about", cwd=c, env={"OWN": "1"})
+    assert place(seen := json.loads(done.stdout)) == ("c", "a") and seen["env"]["OWN"] == "1"
+    assert str(a) in done.stderr and str(c) in done.stderr
+    assert tools_of(Host(mcpd, "@all", cwd=c)) == []
+    assert mcpd.json("find", "about", "--json", cwd=c, status=None) == []
+    definer(mcpd, b)
+    refusal = mcpd("call", "w", "about", cwd=c, status=2).stderr
+    assert str(a) in refusal and str(b) in refusal
+    assert reason_of(mcpd.wire("w").receive()) == "unknown_server"
+    mcpd("kill", "w")
+    definer(mcpd, a, ".")
+    assert str(a) in mcpd("call", "w", "about", cwd=c, status=2).stderr
+
+
+def test_set_changes_the_definition_of_every_host_and_of_later_ones(mcpd):
+    a, b = projects(mcpd, "a", "b")
+    first, second = definer(mcpd, a, key="one"), definer(mcpd, a, key="other")
+    in_b = definer(mcpd, b)
+    mcpd("set", "w", "ignore_env=KEY", "env.ADDED=1")
+    later = definer(mcpd, a, key="third")
+    seen = [each.call() for each in (first, second, later, in_b)]
+    assert seen[0]["pid"] == seen[1]["pid"] == seen[2]["pid"] and place(seen[3]) == ("b", "b")
+    assert {each["env"]["ADDED"] for each in seen} == {"1"}
+
+
+def test_the_process_that_starts_with_the_daemon_ends_once_another_is_ready(mcpd):
+    (a,) = projects(mcpd, "a")
+    mcpd.configure(w={"command": WITNESS, "share": "auto"})
+    mcpd("daemon", "start")
+    spare = mcpd.wait_for_state("w", "ready")["pid"]
+    mcpd("tools", "w", cwd=a)
+    wait_for(lambda: not is_alive(spare))
+    wait_for(lambda: [each["cwd"] for each in mcpd.status("w")["processes"]] == [str(a)])
+
+
+def test_a_fixed_server_starts_as_its_last_host_greeted_it(mcpd):
+    a, b = projects(mcpd, "a", "b")
+    mcpd.configure(w={"command": [*WITNESS, "--roots"], "share": "auto", "cwd": str(a)})
+    for is_known in (False, True):
+        mcpd("daemon", "start")
+        started = mcpd.wait_for_state("w", "ready")["pid"]
+        host = Host(mcpd, "w", cwd=b, capabilities={"sampling": {}})
+        assert (host.call()["pid"] == started) == is_known
+        host.leave()
+        mcpd("daemon", "stop")
+
+
+def test_max_processes_ends_the_longest_idle_and_refuses_one_label_too_many(mcpd):
+    folders = projects(mcpd, "a", "b", "c")
+    mcpd.configure(w={"command": WITNESS, "share": "auto", "max_processes": 2, "autostart": False})
+    pids = [mcpd.json("call", "w", "about", cwd=cwd)["pid"] for cwd in folders]
+    wait_for(lambda: list(map(is_alive, pids)) == [False, True, True])
+    labelled = [mcpd.json("call", "w", "about", "--session", label)["pid"] for label in "xy"]
+    wait_for(lambda: not any(map(is_alive, pids)))
+    refusal = mcpd("call", "w", "about", "--session", "z", status=None)
+    assert refusal.returncode and "mcpd set w max_processes=4" in refusal.stderr
+    assert mcpd.json("call", "w", "about", "--session", "x")["pid"] == labelled[0]
+
+
+def test_a_member_that_starts_is_answered_for_from_another_projects_cache(mcpd):
+    a, b = projects(mcpd, "a", "b")
+    os.mkfifo(gate := mcpd.folder / "gate")
+    mcpd.configure(
+        w={"command": WITNESS, "share": "auto", "autostart": False, "env": {"GATE": str(gate)}}
+    )
+    waiting = mcpd.spawn("tools", "--timeout", "2m", cwd=a)
+    mcpd.wait_for_state("w", "starting")
+    with open(gate, "r+b", buffering=0):
+        assert b"w__about" in waiting.stdout.read()
+    wait_for(lambda: list(mcpd.home.rglob("cache/w/lists-*")))
+    host = Host(mcpd, "@all", cwd=b, roots=["file:///b"])
+    assert "w__about" in tools_of(host)
+    assert sorted(each["state"] for each in mcpd.status("w")["processes"]) == ["ready", "starting"]
+    with open(gate, "r+b", buffering=0):
+        assert host.call("w__about")["cwd"] == str(b)
