@@ -29,12 +29,11 @@ def _secrets_of(logins: list[Login]) -> Iterator[str]:
         yield from (login.access_token, login.refresh_token, login.registration.client_secret)
 
 
-class Account:
+class LoginAccount:
     """One session's view of the login: its own settings and log, and the tokens of all."""
 
     def __init__(
         self,
-        name: str,
         state: Path,
         endpoint: Endpoint,
         secrets: Secrets,

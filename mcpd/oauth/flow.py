@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mcpd.config.endpoint import Endpoint
 from mcpd.oauth import discovery, grants, registration, requests
-from mcpd.oauth.account import Account
+from mcpd.oauth.account import LoginAccount
 from mcpd.oauth.discovery import Challenge, IssuerMetadata
 from mcpd.oauth.store import OFFLINE_PARAMS, Login, Registration
 from mcpd.web import urls
@@ -27,7 +27,7 @@ class Flow:
     _login: Login  # The login lacks its tokens until the end.
     _issuer: IssuerMetadata
 
-    def __init__(self, account: Account, endpoint: Endpoint, port: int) -> None:
+    def __init__(self, account: LoginAccount, endpoint: Endpoint, port: int) -> None:
         self._account = account
         self._endpoint = endpoint
         self._redirect_uri = endpoint.oauth.redirect_to(port)

@@ -229,6 +229,30 @@ def test_a_refusal_that_only_the_browser_sees_has_its_command_too(mcpd, issuer, 
     check_call_and_refresh(mcpd, issuer)
 
 
+@pytest.mark.parametrize("param", [("prompt", "consent"), ("access_type", "offline")])
+def test_a_login_that_will_not_last_says_so(mcpd, issuer, server, param):
+    issuer.offline_param = param
+    mcpd("add", "r", "--url", server.url)
+    assert "will not last: it ends in 60 min" in log_in(mcpd)
+    status = mcpd.status("r")
+    assert status["login"] == "active" and status["login_ends"]
+    assert f"no refresh token, and ends {status['login_ends']}" in mcpd("doctor").stdout
+    issuer.access_tokens.clear()
+    assert "run: mcpd login r" in mcpd("call", "r", "read", status=3).stderr
+    assert mcpd.status("r")["login"] == "refused"
+
+    issuer.expires_in = 0.001
+    said = log_in(mcpd)
+    assert mcpd.status("r")["login"] == "expired"
+    assert "its login has ended" in mcpd("doctor", status=1).stdout
+
+    issuer.expires_in = 3600
+    paste_cure(mcpd, said, "oauth.params")
+    assert "will not last" not in log_in(mcpd)
+    assert (mcpd.status("r")["login"], mcpd.status("r")["login_ends"]) == ("active", None)
+    check_call_and_refresh(mcpd, issuer)
+
+
 def test_a_secret_does_not_follow_an_issuers_name_to_another_address(mcpd, issuer, server):
     issuer.metadata["issuer"] = name = "https://login.example"
     mcpd("new", "r", "--url", server.url, *REGISTERED, "--set", f"oauth.issuer={name}")

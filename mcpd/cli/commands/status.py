@@ -96,6 +96,7 @@ def _facts(server: "dict[str, Any]") -> dict[str, list[object]]:
         "command": [tables.command_line(server["command"]) or None],
         "url": [server.get("url")],
         "login": [server.get("login")],
+        "login ends": [server.get("login_ends")],
         "saved in": [server["file"]],
         "sharing": [_why_several(server)],
         "process": [_process(process) for process in server["processes"]],

@@ -35,6 +35,11 @@ def saved_server(name: str) -> dict[str, Any]:
         raise unknown_server(name, list(servers))
     saved = servers[name]
     state = folders.state_folder()
-    log, login = folders.log_file(state, name), store.standing(state, name, saved.settings.url)
-    detail = Detail(file=str(saved.file), share=saved.settings.share, log=str(log), login=login)
+    detail = Detail(
+        file=str(saved.file),
+        share=saved.settings.share,
+        log=str(folders.log_file(state, name)),
+        login=store.standing(state, name, saved.settings.url),
+        login_ends=store.end_time(state, name, saved.settings.url),
+    )
     return detail.report(_summary(name, saved))

@@ -36,6 +36,7 @@ class Detail(Struct, kw_only=True):
     file: str | None
     share: str
     login: str | None = None
+    login_ends: str | None = None
     stopped_by_hand: bool = False
     socket: str | None = None
     log: str

@@ -111,6 +111,7 @@ def detail(server: Server, usage: dict[int, Usage], state: Path) -> Report:
         file=str(server.file) if server.file else None,
         share=server.settings.share,
         login=store.standing(state, server.name, server.settings.url),
+        login_ends=store.end_time(state, server.name, server.settings.url),
         stopped_by_hand=server.refusal_reason is not None,
         socket=server.listener.path,
         log=str(server.log.path),

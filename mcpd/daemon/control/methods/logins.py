@@ -46,14 +46,14 @@ def _failure(server: Server, error: McpdError) -> McpdError:
 async def begin(control: Control, params: Begin) -> object:
     server = _remote_server(control, params.name)
     await upstream.load_libraries()
-    from mcpd.oauth.account import Account
+    from mcpd.oauth.account import LoginAccount
     from mcpd.oauth.flow import Flow
 
     try:
         recipe = await server.recipe(control.instance(server, params.caller()))
         endpoint, _ = await upstream.prepare(recipe)
         state = control.registry.state_folder
-        account = Account(server.name, state, endpoint, server.secrets, server.log.note)
+        account = LoginAccount(state, endpoint, server.secrets, server.log.note)
         flow = Flow(account, endpoint, params.port)
         authorization = await flow.begin()
     except McpdError as error:
@@ -71,11 +71,11 @@ async def finish(control: Control, params: Finish) -> object:
         raise McpdError("login/finish must follow a login/begin on the same connection")
     flow, server, named = _begun.pop(control)
     try:
-        await flow.finish(params.code, params.verifier)
+        warning = await flow.finish(params.code, params.verifier)
     except McpdError as error:
         raise _failure(server, error) from None
     await _put_to_use(control, server, named)
-    return {}
+    return {"warning": warning} if warning else {}
 
 
 async def _put_to_use(control: Control, server: Server, params: Named) -> None:

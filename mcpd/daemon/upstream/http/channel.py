@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from mcpd.config.secrets import Secrets
 from mcpd.daemon.upstream.http import failures
 from mcpd.daemon.upstream.http.remote_session import RemoteSession
-from mcpd.oauth.account import Account
+from mcpd.oauth.account import LoginAccount
 from mcpd.oauth.discovery import Challenge, bearer_challenge
 from mcpd.web.client import HttpClient, Response
 from mcpd.web.sse import EVENT_STREAM
@@ -17,7 +17,7 @@ class Channel:
     def __init__(
         self,
         http: HttpClient,
-        account: Account | None,
+        account: LoginAccount | None,
         secrets: Secrets,
         session: RemoteSession,
     ) -> None:

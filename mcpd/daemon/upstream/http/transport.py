@@ -20,7 +20,7 @@ from mcpd.daemon.upstream.http.questions import OpenQuestions
 from mcpd.daemon.upstream.http.remote_session import RemoteSession
 from mcpd.daemon.upstream.http.responses import Responses
 from mcpd.daemon.upstream.http.session_keeper import Carrier, SessionKeeper
-from mcpd.oauth.account import Account
+from mcpd.oauth.account import LoginAccount
 from mcpd.web.client import HttpClient, Unreachable
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError
@@ -39,7 +39,7 @@ class Transport:
         recipe: Recipe,
         events: UpstreamEvents,
         http: HttpClient,
-        account: Account | None,
+        account: LoginAccount | None,
         session: RemoteSession,
     ) -> None:
         self._recipe = recipe
@@ -72,7 +72,7 @@ class Transport:
     ) -> "Transport":
         account = None
         if not endpoint.has_own_authorization:
-            account = Account(recipe.name, state, endpoint, recipe.secrets, recipe.log.note)
+            account = LoginAccount(state, endpoint, recipe.secrets, recipe.log.note)
         http = await HttpClient.open(endpoint)
         transport = cls(recipe, events, http, account, session or RemoteSession())
         if session:
