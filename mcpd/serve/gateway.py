@@ -46,9 +46,8 @@ class Gateway:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         cors: dict[str, str] = {}
         try:
-            self._guard.check_names(request)
-            cors = guard.cors_headers(request)
-            if guard.is_preflight(request):
+            cors = self._guard.check_names(request)
+            if cors and request.method == hdrs.METH_OPTIONS:
                 return web.Response(status=204, headers=cors | guard.preflight_headers(request))
             self._guard.check_token(request)
             session, stream = await self._pass_on(request)
@@ -65,7 +64,7 @@ class Gateway:
         if not stream:
             return web.Response(status=204 if session.is_closed else 202, headers=cors)
         try:
-            return await stream.respond()
+            return await stream.respond(cors)
         except ConnectionError:
             return web.Response()
         finally:

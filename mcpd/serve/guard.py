@@ -36,14 +36,22 @@ class Guard:
         if token is not None:
             self._names |= _CONTAINER_NAMES | {socket.gethostname().lower()}
 
-    def check_names(self, request: web.BaseRequest) -> None:
+    def check_names(self, request: web.BaseRequest) -> dict[str, str]:
+        """Returns the CORS headers, which every response to a page needs."""
         hosts = request.headers.getall(hdrs.HOST, ())
         if len(hosts) != 1 or not self._is_own(_name_in(hosts[0]), request):
             known = ", ".join(sorted(self._local_names))
             raise refusal(421, f"the Host header must name this machine, such as {known}; {_CURE}")
         origins = request.headers.getall(hdrs.ORIGIN, ())
-        if len(origins) > 1 or (origins and not self._is_local_origin(origins[0])):
+        if not origins:
+            return {}
+        if len(origins) > 1 or not self._is_local_origin(origins[0]):
             raise refusal(403, f"requests from that Origin are not allowed; {_CURE}")
+        return {
+            hdrs.ACCESS_CONTROL_ALLOW_ORIGIN: origins[0],
+            hdrs.ACCESS_CONTROL_EXPOSE_HEADERS: "Mcp-Session-Id, WWW-Authenticate",
+            hdrs.VARY: hdrs.ORIGIN,
+        }
 
     def check_token(self, request: web.BaseRequest) -> None:
         if self._token is None:
@@ -86,21 +94,6 @@ def _allowed_name(given: str) -> str:
     if name is None:
         raise McpdError(f"--allow-host takes a host's name or address, not '{given}'")
     return name
-
-
-def cors_headers(request: web.BaseRequest) -> dict[str, str]:
-    """For every response to a request whose origin has passed."""
-    if hdrs.ORIGIN not in request.headers:
-        return {}
-    return {
-        hdrs.ACCESS_CONTROL_ALLOW_ORIGIN: request.headers[hdrs.ORIGIN],
-        hdrs.ACCESS_CONTROL_EXPOSE_HEADERS: "Mcp-Session-Id, WWW-Authenticate",
-        hdrs.VARY: hdrs.ORIGIN,
-    }
-
-
-def is_preflight(request: web.BaseRequest) -> bool:
-    return request.method == hdrs.METH_OPTIONS and hdrs.ORIGIN in request.headers
 
 
 def preflight_headers(request: web.BaseRequest) -> dict[str, str]:

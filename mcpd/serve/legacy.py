@@ -46,14 +46,16 @@ class LegacyHttpSession(HttpSession):
         """Passes on a line with those messages. None if it will get no reply."""
         self.check_room()
         ids = [message.id for message in messages if message.is_request]
-        self._check_ids([id for id in ids if id != NO_ID])
         stream = None
         if ids:
+            self._check_ids(ids)
             stream = Stream(request)
             if self._version is None:
                 stream.headers[SESSION_HEADER] = self.id
-            self.send(line, stream, ids, any(each.method in LASTING_METHODS for each in messages))
-            self._offer_questions(stream)
+            is_lasting = messages[0].method in LASTING_METHODS or len(messages) > 1
+            self.send(line, stream, ids, is_lasting)
+            if self._questions:
+                self._offer_questions(stream)
         else:
             self.link.follow_up(line)
         for message in messages:
@@ -91,11 +93,11 @@ class LegacyHttpSession(HttpSession):
 
     def _check_ids(self, ids: list[bytes]) -> None:
         """A reply has only its id to find its response by."""
-        if len(set(ids)) < len(ids):
-            raise refusal(400, "two requests of the batch have the same id")
+        seen = set()
         for id in ids:
-            if id in self.streams:
+            if id != NO_ID and (id in self.streams or id in seen):
                 raise refusal(400, "a request of this session with that id is still open", id)
+            seen.add(id)
 
     def _on_cancellation(self, cancellation: Post) -> None:
         id = bytes(cancellation.fields.get("requestId", b""))

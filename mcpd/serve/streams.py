@@ -13,7 +13,6 @@ import time
 
 from aiohttp import web
 
-from mcpd.serve.guard import cors_headers
 from mcpd.serve.posts import EVENT_STREAM, JSON
 
 MAX_HELD = 256 << 20  # bytes that all responses together have yet to write
@@ -54,7 +53,7 @@ class Stream:
     def __init__(self, request: web.BaseRequest) -> None:
         self.is_open = True  # More messages may be added.
         self.was_cut = False
-        self.headers = cors_headers(request)
+        self.headers: dict[str, str] = {}
         self.ids: set[bytes] = set()  # of the JSON-RPC requests whose replies are to come here
         self._request = request
         self._messages: list[bytes] = []
@@ -102,8 +101,9 @@ class Stream:
         if time.monotonic() - self._waiting_since >= KEEP_ALIVE_INTERVAL:
             self._wake()
 
-    async def respond(self) -> web.StreamResponse:
+    async def respond(self, headers: dict[str, str]) -> web.StreamResponse:
         """Writes the response to its end."""
+        self.headers |= headers
         try:
             if self.ids:
                 await self._wait()
@@ -131,8 +131,10 @@ class Stream:
 
     def _discard(self) -> None:
         self._messages = []
-        _held.release(self)
-        self.end()
+        if self._size > _PIECE_SIZE:
+            _held.release(self)
+        if self.is_open:
+            self.end()
 
     async def _wait(self) -> None:
         """Returns when there is something to write, which may be a keep-alive."""
