@@ -67,7 +67,7 @@ class ClientPort:
         self.clients: dict[ClientState, None] = {}
         self.subscriptions = Subscriptions()
         self.tap = capture  # A group has no capture, since its members have theirs.
-        self._deliveries: dict[ClientState, list[Delivery]] = {}
+        self.deliveries: dict[ClientState, list[Delivery]] = {}
 
     def add_client(self, client: ClientState) -> None:
         self.clients[client] = None
@@ -81,13 +81,13 @@ class ClientPort:
         """`request` is the id of the client's request that the line belongs to, if any."""
         if self.tap:
             self.tap.add(client.name, TO_CLIENT, line)
-        if client in self._deliveries:
-            self._deliveries[client].append((line, request))
+        if client in self.deliveries:
+            self.deliveries[client].append((line, request))
         else:
-            self._deliveries[client] = [(line, request)]
+            self.deliveries[client] = [(line, request)]
 
     def take_deliveries(self) -> dict[ClientState, list[Delivery]]:
-        deliveries, self._deliveries = self._deliveries, {}
+        deliveries, self.deliveries = self.deliveries, {}
         return deliveries
 
     # A call's states
@@ -123,6 +123,10 @@ class ClientPort:
         if not call.retained:
             call.retained = len(call.params)
             call.client.retained += call.retained
+
+    def retain_bytes(self, client: ClientState, size: int) -> None:
+        """Counts what else is kept for a client. A negative size gives it back."""
+        client.retained += size
 
     def answer(self, call: Call, ok: bool, body: Json, is_done: bool = True) -> None:
         """Answers the client if it still waits. A call that is not done stays on the books."""
@@ -217,7 +221,7 @@ class ClientPort:
         if batch.open or not batch.replies:
             return
         line = jsonrpc.build_array(batch.replies) + b"\n"
-        self._deliveries.setdefault(batch.client, []).append((line, b""))
+        self.deliveries.setdefault(batch.client, []).append((line, b""))
         batch.client.retained -= batch.size
         batch.replies.clear()
 
@@ -256,7 +260,7 @@ class ClientPort:
 
     def on_restored(self, client: ClientState) -> None:
         """The client has come back from another daemon, or from an earlier run of this one."""
-        client.served = True
+        client.on_served()
         # A late answer to one of the last daemon's questions must fit none of this one's.
         client.questions_asked = int(self.now * 1000)
 

@@ -6,7 +6,7 @@ A line for many clients is built once, and all of them get that one object.
 from collections.abc import Iterable
 
 from mcpd.core.requests import log_level
-from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.state import ClientState, Listen
 from mcpd.core.subscriptions import LoggedCalls, covering
 from mcpd.wire import jsonrpc
@@ -27,68 +27,66 @@ def off_stream(params: Json) -> bytes:
 # List changes and resource updates
 
 
-def tell_subscribers(exchange: Exchange, clients: Iterable[ClientState], params: Json) -> None:
+def tell_subscribers(table: CallTable, clients: Iterable[ClientState], params: Json) -> None:
     line = jsonrpc.notification(RESOURCE_UPDATED, params)
     for client in clients:
-        exchange.emit(client, line)
+        table.emit(client, line)
 
 
-def tell_list_change(exchange: Exchange, method: str, params: Json) -> None:
-    exchange.tell_legacy(exchange.clients, method, params)
-    listens = exchange.subscriptions.listens_by_list.get(LIST_CHANGES[method], ())
-    exchange.tell_listens(listens, method, params)
+def tell_list_change(table: CallTable, method: str, params: Json) -> None:
+    table.tell_legacy(table.clients, method, params)
+    listens = table.subscriptions.listens_by_list.get(LIST_CHANGES[method], ())
+    table.tell_listens(listens, method, params)
 
 
-def tell_update(exchange: Exchange, params: Json) -> None:
-    subscriptions = exchange.subscriptions
+def tell_update(table: CallTable, params: Json) -> None:
+    subscriptions = table.subscriptions
     clients: dict[ClientState, None] = {}
     listens: dict[Listen, None] = {}
     for uri in covering(string(members(params).get("uri")) or ""):
         clients.update(subscriptions.clients_by_uri.get(uri, {}))
         listens.update(subscriptions.listens_by_uri.get(uri, {}))
-    tell_subscribers(exchange, clients, params)
-    exchange.tell_listens(listens, RESOURCE_UPDATED, params)
+    tell_subscribers(table, clients, params)
+    table.tell_listens(listens, RESOURCE_UPDATED, params)
 
 
 # Log messages
 
 
-def tell_legacy_log(exchange: Exchange, params: Json, request: bytes) -> None:
+def tell_legacy_log(table: CallTable, params: Json, request: bytes) -> None:
     """A legacy server's log belongs to its session, unless the transport names a request."""
     line, level = _log_line(params)
-    call = exchange.sent.get(request)
-    if not request or (call and call.client is exchange.own):
-        readers = _log_readers(exchange, level)
-        for client in exchange.clients:
+    call = table.sent.get(request)
+    if not request or (call and call.client is table.own):
+        readers = _log_readers(table, level)
+        for client in table.clients:
             if client in readers:
-                exchange.emit(client, line, readers[client])
+                table.emit(client, line, readers[client])
             elif client.legacy and (client.log_level or 0) <= level:
-                exchange.emit(client, line, _only_call(client))
+                table.emit(client, line, _only_call(client))
     elif call and call.is_open:
         least = call.log_level if call.modern else call.client.log_level or 0
         if least is not None and least <= level:
-            exchange.emit(call.client, line, call.id)
+            table.emit(call.client, line, call.id)
     else:
-        _keep_in_log(exchange, line)
+        _keep_in_log(table, line)
 
 
-def tell_modern_log(
-    exchange: Exchange, params: Json, request: bytes, cancelled: LoggedCalls
-) -> None:
+def tell_modern_log(table: CallTable, params: Json, request: bytes, cancelled: LoggedCalls) -> None:
     """A modern server logs for one request, and no other client may see that."""
     line, level = _log_line(params)
     readers = {}
     if not request:
-        readers = _log_readers(exchange, level, enough=2)
+        readers = _log_readers(table, level, enough=2)
         if any(client not in readers for client, _ in cancelled.wanting(level)):
             readers = {}
-    elif (call := exchange.sent.get(request)) and call.client is not exchange.own:
+    elif (call := table.sent.get(request)) and call.client is not table.own:
         readers = {call.client: call.id}
     if len(readers) == 1:
         client, id = readers.popitem()
-        exchange.emit(client, line, id)
+        table.emit(client, line, id)
     else:
-        _keep_in_log(exchange, line)
+        _keep_in_log(table, line)
 
 
 def _only_call(client: ClientState) -> bytes:
@@ -102,10 +100,10 @@ def _log_line(params: Json) -> tuple[bytes, int]:
     return jsonrpc.notification(LOG_MESSAGE, params), log_level(members(params).get("level")) or 0
 
 
-def _log_readers(exchange: Exchange, level: int, enough: int = -1) -> dict[ClientState, bytes]:
+def _log_readers(table: CallTable, level: int, enough: int = -1) -> dict[ClientState, bytes]:
     """The clients whose calls want a message, each with the id of that call if it has only one."""
     readers: dict[ClientState, bytes] = {}
-    for client, calls in exchange.logged_calls.wanting(level):
+    for client, calls in table.logged_calls.wanting(level):
         if len(calls) == 1 and client not in readers:
             readers[client] = next(iter(calls)).id
         else:
@@ -115,5 +113,5 @@ def _log_readers(exchange: Exchange, level: int, enough: int = -1) -> dict[Clien
     return readers
 
 
-def _keep_in_log(exchange: Exchange, line: bytes) -> None:
-    exchange.output.stray.append(line.rstrip())
+def _keep_in_log(table: CallTable, line: bytes) -> None:
+    table.output.stray.append(line.rstrip())

@@ -42,14 +42,16 @@ class Lifecycle:
         self.restart = restart
         self.is_remote = False
         self.state = State.STOPPED
-        self.reason = ""  # It says why the last process ended, if nobody asked it to.
+        self.reason = ""  # Why the last process ended, if nobody asked it to.
         self.restarts = 0
         self.started_at = 0.0
         self.due = inf
         self._young_deaths = 0
         self._one_try = False  # If this start fails, no other follows by itself.
         self._after_stopping = State.STOPPED
-        self._outage_backoff = 0.0  # It is 0 unless a remote server is taken to have an outage.
+        self._outage_backoff = (
+            0.0  # The delay is 0 unless a remote server is taken to have an outage.
+        )
 
     @property
     def has_timed_out(self) -> bool:

@@ -57,10 +57,10 @@ def screen_tool(call: Call, policy: Policy) -> None:
 
 def introduce(call: Call) -> None:
     """Takes note of an `initialize`."""
-    call.client.version = string(call.fields.get("protocolVersion"))
-    call.client.capabilities = build(members(call.fields.get("capabilities")))
+    call.client.speak(string(call.fields.get("protocolVersion")))
+    capabilities = build(members(call.fields.get("capabilities")))
     info = members(call.fields.get("clientInfo"))
-    call.client.info = build(info) if {"name", "version"} <= info.keys() else b""
+    call.client.declare(capabilities, build(info) if {"name", "version"} <= info.keys() else b"")
 
 
 def introduction(call: Call) -> Introduction:
@@ -91,15 +91,17 @@ def read_listen(call: Call, is_restored: bool = False) -> Listen:
 def restore(call: Call, subscriptions: Subscriptions) -> None:
     """Has the effect on the client that this request had when it was answered."""
     client = call.client
-    client.legacy = client.legacy or not call.modern
+    if not call.modern:
+        client.on_legacy_request()
     if call.method == "initialize":
         introduce(call)
-        client.introduction, client.is_initialized = introduction(call), True
+        client.introduce(introduction(call))
+        client.on_initialized()
     elif call.method == "logging/setLevel":
-        client.log_level = log_level(call.fields.get("level"))
+        client.set_log_level(log_level(call.fields.get("level")))
     elif call.method == "resources/subscribe" and (uri := string(call.fields.get("uri"))):
         subscriptions.subscribe(client, uri)
     elif call.method == LISTEN:
         subscriptions.add_listen(read_listen(call, is_restored=True))
         if call.modern:
-            client.introduction = introduction(call)
+            client.introduce(introduction(call))

@@ -1,4 +1,4 @@
-"""The plain data of a shared session."""
+"""The plain data that the rules work on: a server's policy, a client, a call and a listen."""
 
 from __future__ import annotations
 
@@ -15,18 +15,23 @@ from mcpd.wire.jsonrpc import Json, Members, members, with_meta
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import SUBSCRIPTION_KEY
 
-# Told whether a response was a success, and its result or error.
+# A function that is told whether a response was a success, and its result or error.
 OnReply = Callable[[bool, Json], None]
 
 
-MAX_FOLLOWED_TASKS = 1000  # It counts for each client.
+# Past these limits, the oldest of a client's is forgotten.
+MAX_FOLLOWED_TASKS = 1000
+MAX_ELICITATIONS = 1000
+
 # A client that has not asked about its tasks for this long no longer keeps the server busy.
 TASK_POLL_TIMEOUT = 600.0
 
 # Where `timeout` is 0, a question waits this long, since a client need never come back to it.
 QUESTION_TIMEOUT = 600.0
 
-# Stands for the roots of a client that offers none.
+_CALL_OVERHEAD = 1000  # Python spends about this on a call besides its params.
+
+# This value stands for the roots of a client that offers none.
 NO_ROOTS = b""
 
 
@@ -51,19 +56,19 @@ class Policy(Struct, frozen=True, kw_only=True):
     forward_cancel: bool = True
     serialize: bool = False
     roots: bytes = b""  # the result of `roots/list`, if roots are set
-    follows_roots: bool = False  # Its roots are those of its clients.
-    awaits_roots: bool = False  # It is still to be chosen whose they are.
+    follows_roots: bool = False  # The server's roots are those of its clients.
+    awaits_roots: bool = False  # Whose roots the server gets is still to be chosen.
     introduction: Introduction | None = None  # The handshake is this client's, and not mcpd's.
-    wants_modern: bool = False  # Its clients get the modern era if the server has it.
+    wants_modern: bool = False  # Clients get the modern era if the server has it.
     opens_modern: bool = False  # `server/discover` is tried before `initialize`.
-    is_for_everybody: bool = False  # Its share mode gives no client a handshake of its own.
-    is_exclusive: bool = False  # It has one client, whom all its questions are for.
+    is_for_everybody: bool = False  # The share mode gives no client a handshake of its own.
+    is_exclusive: bool = False  # The process has one client, whom all questions are for.
     hides_tools: bool = False
     allow_tools: tuple[str, ...] = ("*",)
     deny_tools: tuple[str, ...] = ()
     max_request: int = 10_000_000
     max_reply: int = 64 << 20
-    keep_lists: bool = False  # Its lists are fetched ahead, to answer while it is not ready.
+    keep_lists: bool = False  # Lists are fetched ahead, to answer with no process ready.
 
     def shows(self, tool: str) -> bool:
         allowed = any(fnmatchcase(tool, pattern) for pattern in self.allow_tools)
@@ -79,40 +84,48 @@ class History(Struct):
 
 
 class ClientState(Struct, eq=False):
-    """What the router knows of one client."""
+    """What is known of one client. Anybody may read a field, and only its owner writes it."""
 
     name: str
+
+    # What the client has said and done. The methods below own these fields.
     capabilities: bytes = b"{}"
     info: bytes = b""
-    log_level: int | None = None
-    legacy: bool = False  # It has made a legacy request, so it hears notifications unasked.
-    served: bool = False  # It has had an answer, so a restart is news to it.
-    version: str | None = None  # It is the protocol version of its `initialize`.
-    input_closed: bool = False  # It has closed its writing half, so it can answer no question.
-    has_task: bool = False  # It follows a task, so the server is busy even between its polls.
-    has_called: bool = False  # It has done more than list, so the process may hold state for it.
-    is_initialized: bool = False
-    is_placeable: bool = False  # Its handshake or its roots may call for another process.
-    is_held: bool = False  # Which process is to serve it is not settled.
-    any_process: bool = False  # It may be moved for the modern era in any share mode.
+    version: str | None = None  # The protocol version of its `initialize`.
     introduction: Introduction | None = None
+    log_level: int | None = None
     roots: bytes | None = None  # The result of its `roots/list`, once that has been needed.
-    held: dict[Call, int] = {}  # With the bytes that each takes.
-    calls: dict[Call, None] = {}  # It waits for the answers to these.
-    parked: dict[Call, None] = {}  # These wait for its retry.
-    lingering: set[Call] = set()  # It has cancelled these, and the server may still run them.
+    is_initialized: bool = False
+    legacy: bool = False  # After a legacy request, the client hears notifications unasked.
+    served: bool = False  # After an answer, a restart is news to the client.
+    has_called: bool = False  # After more than lists, the process may hold state for the client.
+    has_task: bool = False  # A job or a shell keeps the server busy even between its polls.
+    tasks: dict[str, float] = {}  # The tasks that it follows, and when it last heard of each.
+    elicitations: dict[str, None] = {}  # The ids of those for which it was sent to a URL.
+    is_placeable: bool = False  # The client's handshake or roots may call for another process.
+    is_held: bool = False  # Which process is to serve the client is not settled.
+    any_process: bool = False  # The client may be moved for the modern era in any share mode.
+
+    # What is open. `ClientPort` owns these fields.
+    input_closed: bool = False  # The client writes no more, so it can answer no question.
+    calls: dict[Call, None] = {}  # The calls whose answers it waits for.
+    parked: dict[Call, None] = {}  # The calls that wait for its retry.
+    lingering: set[Call] = set()  # The calls that it has cancelled, and the server may still run.
     # Most clients never cancel, so calls are indexed by id only from the first cancellation on.
     by_id: dict[bytes, Call] | None = None
-    listens: dict[Listen, None] = {}
-    listens_by_id: dict[bytes, Listen] = {}
-    uris: set[str] = set()
     questions: dict[bytes, OnReply] = {}
-    elicitations: dict[str, None] = {}  # It has been sent to a URL for the ones with these ids.
-    tasks: dict[str, float] = {}  # It follows these, each with the time that it last heard of it.
     questions_asked: int = 0
     last_asked_at: float = 0
-    queued: int = 0  # The bytes of its calls that wait for the server.
     retained: int = 0  # The bytes that are kept for a retry, or until a reply can be sent.
+
+    # What waits for the server. `CallTable` owns these fields.
+    held: dict[Call, int] = {}  # The calls of a held client, and the bytes that each takes.
+    queued: int = 0  # The bytes of all its calls that wait.
+
+    # What the client is to hear of. `Subscriptions` owns these fields.
+    uris: set[str] = set()
+    listens: dict[Listen, None] = {}
+    listens_by_id: dict[bytes, Listen] = {}
 
     @property
     def awaits_reply(self) -> bool:
@@ -134,8 +147,70 @@ class ClientState(Struct, eq=False):
         """Whether one of its calls may be waiting for its answer to a question."""
         return bool(self.parked or (self.questions and self.calls))
 
+    # The client's session
+
     def speak(self, version: str | None) -> None:
         self.version = version
+
+    def declare(self, capabilities: bytes, info: bytes) -> None:
+        self.capabilities, self.info = capabilities, info
+
+    def introduce(self, introduction: Introduction) -> None:
+        self.introduction = introduction
+
+    def on_initialized(self) -> None:
+        self.is_initialized = True
+
+    def set_log_level(self, level: int | None) -> None:
+        self.log_level = level
+
+    def set_roots(self, roots: bytes | None) -> None:
+        self.roots = roots
+
+    def on_legacy_request(self) -> None:
+        self.legacy = True
+
+    def on_served(self, leaves_state: bool = False) -> None:
+        self.served = True
+        self.has_called |= leaves_state
+
+    # The choice of its process
+
+    def on_attached(self, *, is_placeable: bool, any_process: bool) -> None:
+        self.is_held = self.is_placeable = is_placeable
+        self.any_process = any_process
+
+    def hold(self) -> None:
+        self.is_held = True
+
+    def hold_for_modern_era(self) -> None:
+        self.is_held = self.is_placeable = True
+
+    def place(self) -> None:
+        self.is_held = False
+
+    def on_moved(self) -> None:
+        self.has_called = False
+
+    # Tasks and URL elicitations
+
+    def keep_server_busy(self) -> None:
+        """For a client that leaves as soon as its one task has ended."""
+        self.has_task = True
+
+    def expect_completion(self, elicitation: str) -> None:
+        self.elicitations[elicitation] = None
+        if len(self.elicitations) > MAX_ELICITATIONS:
+            del self.elicitations[next(iter(self.elicitations))]
+
+    def on_completion(self, elicitation: str) -> None:
+        self.elicitations.pop(elicitation, None)
+
+    def forget_task(self, task: str) -> None:
+        self.tasks.pop(task, None)
+
+    def forget_tasks(self) -> None:
+        self.tasks.clear()
 
     def follow_task(self, task: str, now: float) -> None:
         self.tasks.pop(task, None)
@@ -155,7 +230,7 @@ class CallState(IntEnum):
     The steps between the states are drawn in `client_port`.
     """
 
-    NOTIFICATION = auto()  # It has no id, and never gets an answer.
+    NOTIFICATION = auto()  # A notification has no id, and never gets an answer.
     OPEN = auto()  # The client waits for the answer.
     PARKED = auto()  # The client got `input_required`, and its retry will open the call again.
     ANSWERED = auto()
@@ -188,21 +263,26 @@ class Call(Struct, eq=False):
     tool: bytes = b""
     token: bytes = b""  # The client's progress token.
     capabilities: bytes = b""  # Only a modern request has its own.
-    log_level: int | None = None  # It asks for log messages of its own from this level on.
+    log_level: int | None = None  # The call asks for log messages from this level on.
     upstream_id: bytes = b""  # The id and the progress token that the server sees.
     new_uri: str = ""  # The subscription that the client loses again if this call fails.
     retained: int = 0
-    is_counted: bool = False  # It counts in `Exchange.callers`.
-    is_about_task: bool = False  # It asks for a task, accepts one, or names one.
-    rounds: int = 0  # So many times a modern server has had questions about it.
+    is_counted: bool = False  # The call counts in `CallTable.callers`.
+    is_about_task: bool = False  # The call asks for a task, accepts one, or names one.
+    rounds: int = 0  # How often a modern server has had questions about the call.
     retry_delay: float = 0
     batch: Batch | None = None
     captured: bool = True
-    on_reply: OnReply | None = None  # It takes the place of the reply to the client.
+    on_reply: OnReply | None = None  # A request of mcpd's own has this in place of a client.
 
     @property
     def is_open(self) -> bool:
         return self.state is OPEN
+
+    @property
+    def size(self) -> int:
+        """The bytes that the call takes while it waits."""
+        return len(self.params) + _CALL_OVERHEAD
 
     def drop_params(self) -> None:
         """Frees the params of a call that will not be sent again, since they may be large."""
@@ -223,7 +303,7 @@ class Batch(Struct, eq=False):
 
 
 class Listen(Struct, eq=False):
-    """An open `subscriptions/listen`. It outlives the server's process."""
+    """An open `subscriptions/listen`, which outlives the server's process."""
 
     call: Call
     lists: frozenset[str]

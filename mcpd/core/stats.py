@@ -57,16 +57,16 @@ class Tally:
 class Stats:
     def __init__(self) -> None:
         self.total = Tally()
-        # By tool, it has the tallies that a call counts in: the total, and the tool's own.
+        # Each tool has the tallies that its calls count in: the total, and the tool's own.
         self._tallies: dict[bytes, tuple[Tally, ...]] = {b"": (self.total,)}
-        # The tool, the end, the start and the reply of each call that `count` has yet to see.
-        self.uncounted: list[tuple[bytes, float, float, bool, Json]] = []
+        # The calls that `count` has yet to see: the tool, the end, the start, the reply, its line.
+        self.uncounted: list[tuple[bytes, float, float, bool, Json, bytes]] = []
 
     def count(self) -> None:
-        """It is called once the replies are out, so that no client waits for it."""
-        for tool, now, started, ok, body in self.uncounted:
+        """The pump calls this once the replies are out, so that no client waits for it."""
+        for tool, now, started, ok, body, line in self.uncounted:
             sample = (now, now - started)
-            has_failed = not ok or (tool and _is_tool_error(body))
+            has_failed = not ok or (tool and line.find(b"isError") > 0 and _is_tool_error(body))
             for tally in self._tallies.get(tool) or self._tallies_for_new(tool):
                 tally.calls += 1
                 tally.samples.append(sample)

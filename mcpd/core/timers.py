@@ -18,7 +18,7 @@ class Timers:
         self.due = inf
         self._heap: list[tuple[float, int, _Plan]] = []
         self._numbers = itertools.count()  # The numbers keep equal times in their order.
-        self._plans: dict[_Plan, tuple[float, object]] = {}  # Each has its time and its owner.
+        self._plans: dict[_Plan, tuple[float, object]] = {}  # Each plan has a time and an owner.
 
     def at(self, time: float, action: Action, owner: object = None) -> None:
         """Plans an action. One that is planned already runs once, at the earlier of its times."""

@@ -74,18 +74,18 @@ class Flooded(Struct):
     name: str
 
 
-class Listed(Struct):
+class ListsGrown(Struct):
     """The lists that groups hold may have grown."""
 
 
 # A `Search` asks the caller to fill in what is found, and then to send a tick.
-GroupNotice = Flooded | Listed | Search
+GroupNotice = Flooded | ListsGrown | Search
 
 
 class GroupOutput(Struct, gc=False):
     """All that is due after some events."""
 
-    to_client: list[Delivery] | None
-    to_members: dict[str, list[bytes]]  # The lines have no newlines.
-    notices: list[GroupNotice]
     wake_at: float
+    to_client: list[Delivery] | None = None
+    to_members: dict[str, list[bytes]] | None = None  # The lines have no newlines.
+    notices: list[GroupNotice] | None = None

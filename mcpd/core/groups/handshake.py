@@ -67,7 +67,7 @@ class Greeter:
                 call, INVALID_PARAMS, f"level must be one of {', '.join(LOG_LEVELS)}"
             )
             return
-        group.client.log_level = level
+        group.client.set_log_level(level)
         for member in group.joined():
             self._tell_level(member)
         group.port.succeed(call)

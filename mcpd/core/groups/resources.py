@@ -44,7 +44,7 @@ def find_owners(group: GroupState, call: Call, uris: list[str]) -> Steps[dict[st
 
 
 def _claimants(group: GroupState, uri: str) -> list[Member]:
-    """Those whose tools open the URI, else those that list it, else the best fitting templates."""
+    """The members whose tools open the URI, or that list it, or whose templates fit it best."""
     if uri.startswith(names.PAGE_SCHEME):
         opening = {
             tool.server for tool, page in group.directory(TOOLS).pages.items() if page == uri

@@ -105,9 +105,13 @@ class GroupSession:
 
     def take_output(self) -> events.GroupOutput:
         group, port = self._group, self._port
-        to_client = port.take_deliveries().get(group.client)
-        output = events.GroupOutput(to_client, group.to_members, group.notices, port.timers.due)
-        group.to_members, group.notices = {}, []
+        output = events.GroupOutput(port.timers.due)
+        if port.deliveries:
+            output.to_client = port.take_deliveries()[group.client]
+        if group.to_members:
+            output.to_members, group.to_members = group.to_members, {}
+        if group.notices:
+            output.notices, group.notices = group.notices, []
         return output
 
     # What the client sends
@@ -117,7 +121,7 @@ class GroupSession:
 
     def on_request(self, call: Call) -> None:
         if not call.modern:
-            call.client.legacy = True
+            call.client.on_legacy_request()
         elif fault := bridge.fault_in_modern_request(call):
             self._port.answer(call, False, fault)
             return
@@ -193,7 +197,7 @@ class GroupSession:
                 self.waiting_size += self._waiting[call].size
             return
         self._stop_waiting(call)
-        call.client.served = True
+        call.client.on_served()
 
     def _advance(self) -> None:
         """Thousands of calls may wait, so this runs only where a wait may have ended."""

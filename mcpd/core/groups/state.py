@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from mcpd.core.client_port import ClientPort
 from mcpd.core.groups.directory import Directory, merge
-from mcpd.core.groups.events import GroupNotice, Listed, View
+from mcpd.core.groups.events import GroupNotice, ListsGrown, View
 from mcpd.core.groups.member import Member
 from mcpd.core.state import Call, ClientState, OnReply, Policy
 from mcpd.wire import jsonrpc
@@ -39,7 +39,7 @@ class GroupState:
         self.introduction: tuple[str, Json] | None = None
         self.to_members: dict[str, list[bytes]] = {}
         self.notices: list[GroupNotice] = []
-        # Each tells a member that has just joined what the client has asked of the others.
+        # Each function tells a member that has just joined what the client has asked of the others.
         self.catch_ups: list[Callable[[Member], None]] = []
         self._directories: dict[str, Directory] = {}
         self._unannounced: set[str] = set()
@@ -84,7 +84,7 @@ class GroupState:
         if method not in self._directories:
             listings = {name: member.lists.get(method, {}) for name, member in self.members.items()}
             self._directories[method] = merge(method, listings, self.view.tool_filter)
-            self.notices.append(Listed())
+            self.notices.append(ListsGrown())
         return self._directories[method]
 
     def forget_directories(self) -> None:
@@ -103,7 +103,7 @@ class GroupState:
     def on_listed(self, member: Member, method: str, has_changed: bool) -> None:
         if has_changed:
             self._directories.pop(method, None)
-            self.notices.append(Listed())
+            self.notices.append(ListsGrown())
         if method in member.outdated or (has_changed and method in member.left_out):
             self.announce([LISTS[method][0]])
         member.outdated.discard(method)

@@ -14,7 +14,7 @@ from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LISTEN, RESOURCE_UPDATED
 
-MAX_LISTENS = 100  # Each is a stream at every member.
+MAX_LISTENS = 100  # Each listen is a stream at every member.
 
 # The URIs that the client has subscribed to, and where each leads.
 Routes = dict[str, Route]

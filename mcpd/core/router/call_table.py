@@ -20,17 +20,20 @@ from operator import itemgetter
 
 from mcpd.core.capture import TO_CLIENT, TO_SERVER
 from mcpd.core.client_port import ClientPort, ignore
-from mcpd.core.router.events import Notice, Output, PlaceNeeded
+from mcpd.core.router.events import Delivery, Notice, Output, PlaceNeeded
+from mcpd.core.session.record import SessionRecord
 from mcpd.core.state import ANSWERED, OPEN, Call, ClientState, History, OnReply, Policy
 from mcpd.core.subscriptions import LoggedCalls
 from mcpd.core.timers import Action
 from mcpd.wire import jsonrpc
 from mcpd.wire.jsonrpc import Json
 
-__all__ = ["Exchange", "ignore"]
+__all__ = ["CallTable", "ignore"]
+
+_NOBODY: dict[ClientState, list[Delivery]] = {}  # Nothing is ever added to this.
 
 
-class Exchange(ClientPort):
+class CallTable(ClientPort):
     def __init__(
         self, policy: Policy, history: History, on_timeout: Callable[[Call], None]
     ) -> None:
@@ -51,9 +54,7 @@ class Exchange(ClientPort):
         self.callers: dict[ClientState, int] = {}
         self.last_upstream_id = 0
 
-        self.probe_method = (
-            "ping"  # Another method is used once the server is seen to ignore pings.
-        )
+        self.probe_method = "ping"  # A server that ignores pings is probed with a list.
         self.wrapped_tools: set[str] = set()  # Legacy clients saw their output schemas wrapped.
         self.answered_at_server: deque[bytes] = deque(maxlen=256)  # The ids are the server's.
 
@@ -67,14 +68,19 @@ class Exchange(ClientPort):
     def notify(self, notice: Notice) -> None:
         self.output.notices.append(notice)
 
+    def take_output(self) -> Output:
+        output = self.output
+        self.output = Output([], _NOBODY, [], [], [])  # The defaults would take longer.
+        if self.deliveries:
+            output.to_clients = self.take_deliveries()
+        output.wake_at = self.timers.due
+        return output
+
     # Time
 
     def after(self, seconds: float, action: Action) -> None:
         """Plans an action, which the end of the server's run cancels."""
         self.timers.at(self.now + seconds, action, owner=self)
-
-    def wake_at(self, time: float) -> None:
-        self.timers.wake_at(time)
 
     def hold_calls(self, seconds: float) -> None:
         """Lets no new call go to the server for that long. 0 ends the hold."""
@@ -83,7 +89,9 @@ class Exchange(ClientPort):
 
     def restart_clock(self, call: Call) -> None:
         if self.policy.timeout and call.state is OPEN:
-            self.set_deadline(call, self.now + self.policy.timeout)
+            call.deadline = self.now + self.policy.timeout
+            if call.deadline < self._survey_at:  # This test spares most calls a function call.
+                self.set_deadline(call, call.deadline)
 
     def set_deadline(self, call: Call, deadline: float) -> None:
         call.deadline = deadline
@@ -118,6 +126,24 @@ class Exchange(ClientPort):
             return True
         return call in call.client.calls and call.client in self.clients
 
+    # Calls that wait
+
+    def count_queued(self, client: ClientState, size: int) -> None:
+        client.queued += size
+
+    def hold(self, call: Call) -> None:
+        """Keeps a call with its client until it is settled which process is to serve that."""
+        call.client.held[call] = call.size
+        call.client.queued += call.size
+
+    def unhold(self, call: Call) -> None:
+        call.client.queued -= call.client.held.pop(call, 0)
+
+    def take_held(self, client: ClientState) -> list[Call]:
+        held, client.held = client.held, {}
+        client.queued -= sum(held.values())
+        return list(held)
+
     # To the server
 
     def forget_process(self) -> None:
@@ -130,6 +156,19 @@ class Exchange(ClientPort):
         self.probe_method = "ping"
         self.hold_until = 0
         self.last_upstream_id = 0
+
+    def adopt_process(self, record: SessionRecord) -> None:
+        self.forget_process()
+        self.last_upstream_id = record.last_upstream_id
+        self.probe_method = record.probe_method
+        self.wrapped_tools = set(record.wrapped_tools)
+        self.last_heard = self.now
+
+    def on_ready(self, record: SessionRecord | None) -> None:
+        self.last_used = record.last_used if record else self.now
+
+    def probe_with(self, method: str) -> None:
+        self.probe_method = method
 
     def next_upstream_id(self) -> bytes:
         self.last_upstream_id += 1
@@ -216,7 +255,7 @@ class Exchange(ClientPort):
         self.reply(call, line)
         if call.method != "ping":
             self.last_used = self.now
-            self.history.stats.uncounted.append((call.tool, self.now, call.started, ok, body))
+            self.history.stats.uncounted.append((call.tool, self.now, call.started, ok, body, line))
 
     def park(self, call: Call, result: Json) -> None:
         super().park(call, result)

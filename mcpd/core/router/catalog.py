@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from mcpd.core.paged_list import PagedList
-from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.router.events import CatalogChanged
 from mcpd.core.session import bridge
 from mcpd.core.session.base import LocalResponder, Session
@@ -25,8 +25,8 @@ _LIST_FILTERS = frozenset(f"{kind}ListChanged" for kind in LIST_CHANGES.values()
 
 
 class Catalog:
-    def __init__(self, exchange: Exchange, cached: Snapshot | None) -> None:
-        self._exchange = exchange
+    def __init__(self, table: CallTable, cached: Snapshot | None) -> None:
+        self._table = table
         self.snapshot: Snapshot | None = cached
         # These lists are being fetched, each with what is to be done afterwards.
         self.fetching: dict[str, list[Callable[[], None]]] = {}
@@ -59,13 +59,13 @@ class Catalog:
 
     def on_change(self, capability: str) -> None:
         self._stale.update(method for method, (needs, _) in LISTS.items() if needs == capability)
-        if self._exchange.policy.keep_lists:
-            self._exchange.after(_REFRESH_DELAY, self._refresh)
+        if self._table.policy.keep_lists:
+            self._table.after(_REFRESH_DELAY, self._refresh)
 
     def _refresh(self) -> None:
         session = self._session
-        if session and self._exchange.policy.keep_lists:
-            self._exchange.notify(CatalogChanged())
+        if session and self._table.policy.keep_lists:
+            self._table.notify(CatalogChanged())
             for method, (capability, _) in LISTS.items():
                 if method in self._stale and capability in session.handshake.capabilities:
                     self._fetch_unasked(session, method)
@@ -87,7 +87,7 @@ class Catalog:
 
     def _ask_for_page(self, session: Session, paged: PagedList, params: Members) -> None:
         call = session.ask(paged.method, params, partial(self._on_page, session, paged))
-        self._exchange.restart_clock(call)
+        self._table.restart_clock(call)
 
     def _on_page(self, session: Session, paged: PagedList, ok: bool, body: Json) -> None:
         method = paged.method
@@ -110,27 +110,27 @@ class Catalog:
         del self.fetching[method]
         if self.snapshot:
             self.snapshot.lists.pop(method, None)
-        self._exchange.notify(CatalogChanged())
+        self._table.notify(CatalogChanged())
 
     def _keep(self, method: str, ok: bool, body: bytes) -> None:
         followers = self.fetching.pop(method)
         if self.snapshot:
             self.snapshot.lists[method] = (ok, body)
-        self._exchange.notify(CatalogChanged())
+        self._table.notify(CatalogChanged())
         for follower in followers:
             follower()
 
     def serve_asleep(self, call: Call) -> bool:
         """Answers without a process, if that can be done."""
-        exchange, snapshot = self._exchange, self.snapshot
+        table, snapshot = self._table, self.snapshot
         if not snapshot:
             return False
         if call.modern and (fault := bridge.fault_in_modern_request(call)):
             if snapshot.handshake.modern:
                 return False  # The server is to word its own error.
-            exchange.answer(call, False, fault)
+            table.answer(call, False, fault)
             return True
-        responder = LocalResponder(exchange, snapshot.handshake)
+        responder = LocalResponder(table, snapshot.handshake)
         if call.method == LISTEN and _listens_to_more_than_lists(call):
             return False
         if call.method in responder.served:
@@ -139,15 +139,15 @@ class Catalog:
         if call.method not in LISTS or not jsonrpc.is_null(call.fields.get("cursor")):
             return False
         if LISTS[call.method][0] not in snapshot.handshake.capabilities:
-            exchange.answer_error(call, METHOD_NOT_FOUND, "Method not found")
+            table.answer_error(call, METHOD_NOT_FOUND, "Method not found")
             return True
         ok, body = self.fresh(call.method) or (False, b"")
         if ok:
             if call.method == "tools/list" and snapshot.handshake.modern and not call.modern:
-                body = bridge.legacy_tool_list(body, exchange.wrapped_tools)
-            exchange.succeed(call, body)
+                body = bridge.legacy_tool_list(body, table.wrapped_tools)
+            table.succeed(call, body)
         elif jsonrpc.decode(members(body).get("code")) == METHOD_NOT_FOUND:
-            exchange.answer(call, False, body)
+            table.answer(call, False, body)
         else:
             return False
         return True

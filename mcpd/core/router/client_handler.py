@@ -1,10 +1,10 @@
 """What a router does with its clients' calls and notifications, and when a client goes."""
 
 from mcpd.core.router import events
-from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.router.dispatcher import Dispatcher
-from mcpd.core.router.unplaced_clients import Holding
-from mcpd.core.session.legacy.suspended_calls import Parking
+from mcpd.core.router.unplaced_clients import UnplacedClients
+from mcpd.core.session.legacy.suspended_calls import SuspendedCalls
 from mcpd.core.state import Call, Listen
 from mcpd.wire import jsonrpc
 
@@ -14,24 +14,28 @@ _KEPT_BACK = ("initialize", "tools/", "resources/", "logging/", "server/", "subs
 
 class ClientHandler:
     def __init__(
-        self, exchange: Exchange, dispatcher: Dispatcher, holding: Holding, parking: Parking
+        self,
+        table: CallTable,
+        dispatcher: Dispatcher,
+        unplaced: UnplacedClients,
+        suspended: SuspendedCalls,
     ) -> None:
-        self._exchange = exchange
+        self._table = table
         self._dispatcher = dispatcher
-        self._holding = holding
-        self._parking = parking
+        self._unplaced = unplaced
+        self._suspended = suspended
 
     def version_for(self, requested: str) -> str:
         session = self._dispatcher.session
         return session.handshake.version_for(requested) if session else requested
 
     def on_request(self, call: Call) -> None:
-        self._exchange.restart_clock(call)
+        self._table.restart_clock(call)
         client = call.client
         if client.is_placeable and call.method == "initialize" and not client.has_called:
-            client.is_held = True  # It may have tried the modern era first, and has given that up.
+            client.hold()  # The client may have tried the modern era first, and given that up.
         if client.is_held:
-            self._holding.on_call(call)
+            self._unplaced.on_call(call)
         else:
             self._dispatcher.admit(call)
 
@@ -39,9 +43,9 @@ class ClientHandler:
         if call.method == "notifications/cancelled":
             self._cancel(call)
         elif call.method == "notifications/initialized":
-            self._holding.on_initialized(call.client)
+            self._unplaced.on_initialized(call.client)
         elif call.method == "notifications/roots/list_changed":
-            self._holding.on_roots_changed(call.client)
+            self._unplaced.on_roots_changed(call.client)
         elif call.method == "notifications/progress":
             # Progress can only be about a legacy server's question, whose token was passed on.
             session = self._dispatcher.session
@@ -51,31 +55,31 @@ class ClientHandler:
             self._dispatcher.admit(call)
 
     def _cancel(self, cancellation: Call) -> None:
-        cancelled = self._exchange.named_by(cancellation)
+        cancelled = self._table.named_by(cancellation)
         if isinstance(cancelled, Listen):
-            self._exchange.subscriptions.remove_listen(cancelled)
+            self._table.subscriptions.remove_listen(cancelled)
             self._sync()
         elif cancelled:
             reason = jsonrpc.string(cancellation.fields.get("reason"))
             self._dispatcher.cancel(cancelled, reason or "cancelled by the client")
 
     def on_listens_ended(self, event: events.ListensEnded) -> None:
-        cause = f"{self._exchange.policy.name} was stopped"
-        self._exchange.close_listens(event.client, "server_exited", cause)
+        cause = f"{self._table.policy.name} was stopped"
+        self._table.close_listens(event.client, "server_exited", cause)
         self._sync()
 
     def on_input_closed(self, event: events.ClientInputClosed | events.ClientLeft) -> None:
-        self._exchange.close_input(event.client)
-        self._parking.on_input_closed(event.client)
+        self._table.close_input(event.client)
+        self._suspended.on_input_closed(event.client)
 
     def on_left(self, event: events.ClientLeft) -> None:
         client = event.client
-        self._exchange.remove_client(client)
-        self._holding.forget(client)
+        self._table.remove_client(client)
+        self._unplaced.forget(client)
         for call in [*client.calls, *client.parked]:
             self._dispatcher.cancel(call, "the client has left")
         self.on_input_closed(event)
-        self._parking.drop(client)
+        self._suspended.drop(client)
         self._sync()
 
     def _sync(self) -> None:

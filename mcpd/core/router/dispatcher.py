@@ -1,35 +1,48 @@
-"""Decides when a call goes to the session: at once, after a wait in the queue, or never."""
+"""Decides when a call goes to the session: at once, after a wait in the queue, or never.
+
+A call goes at once if there is a session, nothing waits before it, and it has its turn. Without a
+session, the catalog answers what it can. Any other call waits in one queue for all clients, which
+outlives the server's process. The calls of a client whose process is not settled wait with that
+client instead, so that they can go along to another router.
+
+What must stay true:
+
+- One client's calls reach the server in their order. Only a retry, or a call of a client that is
+  being asked, may overtake them, since the others may be waiting for it.
+- A call that has been sent is never queued again, since it may have run.
+"""
 
 from collections import OrderedDict
 from contextlib import suppress
 
 from mcpd.core.router import events
-from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.router.catalog import Catalog
 from mcpd.core.session.base import Session
-from mcpd.core.session.legacy.suspended_calls import Parking
+from mcpd.core.session.legacy.suspended_calls import SuspendedCalls
 from mcpd.core.state import NOTIFICATION, Call, CallState, ClientState
 from mcpd.wire import jsonrpc, parse
 from mcpd.wire.protocol import LISTEN, LISTS
 
-_MAX_QUEUED = 128 << 20  # So many bytes may wait, for all clients together.
-# So many waiting bytes are sent in one go, so that other servers get their turn in between.
+_MAX_QUEUED = 128 << 20  # The bytes that may wait, for all clients together.
+# Waiting calls are sent in bursts of this size, so that other servers get their turn in between.
 _MAX_BURST = 1 << 20
-_CALL_OVERHEAD = 1000  # It is about what Python spends on a call besides its params.
 
-# These cause no question, so `serialize` lets them by.
+# These methods cause no question, so `serialize` lets them by.
 _HARMLESS = frozenset({"initialize", "server/discover", "ping", "logging/setLevel", LISTEN})
-# These leave nothing in a server that their client would miss in another process.
+# These methods leave nothing in a server that their client would miss in another process.
 _STATELESS = _HARMLESS.union(LISTS)
 
 
 class Dispatcher:
-    def __init__(self, exchange: Exchange, catalog: Catalog, parking: Parking) -> None:
-        self._exchange = exchange
+    def __init__(self, table: CallTable, catalog: Catalog, suspended: SuspendedCalls) -> None:
+        self._table = table
         self._catalog = catalog
-        self._parking = parking
+        self._suspended = suspended
         self.session: Session | None = None
-        self.waiting: OrderedDict[Call, int] = OrderedDict()  # Each has the bytes that it takes.
+        self.waiting: OrderedDict[Call, int] = (
+            OrderedDict()
+        )  # Each call has the bytes that it takes.
         self.is_congested = False
         self._queued = 0
         self._is_asleep = self._is_starting = False
@@ -44,26 +57,25 @@ class Dispatcher:
 
     def on_unavailable(self, event: events.UpstreamUnavailable) -> None:
         for call in self._take_waiting():
-            self._exchange.answer_own_error(call, event.reason, event.message)
-        for client in self._exchange.clients:
+            self._table.answer_own_error(call, event.reason, event.message)
+        for client in self._table.clients:
             if client.held:
-                self._exchange.notify(events.PlaceNeeded(client))
+                self._table.notify(events.PlaceNeeded(client))
 
     def admit(self, call: Call) -> None:
         if self.session and (not self.waiting or self._may_overtake(call)) and self._has_turn(call):
             self._dispatch(self.session, call)
             return
-        exchange, client = self._exchange, call.client
-        if self._parking.awaits(call):
-            self._parking.resume(call)  # It starts nothing new, so it needs no turn and no process.
+        table = self._table
+        if self._suspended.awaits(call):
+            self._suspended.resume(call)  # A retry starts nothing, so it needs no turn or process.
         elif self._refusal_reason:
-            exchange.answer_own_error(call, "server_unavailable", self._refusal_reason)
+            table.answer_own_error(call, "server_unavailable", self._refusal_reason)
         elif self._may_use_catalog(call) and self._serve_from_catalog(call):
-            client.served = True
-            client.legacy = client.legacy or not call.modern
+            _note_served(call, leaves_state=False)
         elif self._queued > _MAX_QUEUED:
-            message = f"too many requests are waiting for {exchange.policy.name}"
-            exchange.answer_own_error(call, "overloaded", message)
+            message = f"too many requests are waiting for {table.policy.name}"
+            table.answer_own_error(call, "overloaded", message)
         else:
             self._enqueue(call)
 
@@ -71,26 +83,17 @@ class Dispatcher:
         """With a new session, a call that may overtake the others can go at once."""
         sent = 0
         for call in self._take_waiting():
-            sent += len(call.params) + _CALL_OVERHEAD
+            sent += call.size
             if sent <= _MAX_BURST:
                 self.admit(call)
             else:
                 self._enqueue(call)
 
-    def hold(self, call: Call) -> None:
-        call.client.held[call] = size = len(call.params) + _CALL_OVERHEAD
-        call.client.queued += size
-
     def hold_waiting(self, client: ClientState) -> None:
         for call in list(client.calls):
             if call in self.waiting:
                 self._dequeue(call)
-                self.hold(call)
-
-    def take_held(self, client: ClientState) -> list[Call]:
-        held, client.held = client.held, {}
-        client.queued -= sum(held.values())
-        return list(held)
+                self._table.hold(call)
 
     def advance(self) -> None:
         """Sends the waiting calls whose turn has come."""
@@ -100,7 +103,7 @@ class Dispatcher:
             if not self._has_turn(call):
                 return
             if sent > _MAX_BURST:
-                self._exchange.wake_at(self._exchange.now)
+                self._table.timers.wake_at(self._table.now)
                 return
             sent += self.waiting[call]
             self._dequeue(call)
@@ -108,21 +111,21 @@ class Dispatcher:
 
     def cancel(self, call: Call, reason: str) -> None:
         """The client no longer waits for this call. The server may still be running it."""
-        exchange, client = self._exchange, call.client
+        table = self._table
         if call.state is CallState.CANCELLED:
             return
-        exchange.abandon(call)
+        table.abandon(call)
         if self.session and call.upstream_id:
             if call.is_counted:
                 self.session.on_abandoned(call)
             self.session.cancel(call, reason)
         else:
             self._dequeue(call)
-            client.queued -= client.held.pop(call, 0)
-            exchange.release(call)
+            table.unhold(call)
+            table.release(call)
 
     def _may_use_catalog(self, call: Call) -> bool:
-        if self.session or not self._exchange.policy.keep_lists or call.client.queued:
+        if self.session or not self._table.policy.keep_lists or call.client.queued:
             return False
         if self._is_starting:
             # A ping asks whether the process is there, and a notification is meant for it.
@@ -131,7 +134,7 @@ class Dispatcher:
 
     def _serve_from_catalog(self, call: Call) -> bool:
         if call.state is NOTIFICATION:
-            return True  # It is not worth a start.
+            return True  # A notification is not worth a start.
         with suppress(RecursionError):  # The session will report that.
             return self._catalog.serve_asleep(call)
         return False
@@ -143,45 +146,48 @@ class Dispatcher:
         return call.method in _HARMLESS and not call.client.queued
 
     def _has_turn(self, call: Call) -> bool:
-        exchange = self._exchange
+        table = self._table
         if self.is_congested:
             return False
         # A client cannot tell its roots before its handshake has been answered.
-        if exchange.now < exchange.hold_until and call.method not in _HARMLESS:
+        if table.now < table.hold_until and call.method not in _HARMLESS:
             return False
-        if not exchange.policy.serialize or call.method in _HARMLESS or call.state is NOTIFICATION:
+        if not table.policy.serialize or call.method in _HARMLESS or call.state is NOTIFICATION:
             return True
-        return not exchange.callers or call.client in exchange.callers
+        return not table.callers or call.client in table.callers
 
     def _dispatch(self, session: Session, call: Call) -> None:
         if call.state is NOTIFICATION:
-            self._exchange.output.to_server.append(jsonrpc.notification(call.method, call.params))
+            self._table.output.to_server.append(jsonrpc.notification(call.method, call.params))
             return
         client = call.client
-        client.served = True
-        if not call.modern:
-            client.legacy = True
-        if not client.has_called and call.method not in _STATELESS:
-            client.has_called = True
+        if not client.has_called or not (call.modern or client.legacy):
+            _note_served(call, leaves_state=call.method not in _STATELESS)
         try:
             session.handle(call)
         except RecursionError:
-            self._exchange.answer(call, False, parse.too_deep("request"))
+            self._table.answer(call, False, parse.too_deep("request"))
         except MemoryError:
-            self._exchange.answer(call, False, parse.no_memory("request", len(call.params)))
+            self._table.answer(call, False, parse.no_memory("request", len(call.params)))
 
     def _enqueue(self, call: Call) -> None:
-        self.waiting[call] = size = len(call.params) + _CALL_OVERHEAD
+        self.waiting[call] = size = call.size
         self._queued += size
-        call.client.queued += size
+        self._table.count_queued(call.client, size)
 
     def _dequeue(self, call: Call) -> None:
         size = self.waiting.pop(call, 0)
         self._queued -= size
-        call.client.queued -= size
+        self._table.count_queued(call.client, -size)
 
     def _take_waiting(self) -> list[Call]:
         calls = list(self.waiting)
         for call in calls:
             self._dequeue(call)
         return calls
+
+
+def _note_served(call: Call, leaves_state: bool) -> None:
+    call.client.on_served(leaves_state)
+    if not call.modern:
+        call.client.on_legacy_request()

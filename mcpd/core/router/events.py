@@ -192,8 +192,8 @@ class Output(Struct, gc=False):
 
     to_server: list[bytes] = []
     to_clients: dict[ClientState, list[Delivery]] = {}
-    notes: list[str] = []  # These are mcpd's own lines for the server's log.
-    stray: list[bytes] = []  # The server printed these, and they are for no client.
+    notes: list[str] = []  # mcpd's own lines for the server's log.
+    stray: list[bytes] = []  # What the server has printed for no client.
     notices: list[Notice] = []
     needs_server: bool = False  # Calls wait, and no session is there to take them.
     wake_at: float = inf

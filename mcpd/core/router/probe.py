@@ -29,25 +29,25 @@ _RACE = 2.0
 class Probe:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._exchange = exchange = session.exchange
-        self._interval = exchange.policy.probe_interval
+        self._table = table = session.table
+        self._interval = table.policy.probe_interval
         self._wait = min(max(self._interval, _MIN_WAIT), _MAX_WAIT)
-        self._probes: dict[str, Call] = {}  # It has the latest of each method.
+        self._probes: dict[str, Call] = {}  # Only the latest of each method is kept.
         self._asked_at: float | None = None
         self._silent_steps = 0
         self._is_known_to_answer = session.handshake.modern
         if session.handshake.modern:
-            exchange.probe_method = "server/discover"  # That era has no ping.
+            table.probe_with("server/discover")  # That era has no ping.
         if self._interval:
-            exchange.after(self._interval, self._look)
+            table.after(self._interval, self._look)
 
     def _look(self) -> None:
-        self._exchange.after(self._step(), self._look)
+        self._table.after(self._step(), self._look)
 
     def _step(self) -> float:
         """Returns the time until the next step."""
-        exchange = self._exchange
-        if self._asked_at is None or exchange.last_heard >= self._asked_at:
+        table = self._table
+        if self._asked_at is None or table.last_heard >= self._asked_at:
             self._asked_at = None
             return self._ask_if_silent()
         if not self._is_known_to_answer and not self._list_is_asked():
@@ -56,22 +56,22 @@ class Probe:
             self._silent_steps += 1
         if self._silent_steps == _STEPS:
             method = next(reversed(self._probes))
-            exchange.notify(Broken(f"hung: no answer to {method} for {self._wait:g}s"))
+            table.notify(Broken(f"hung: no answer to {method} for {self._wait:g}s"))
         return self._wait / _STEPS
 
     def _ask_if_silent(self) -> float:
-        exchange = self._exchange
-        silence = exchange.now - exchange.last_heard
+        table = self._table
+        silence = table.now - table.last_heard
         if silence < self._interval:
             return self._interval - silence
-        has_one_call = sum(exchange.callers.values()) == 1 and not self._has_abandoned_call()
+        has_one_call = sum(table.callers.values()) == 1 and not self._has_abandoned_call()
         if has_one_call and self._oldest_awaited() < inf:
             return self._interval  # One long call is all that there is to it.
         for earlier in self._probes.values():
             if earlier.is_open:
-                exchange.release(earlier)
+                table.release(earlier)
         self._probes.clear()
-        return self._ask(exchange.probe_method)
+        return self._ask(table.probe_method)
 
     def _list_is_asked(self) -> bool:
         return any(method in LISTS for method in self._probes)
@@ -86,10 +86,10 @@ class Probe:
         def on_reply(ok: bool, body: Json) -> None:
             ping = self._probes.get("ping")
             if method == "ping" or (ping and ping.is_open):
-                self._exchange.probe_method = method
+                self._table.probe_with(method)
             self._is_known_to_answer = True
 
-        self._asked_at, self._silent_steps = self._exchange.now, 0
+        self._asked_at, self._silent_steps = self._table.now, 0
         self._probes[method] = self._session.ask(method, {}, on_reply, captured=False)
         return self._wait / _STEPS
 
@@ -101,19 +101,19 @@ class Probe:
         if oldest <= asked_at + _RACE:
             return True
         if not self._has_abandoned_call():
-            return False  # It had nothing to do when it left the probe unanswered.
-        # It may still be finishing an abandoned call, and a later one deserves its turn. But a
-        # client that has given up after the probe too, and tries again, shows no such patience.
+            return False  # The server was idle when it left the probe unanswered.
+        # The server may still be finishing an abandoned call, and a later one deserves its turn.
+        # But a client that has given up after the probe too, and tries again, has no such patience.
         abandoned = self._session.last_abandoned_start
         return abandoned <= asked_at + _RACE or oldest < abandoned
 
     def _has_abandoned_call(self) -> bool:
-        return self._session.last_abandoned_at >= self._exchange.last_heard
+        return self._session.last_abandoned_at >= self._table.last_heard
 
     def _oldest_awaited(self) -> float:
         """When the oldest call began that the server has been sent and a client waits for."""
         oldest = inf
-        for client in self._exchange.clients:
+        for client in self._table.clients:
             for call in (*client.calls, *client.parked):
                 if call.upstream_id and call.method != "ping":
                     oldest = min(oldest, call.started)

@@ -2,7 +2,7 @@
 
 from mcpd.core.capture import TO_CLIENT
 from mcpd.core.router import events
-from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.router.catalog import Catalog
 from mcpd.core.router.dispatcher import Dispatcher
 from mcpd.core.session import bridge
@@ -21,35 +21,35 @@ _NO_MEMORY = "the daemon had no memory left for it"
 
 
 class ServerReader:
-    def __init__(self, exchange: Exchange, dispatcher: Dispatcher, catalog: Catalog) -> None:
-        self._exchange = exchange
+    def __init__(self, table: CallTable, dispatcher: Dispatcher, catalog: Catalog) -> None:
+        self._table = table
         self._dispatcher = dispatcher
         self._catalog = catalog
         self.has_served = False
-        self.handshaker: Handshaker | None = None  # It is there until the handshake has ended.
+        self.handshaker: Handshaker | None = None  # None once the handshake has ended.
 
     def on_lines(self, event: events.UpstreamLines) -> None:
-        exchange = self._exchange
+        table = self._table
         for line in event.lines:
             if not isinstance(line, bytes):
-                limit = exchange.policy.max_reply
+                limit = table.policy.max_reply
                 cause = "it is past max_reply" if line.size > limit else _NO_MEMORY
-                exchange.note(f"dropped a line of {line.size:,} bytes: {cause}")
+                table.note(f"dropped a line of {line.size:,} bytes: {cause}")
                 self._fail_oversize(line)
                 continue
             try:
-                message, stray = parse.read_from_server(line, exchange.answered_at_server)
+                message, stray = parse.read_from_server(line, table.answered_at_server)
                 if message is None:
                     self._on_other_line(line, event.request)
                 elif not self._on_message(message, event.request):
-                    exchange.output.stray.append(line)
+                    table.output.stray.append(line)
                 elif stray:
-                    exchange.output.stray.append(stray)
+                    table.output.stray.append(stray)
             except RecursionError:
-                exchange.note("dropped a line that is nested too deeply")
+                table.note("dropped a line that is nested too deeply")
                 self._fail_unreadable(line, parse.too_deep("reply"))
             except MemoryError:
-                exchange.note(f"dropped a line of {len(line):,} bytes: {_NO_MEMORY}")
+                table.note(f"dropped a line of {len(line):,} bytes: {_NO_MEMORY}")
                 self._fail_unreadable(line, parse.no_memory("reply", len(line)))
 
     def _on_other_line(self, line: bytes, request: bytes) -> None:
@@ -62,41 +62,41 @@ class ServerReader:
             error = jsonrpc.error(INTERNAL_ERROR, "the server's reply is not valid JSON")
             self._fail_unreadable(line, error)
         if line:
-            self._exchange.output.stray.append(line)
+            self._table.output.stray.append(line)
         if self.handshaker:
             self.handshaker.on_stray(line)
 
     def on_request_failed(self, event: events.UpstreamRequestFailed) -> None:
-        self._exchange.last_heard = self._exchange.now
-        if call := self._exchange.sent.get(event.request):
+        self._table.last_heard = self._table.now
+        if call := self._table.sent.get(event.request):
             self._on_reply(call, False, event.error)
         elif session := self._dispatcher.session:
             session.on_other_reply(event.request, False, event.error)
 
     def _fail_oversize(self, line: Oversize) -> None:
         """Whoever waits gets an error: a client for a reply, and the server for a request."""
-        exchange, limit = self._exchange, self._exchange.policy.max_reply
+        table, limit = self._table, self._table.policy.max_reply
         id, is_response = recover_id(line)
         if is_response:
             self._fail_unreadable(line, parse.too_large("reply", line.size, "max_reply", limit))
         elif id and b'"method"' in line.head:
             error = parse.too_large("request", line.size, "max_reply", limit)
-            exchange.answer_server(id, False, error, own=True)
+            table.answer_server(id, False, error, own=True)
 
     def _fail_unreadable(self, line: bytes | Oversize, error: bytes) -> None:
         id, is_response = recover_id(line)
-        if is_response and (call := self._exchange.sent.get(jsonrpc.upstream_id(id))):
+        if is_response and (call := self._table.sent.get(jsonrpc.upstream_id(id))):
             self._on_reply(call, False, error)
 
     def _on_message(self, message: Envelope, request: bytes) -> bool:
         """Returns False if it is no JSON-RPC after all."""
-        exchange, method = self._exchange, message.method
+        table, method = self._table, message.method
         session = self._dispatcher.session
-        exchange.last_heard = exchange.now
+        table.last_heard = table.now
         id = jsonrpc.to_bytes(message.id) or b"null"
         if method is None and id != b"null" and (message.result or message.error):
             ok, body = message.outcome()
-            if call := exchange.sent.get(id) or exchange.sent.get(jsonrpc.upstream_id(id)):
+            if call := table.sent.get(id) or table.sent.get(jsonrpc.upstream_id(id)):
                 self._on_reply(call, ok, body)
             elif session:
                 session.on_other_reply(id, ok, body)
@@ -114,23 +114,23 @@ class ServerReader:
         return True
 
     def _on_request(self, id: bytes, method: str, params: Json, request: bytes) -> None:
-        exchange, session = self._exchange, self._dispatcher.session
+        table, session = self._table, self._dispatcher.session
         # A client's own handshake may have offered more than questions, such as tasks to poll.
-        is_for_client = method in QUESTIONS or (exchange.policy.introduction and method != "ping")
+        is_for_client = method in QUESTIONS or (table.policy.introduction and method != "ping")
         if isinstance(session, LegacySession) and is_for_client:
             session.on_question(id, method, params, request)
             return
         if method != "ping":
-            exchange.capture.add(exchange.own.name, TO_CLIENT, jsonrpc.request(id, method, params))
-        serve_server(exchange, id, method)
+            table.capture.add(table.own.name, TO_CLIENT, jsonrpc.request(id, method, params))
+        serve_server(table, id, method)
 
     def _on_reply(self, call: Call, ok: bool, body: Json) -> None:
-        exchange, session = self._exchange, self._dispatcher.session
-        if call.client is not exchange.own:
+        table, session = self._table, self._dispatcher.session
+        if call.client is not table.own:
             self.has_served = True
-        if ok and call.method == "tools/list" and exchange.policy.hides_tools:
-            body = bridge.visible_tools(body, exchange.policy)
+        if ok and call.method == "tools/list" and table.policy.hides_tools:
+            body = bridge.visible_tools(body, table.policy)
         if session:
             session.on_reply(call, ok, body)
         else:
-            exchange.answer(call, ok, body)
+            table.answer(call, ok, body)

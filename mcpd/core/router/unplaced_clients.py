@@ -5,13 +5,12 @@ another router, or first to find out its roots. A client that is settled costs a
 """
 
 from functools import partial
-from math import inf
 
 from mcpd.core import requests
 from mcpd.core.router import events
-from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.router.dispatcher import Dispatcher
-from mcpd.core.session.legacy.suspended_calls import Parking
+from mcpd.core.session.legacy.suspended_calls import SuspendedCalls
 from mcpd.core.state import NO_ROOTS, Call, ClientState
 from mcpd.wire import jsonrpc
 from mcpd.wire.jsonrpc import Json, build, members
@@ -23,13 +22,13 @@ _ROOTS_KEY = "mcpd-roots"
 _BEFORE_ROOTS = frozenset({"initialize", "logging/setLevel"})
 
 
-class Holding:
-    def __init__(self, exchange: Exchange, dispatcher: Dispatcher, parking: Parking) -> None:
-        self._exchange = exchange
+class UnplacedClients:
+    def __init__(self, table: CallTable, dispatcher: Dispatcher, suspended: SuspendedCalls) -> None:
+        self._table = table
         self._dispatcher = dispatcher
-        self._parking = parking
-        self._wanted: set[ClientState] = set()  # Their roots are to be found out.
-        self._asked: dict[ClientState, tuple[bytes, float]] = {}  # The question's id, and deadline.
+        self._suspended = suspended
+        self._wanted: set[ClientState] = set()  # These clients' roots are to be found out.
+        self._asked: dict[ClientState, bytes] = {}  # Each client has the id of its question.
 
     def on_call(self, call: Call) -> None:
         """Takes a request of a client that is held."""
@@ -38,45 +37,45 @@ class Holding:
             self._dispatcher.admit(call)
             return
         if call.method == "initialize" or (call.modern and not client.introduction):
-            client.introduction = requests.introduction(call)
+            client.introduce(requests.introduction(call))
         if client in self._wanted and call.modern:
             self._take_roots_from_retry(call)
-        if self._parking.awaits(call):
-            self._dispatcher.admit(call)  # It resumes a call that runs in this process.
+        if self._suspended.awaits(call):
+            self._dispatcher.admit(call)  # The retry resumes a call that runs in this process.
         elif client in self._wanted:
             self._hold_for_roots(call)
         else:
-            self._dispatcher.hold(call)
-            self._exchange.notify(events.PlaceNeeded(client))
+            self._table.hold(call)
+            self._table.notify(events.PlaceNeeded(client))
 
     def on_held(self, event: events.ClientHeld) -> None:
-        event.client.is_held = True
+        event.client.hold()
         self._dispatcher.hold_waiting(event.client)
 
     def on_placed(self, event: events.ClientPlaced) -> None:
         client = event.client
-        client.is_held = False
+        client.place()
         self.forget(client)
-        for call in self._dispatcher.take_held(client):
+        for call in self._table.take_held(client):
             self._dispatcher.admit(call)
 
     def forget(self, client: ClientState) -> None:
         self._wanted.discard(client)
         if asked := self._asked.pop(client, None):
-            self._exchange.withdraw(client, asked[0], "the answer is no longer needed")
+            self._table.withdraw(client, asked, "the answer is no longer needed")
 
     # Finding out a client's roots
 
     def on_roots_wanted(self, event: events.RootsWanted) -> None:
         client = event.client
         self._wanted.add(client)
-        for call in self._dispatcher.take_held(client):
+        for call in self._table.take_held(client):
             self._hold_for_roots(call)
         if client.is_initialized:
             self._ask(client)
 
     def on_initialized(self, client: ClientState) -> None:
-        client.is_initialized = True
+        client.on_initialized()
         if client in self._wanted:
             self._ask(client)
 
@@ -85,20 +84,20 @@ class Holding:
         if client.roots is None and client not in self._asked:
             return
         self.forget(client)
-        client.roots = None
+        client.set_roots(None)
         self.on_held(events.ClientHeld(client))
-        self._exchange.notify(events.PlaceNeeded(client))
+        self._table.notify(events.PlaceNeeded(client))
 
     def _hold_for_roots(self, call: Call) -> None:
         if call.modern and call.method in RESUMABLE:
             # A modern client can be asked only through one of its requests.
             question = build({_ROOTS_KEY: b'{"method":"roots/list","params":{}}'})
             result = build({"resultType": b'"input_required"', "inputRequests": question})
-            self._exchange.answer(call, True, result)
+            self._table.answer(call, True, result)
         elif call.modern or call.method in _BEFORE_ROOTS:
             self._dispatcher.admit(call)
         else:
-            self._dispatcher.hold(call)
+            self._table.hold(call)
             self._ask(call.client)
 
     def _take_roots_from_retry(self, call: Call) -> None:
@@ -113,40 +112,38 @@ class Holding:
                 self._on_roots(call.client, True, answer)
 
     def _ask(self, client: ClientState) -> None:
-        exchange = self._exchange
+        table = self._table
         if client.input_closed:
             self._on_roots(client, False, b"")
         elif client not in self._asked:
-            id = exchange.ask_client(client, "roots/list", b"", partial(self._on_roots, client))
-            self._asked[client] = (id, exchange.now + _ROOTS_TIMEOUT)
-            exchange.wake_at(exchange.now + _ROOTS_TIMEOUT)
+            id = table.ask_client(client, "roots/list", b"", partial(self._on_roots, client))
+            self._asked[client] = id
+            table.timers.at(table.now + _ROOTS_TIMEOUT, partial(self._on_silence, client, id))
 
     def _on_roots(self, client: ClientState, ok: bool, body: Json) -> None:
         self.forget(client)
         roots = members(body).get("roots", b"")
         is_list = ok and jsonrpc.first_byte(roots) == b"["
-        client.roots = build({"roots": jsonrpc.canonical(roots)}) if is_list else NO_ROOTS
-        self._exchange.notify(events.PlaceNeeded(client))
+        client.set_roots(build({"roots": jsonrpc.canonical(roots)}) if is_list else NO_ROOTS)
+        self._table.notify(events.PlaceNeeded(client))
 
     def is_own_question(self, client: ClientState, id: bytes) -> bool:
-        return client in self._asked and self._asked[client][0] == id
+        return self._asked.get(client) == id
 
-    def tick(self) -> None:
-        exchange = self._exchange
-        for client, (_, deadline) in list(self._asked.items()):
-            if deadline <= exchange.now:
-                exchange.note(f"client {client.name} did not answer roots/list, so it has no roots")
-                self._on_roots(client, False, b"")
-        exchange.wake_at(min((deadline for _, deadline in self._asked.values()), default=inf))
+    def _on_silence(self, client: ClientState, id: bytes) -> None:
+        if self.is_own_question(client, id):
+            cause = f"client {client.name} did not answer roots/list, so it has no roots"
+            self._table.note(cause)
+            self._on_roots(client, False, b"")
 
     # Moving to another router
 
     def on_moved_out(self, event: events.ClientMovedOut) -> None:
         """The client takes its held calls and its subscriptions along."""
-        exchange, client = self._exchange, event.client
+        table, client = self._table, event.client
         self.forget(client)
-        exchange.remove_client(client)
-        client.has_called = False
-        self._parking.drop(client)
+        table.remove_client(client)
+        client.on_moved()
+        self._suspended.drop(client)
         if session := self._dispatcher.session:
             session.sync()

@@ -1,10 +1,19 @@
-"""What mcpd answers in a server's place, whatever the era and whether or not a process runs."""
+"""What the sessions of both eras have in common.
+
+Many clients share one handshake, so mcpd itself answers the requests that concern only a client's
+own session: `initialize`, the log level, and subscriptions. `LocalResponder` does that, also while
+no process runs. A `Session` adds a running process, to which it sends everything else. Its subclass
+for the server's era relays a client of that era, and translates for a client of the other.
+
+What must stay true: the server is told what any client needs, such as the lowest log level, and
+each client hears only what it has asked for itself.
+"""
 
 from collections.abc import Callable
 from math import inf
 
 from mcpd.core import requests
-from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.session.record import SessionRecord
 from mcpd.core.snapshot import Handshake
 from mcpd.core.state import Call, Listen, OnReply
@@ -13,19 +22,19 @@ from mcpd.wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND
 from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.protocol import LISTEN, LOG_LEVELS
 
-MAX_SUBSCRIPTIONS = 10_000  # It counts for each client.
+MAX_SUBSCRIPTIONS = 10_000  # The limit counts for each client.
 
 
 class LocalResponder:
     """Answers the requests that concern only a client's own session. `served` lists them."""
 
-    def __init__(self, exchange: Exchange, handshake: Handshake) -> None:
-        self.exchange = exchange
+    def __init__(self, table: CallTable, handshake: Handshake) -> None:
+        self.table = self.exchange = table
         self.handshake = handshake
         self.served: dict[str, Callable[[Call], None]] = {
             "initialize": self._initialize,
             "server/discover": self._discover,
-            "ping": exchange.succeed,
+            "ping": table.succeed,
             "logging/setLevel": self._set_level,
             "resources/unsubscribe": self._unsubscribe,
             LISTEN: self._listen,
@@ -40,7 +49,7 @@ class LocalResponder:
     def has_room(self, call: Call) -> bool:
         if len(call.client.uris) + len(call.client.listens) < MAX_SUBSCRIPTIONS:
             return True
-        self.exchange.answer_own_error(
+        self.table.answer_own_error(
             call, "overloaded", f"a client may have {MAX_SUBSCRIPTIONS:,} subscriptions"
         )
         return False
@@ -48,7 +57,7 @@ class LocalResponder:
     def uri_of(self, call: Call) -> str | None:
         uri = string(call.fields.get("uri"))
         if not uri:
-            self.exchange.answer_error(call, INVALID_PARAMS, "uri must be a string, and not empty")
+            self.table.answer_error(call, INVALID_PARAMS, "uri must be a string, and not empty")
         return uri or None
 
     def add_uri(self, call: Call) -> str | None:
@@ -58,45 +67,43 @@ class LocalResponder:
             return None
         if uri not in call.client.uris:
             call.new_uri = uri
-        self.exchange.subscriptions.subscribe(call.client, uri)
+        self.table.subscriptions.subscribe(call.client, uri)
         return uri
 
     def make_listen(self, call: Call) -> Listen:
         """From here on the request is no call in flight."""
-        self.exchange.release(call)
+        self.table.release(call)
         return requests.read_listen(call)
 
     def _initialize(self, call: Call) -> None:
         requests.introduce(call)
         requested = string(call.fields.get("protocolVersion"))
-        call.client.version = self.handshake.version_for(requested)
-        self.exchange.succeed(
-            call, self.handshake.as_initialize(requested, self.exchange.policy.name)
-        )
+        call.client.speak(self.handshake.version_for(requested))
+        self.table.succeed(call, self.handshake.as_initialize(requested, self.table.policy.name))
 
     def _discover(self, call: Call) -> None:
-        self.exchange.succeed(call, self.handshake.as_discover(self.exchange.policy.name))
+        self.table.succeed(call, self.handshake.as_discover(self.table.policy.name))
 
     def _set_level(self, call: Call) -> None:
         level = requests.log_level(call.fields.get("level"))
         if level is None:
-            self.exchange.answer_error(
+            self.table.answer_error(
                 call, INVALID_PARAMS, f"level must be one of {', '.join(LOG_LEVELS)}"
             )
             return
-        call.client.log_level = level
+        call.client.set_log_level(level)
         self.lower_log_level()
-        self.exchange.succeed(call)
+        self.table.succeed(call)
 
     def _unsubscribe(self, call: Call) -> None:
         if (uri := self.uri_of(call)) is not None:
-            self.exchange.subscriptions.unsubscribe(call.client, uri)
+            self.table.subscriptions.unsubscribe(call.client, uri)
             self.sync()
-            self.exchange.succeed(call)
+            self.table.succeed(call)
 
     def _listen(self, call: Call) -> None:
         if not jsonrpc.is_object(call.fields.get("notifications", b"")):
-            self.exchange.answer_error(call, INVALID_PARAMS, "notifications must be an object")
+            self.table.answer_error(call, INVALID_PARAMS, "notifications must be an object")
             return
         if not self.has_room(call):
             return
@@ -104,20 +111,20 @@ class LocalResponder:
         listen.lists = listen.lists.intersection(self.handshake.capabilities)
         if not self.handshake.offers("resources", "subscribe"):
             listen.uris = frozenset()
-        self.exchange.subscriptions.add_listen(listen)
+        self.table.subscriptions.add_listen(listen)
         self.sync()
-        self.exchange.acknowledge(listen, listen.uris)
+        self.table.acknowledge(listen, listen.uris)
 
 
 class Session(LocalResponder):
-    """One initialized process. Its state ends with it, so nothing late can reach the next one."""
+    """One initialized process. A session ends with it, so nothing late can reach the next."""
 
     # Of the calls that were sent and then cancelled or timed out: when that last happened, and when
     # the latest of them had begun. The probe goes by these.
     last_abandoned_at = last_abandoned_start = -inf
 
     def on_abandoned(self, call: Call) -> None:
-        self.last_abandoned_at = self.exchange.now
+        self.last_abandoned_at = self.table.now
         self.last_abandoned_start = max(self.last_abandoned_start, call.started)
 
     def catch_up(self) -> None:
@@ -136,52 +143,49 @@ class Session(LocalResponder):
     def ask(self, method: str, fields: Members, on_reply: OnReply, captured: bool = True) -> Call:
         """Sends a request of mcpd's own, in the form of the server's era."""
         params = build(fields) if fields else b""
-        return self.exchange.ask_server(method, params, on_reply, captured)
+        return self.table.ask_server(method, params, on_reply, captured)
 
     def cancel(self, call: Call, reason: str) -> None:
         """Nobody waits for this call any more."""
 
     def on_reply(self, call: Call, ok: bool, body: Json) -> None:
-        self.exchange.answer(call, ok, body)
+        self.table.answer(call, ok, body)
 
     def on_other_reply(self, upstream_id: bytes, ok: bool, body: Json) -> None:
         """A reply to no call in flight: late, doubled or made up."""
 
     def on_notification(self, method: str, params: Json, request: bytes) -> None:
         """`request` is the one on whose stream it came, if the transport has streams."""
-        exchange = self.exchange
+        table = self.table
         if method == "notifications/progress":
             fields = members(params)
-            call = exchange.sent.get(jsonrpc.upstream_id(fields.get("progressToken")))
+            call = table.sent.get(jsonrpc.upstream_id(fields.get("progressToken")))
             if call and call.is_open:
-                exchange.restart_clock(call)
+                table.restart_clock(call)
                 self.tell_progress(call, fields)
             return
-        call = exchange.sent.get(request)
-        if not request or (call and call.client is exchange.own):
-            exchange.tell_legacy(exchange.clients, method, params)
+        call = table.sent.get(request)
+        if not request or (call and call.client is table.own):
+            table.tell_legacy(table.clients, method, params)
         elif call and call.is_open:
-            exchange.emit(call.client, jsonrpc.notification(method, params), call.id)
+            table.emit(call.client, jsonrpc.notification(method, params), call.id)
 
     def tell_progress(self, call: Call, fields: Members) -> None:
         if call.token:
             params = build(fields | {"progressToken": call.token})
             line = jsonrpc.notification("notifications/progress", params)
-            self.exchange.emit(call.client, line, call.id if call.is_open else b"")
-
-    def tick(self) -> None:
-        """A time that was given to `wake_at` has come."""
+            self.table.emit(call.client, line, call.id if call.is_open else b"")
 
     def on_crash(self) -> None:
         """The process has ended, and nobody asked it to."""
 
 
-def serve_server(exchange: Exchange, id: bytes, method: str) -> None:
+def serve_server(table: CallTable, id: bytes, method: str) -> None:
     """Answers a server's request that is for no client, even before the handshake has ended."""
     if method == "ping":
-        exchange.answer_server(id, True, b"{}")
-    elif method == "roots/list" and exchange.policy.roots:
-        exchange.answer_server(id, True, exchange.policy.roots, own=True)
+        table.answer_server(id, True, b"{}")
+    elif method == "roots/list" and table.policy.roots:
+        table.answer_server(id, True, table.policy.roots, own=True)
     else:
         error = jsonrpc.error(METHOD_NOT_FOUND, f"mcpd cannot answer {method}")
-        exchange.answer_server(id, False, error, own=True)
+        table.answer_server(id, False, error, own=True)

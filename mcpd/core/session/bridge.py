@@ -20,7 +20,7 @@ from mcpd.wire.protocol import (
 )
 
 TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
-# It is the `requestState` of a call that has ended at the server, and is simply to be sent again.
+# This `requestState` marks a call that has ended at the server, and is simply to be sent again.
 URL_REQUIRED_STATE = "mcpd-url-required"
 
 # A modern server must not send these two codes.

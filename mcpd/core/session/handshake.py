@@ -3,9 +3,8 @@
 import re
 from collections.abc import Callable
 from functools import partial
-from math import inf
 
-from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.router.events import Broken
 from mcpd.core.snapshot import Handshake
 from mcpd.core.state import Call, Policy
@@ -46,19 +45,17 @@ class Handshaker:
     found to lack that era.
     """
 
-    def __init__(self, exchange: Exchange, done: Callable[[Handshake], None]) -> None:
-        self._exchange = exchange
+    def __init__(self, table: CallTable, done: Callable[[Handshake], None]) -> None:
+        self._table = table
         self._done = done
         self._complaints: list[str] = []
         self._discovering: Call | None = None
-        self._ping_at = inf
         self._versions_tried: list[str] = []
         self._has_printed_http = False
-        self._framed_until = inf
         # If the process exits now, it may have died of being greeted in this era.
         self.fatal_greeting = ""
         self._untried: list[Callable[[], None]]
-        policy = exchange.policy
+        policy = table.policy
         if policy.protocol == MODERN_REVISION:
             self._untried = [self._discover]
         elif policy.protocol != "auto":
@@ -66,38 +63,32 @@ class Handshaker:
         elif policy.opens_modern:
             self.fatal_greeting = "modern"
             self._untried = [self._discover, self._initialize]
-            self._ping_at = exchange.now + _DISCOVER_TIMEOUT
-            exchange.wake_at(self._ping_at)
+            table.after(_DISCOVER_TIMEOUT, self._ping)
         else:
             self._untried = [self._initialize, self._discover]
         self._untried.pop(0)()
 
-    def tick(self) -> None:
+    def _ping(self) -> None:
         """A server that is silent may be slow to start, or ignore what it does not know."""
-        exchange = self._exchange
-        if self._ping_at <= exchange.now:
-            self._ping_at = inf
-            params = jsonrpc.with_meta({}, own_meta(exchange.policy))
-            exchange.ask_server("ping", params, self._on_pong, captured=False)
-        if self._framed_until <= exchange.now:
-            self._framed_until = inf
-            exchange.notify(Broken(_FRAMING_FAULT, is_hopeless=True))
-        exchange.wake_at(min(self._ping_at, self._framed_until))
+        params = jsonrpc.with_meta({}, own_meta(self._table.policy))
+        self._table.ask_server("ping", params, self._on_pong, captured=False)
+
+    def _blame_framing(self) -> None:
+        self._table.notify(Broken(_FRAMING_FAULT, is_hopeless=True))
 
     def on_stray(self, line: bytes) -> None:
         """The server has printed a line that is no message."""
         if b"HTTP/" in line:
-            self._has_printed_http = True  # Its headers are those of a download.
+            self._has_printed_http = True  # The headers that follow are those of a download.
         elif _FRAMING_HEADER.fullmatch(line) and not self._has_printed_http:
-            self._framed_until = min(self._framed_until, self._exchange.now + _FRAMING_TIMEOUT)
-            self._exchange.wake_at(self._framed_until)
+            self._table.after(_FRAMING_TIMEOUT, self._blame_framing)
 
     def _on_pong(self, ok: bool, body: Json) -> None:
         if self._discovering:
-            self._exchange.set_deadline(self._discovering, self._exchange.now + _DISCOVER_TIMEOUT)
+            self._table.set_deadline(self._discovering, self._table.now + _DISCOVER_TIMEOUT)
 
     def _initialize(self) -> None:
-        policy = self._exchange.policy
+        policy = self._table.policy
         version = LEGACY_REVISIONS[-1]
         if policy.protocol != "auto":
             version = policy.protocol
@@ -106,28 +97,31 @@ class Handshaker:
         self._initialize_at(version)
 
     def _initialize_at(self, version: str) -> None:
-        policy = self._exchange.policy
+        policy = self._table.policy
         self._versions_tried.append(version)
         params = {
             "protocolVersion": encode(version),
             "capabilities": policy.client_capabilities,
             "clientInfo": policy.client_info,
         }
-        self._exchange.ask_server("initialize", build(params), self._on_initialize)
+        self._table.ask_server("initialize", build(params), self._on_initialize)
 
     def _on_initialize(self, ok: bool, body: Json) -> None:
+        self._table.timers.cancel(self._blame_framing)
         if ok and (version := string(members(body).get("protocolVersion"))):
-            self._exchange.tell_server(jsonrpc.notification("notifications/initialized"))
+            self._table.tell_server(jsonrpc.notification("notifications/initialized"))
             self._done(Handshake(version, False, bytes(body)))
         else:
             self._on_refusal("initialize", body)
 
     def _discover(self) -> None:
-        params = jsonrpc.with_meta({}, own_meta(self._exchange.policy))
-        self._discovering = self._exchange.ask_server("server/discover", params, self._on_discover)
+        params = jsonrpc.with_meta({}, own_meta(self._table.policy))
+        self._discovering = self._table.ask_server("server/discover", params, self._on_discover)
 
     def _on_discover(self, ok: bool, body: Json) -> None:
-        self._discovering, self._ping_at = None, inf
+        self._discovering = None
+        self._table.timers.cancel(self._ping)
+        self._table.timers.cancel(self._blame_framing)
         versions = jsonrpc.elements(members(body).get("supportedVersions"))
         if ok and MODERN_REVISION in map(string, versions):
             self._done(Handshake(MODERN_REVISION, True, bytes(body)))
@@ -141,16 +135,15 @@ class Handshaker:
         if supported:
             said += f", and it supports {', '.join(supported)}"
         self._complaints.append(f"{method}: {said}")
-        self._framed_until = inf
         usable = set(supported).intersection(LEGACY_REVISIONS).difference(self._versions_tried)
-        if usable and method == "initialize" and self._exchange.policy.protocol == "auto":
+        if usable and method == "initialize" and self._table.policy.protocol == "auto":
             self._untried.insert(0, partial(self._initialize_at, max(usable)))
         if self._untried:
             self.fatal_greeting = self.fatal_greeting or "legacy"
             self._untried.pop(0)()
             return
         self.fatal_greeting = ""
-        policy, cause = self._exchange.policy, "; ".join(self._complaints)
+        policy, cause = self._table.policy, "; ".join(self._complaints)
         if (
             not policy.introduction
             and policy.protocol == "auto"
@@ -158,4 +151,4 @@ class Handshaker:
         ):
             cure = f"mcpd set {policy.name} 'client_capabilities={{}}'"
             cause += f"; if it minds what mcpd declares, run: {cure}"
-        self._exchange.notify(Broken(f"refused the handshake ({cause})"))
+        self._table.notify(Broken(f"refused the handshake ({cause})"))

@@ -5,7 +5,7 @@ host's process.
 """
 
 from mcpd.core.router import events
-from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.state import Call, Policy
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, MISSING_CAPABILITY
@@ -23,28 +23,28 @@ def cure(policy: Policy) -> str:
     return f"; to give each client its own handshake, run: mcpd set {policy.name} share=auto"
 
 
-def may_go_modern(exchange: Exchange, call: Call) -> bool:
+def may_go_modern(table: CallTable, call: Call) -> bool:
     """Whether this call could be sent again to another process, in the modern era."""
-    policy = exchange.policy
+    policy = table.policy
     has_choice = policy.protocol == "auto" and not policy.wants_modern
     return has_choice and call.modern and call.client.any_process
 
 
-def on_legacy_error(exchange: Exchange, call: Call, error: Json) -> Json | None:
+def on_legacy_error(table: CallTable, call: Call, error: Json) -> Json | None:
     """The error to give for a modern call, or None if the call is held to be sent again."""
-    fields, client, policy = members(error), call.client, exchange.policy
+    fields, client, policy = members(error), call.client, table.policy
     code, message = jsonrpc.decode(fields.get("code")), string(fields.get("message"))
     was_refused = code == MISSING_CAPABILITY
     if policy.wants_modern or not (
         was_refused or (code, message) == (INTERNAL_ERROR, _INVALID_RESULT)
     ):
         return error
-    if was_refused and may_go_modern(exchange, call):
-        exchange.recall(call)
+    if was_refused and may_go_modern(table, call):
+        table.recall(call)
         call.upstream_id = b""
-        client.is_held = client.is_placeable = True
-        client.held[call] = 0
-        exchange.notify(events.ModernEraNeeded(client))
+        client.hold_for_modern_era()
+        table.hold(call)
+        table.notify(events.ModernEraNeeded(client))
         return None
     advice = cure(policy) or "; --session LABEL gives a shell a process of its own"
     if policy.protocol != "auto":

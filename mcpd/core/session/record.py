@@ -21,6 +21,7 @@ class SessionRecord(Struct, kw_only=True):
     # What a legacy server has been told, and has made
     subscribed_uris: set[str] = set()
     log_level: int | None = None
+    has_asked_for_roots: bool = False
     tasks: list[str] = []
 
     # The upstream ids of the listens that are open at a modern server

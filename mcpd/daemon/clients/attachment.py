@@ -69,7 +69,7 @@ class Attachment:
             return
         if self.caller.any_process and any(map(_polls_a_task, lines)):
             # Such a client is one call from a shell, so it leaves as soon as its task has ended.
-            self.client.has_task = True
+            self.client.keep_server_busy()
         self.instance.pump.feed(events.ClientLines(self.client, lines))
         if self.client.queued > MAX_QUEUED and self.is_attached and not self._must_be_heard():
             self._sink.pause(True)

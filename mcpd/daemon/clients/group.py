@@ -198,10 +198,11 @@ class GroupClient:
             self._wake_at(output.wake_at)
         if output.to_client:
             self._sink.deliver(output.to_client)
-        for name, lines in output.to_members.items():
-            if link := self._links.get(name) or self._open_link(name):
-                link.send(lines)
-        for notice in output.notices:
+        if output.to_members:
+            for name, lines in output.to_members.items():
+                if link := self._links.get(name) or self._open_link(name):
+                    link.send(lines)
+        for notice in output.notices or ():
             self._on_notice(notice)
 
     def _open_link(self, name: str) -> "MemberLink | None":
@@ -217,7 +218,7 @@ class GroupClient:
     def _on_notice(self, notice: events.GroupNotice) -> None:
         if isinstance(notice, Search):
             background.spawn(self._search(notice))
-        elif isinstance(notice, events.Listed):
+        elif isinstance(notice, events.ListsGrown):
             _lists.refresh()
         elif link := self._links.get(notice.name):
             link.server.log.note(

@@ -80,7 +80,7 @@ class Job:
     def start(self, attach: AttachAnywhere, request: Request, wants_logs: bool) -> None:
         self.follower = Follower(request, wants_logs=wants_logs)
         self._attachment = attach(self)
-        self._attachment.client.has_task = True
+        self._attachment.client.keep_server_busy()
         if wants_logs:
             self.record.held_back = (request.method, encode(request.params))
             request = Request("logging/setLevel", {"level": "debug"})

@@ -7,7 +7,6 @@ from weakref import WeakKeyDictionary
 
 from mcpd.core.groups.directory import Directory, Listing, read_listing
 from mcpd.core.groups.member import SLOW_TIMEOUT
-from mcpd.core.router.events import ListWanted
 from mcpd.daemon import background
 from mcpd.daemon.groups import Group
 from mcpd.daemon.servers.instance import Instance
@@ -36,7 +35,7 @@ async def fetch(server: Server, instance: Instance, method: str) -> tuple[bool, 
     for _ in range(2):
         await start(server, instance)
         if handshake := router.handshake:
-            instance.pump.feed(ListWanted(method))
+            instance.fetch_list(method)
             await instance.until(lambda: method not in router.catalog.fetching)
             if router.handshake is handshake and router.catalog.snapshot:
                 return router.catalog.snapshot.lists.get(method, (False, b"{}"))

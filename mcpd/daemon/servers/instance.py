@@ -11,7 +11,7 @@ begins or ends a run, and tells the router.
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from math import inf
 from typing import Protocol
 
@@ -21,7 +21,7 @@ from mcpd.core.lifecycle import Action, Lifecycle, State
 from mcpd.core.router import events
 from mcpd.core.router.router import Router
 from mcpd.core.snapshot import Snapshot
-from mcpd.core.state import History, Policy
+from mcpd.core.state import ClientState, History, Policy
 from mcpd.daemon.logs import Log
 from mcpd.daemon.servers.backpressure import PausedClients
 from mcpd.daemon.servers.pump import Pump
@@ -121,7 +121,7 @@ class Instance:
     @property
     def is_called(self) -> bool:
         """Whether anybody has done more than list, so that its process may hold state."""
-        return self.was_called or any(client.has_called for client in self.pump.clients)
+        return self.was_called or any(client.has_called for client in self.clients)
 
     @property
     def is_unknown(self) -> bool:
@@ -170,6 +170,36 @@ class Instance:
         self._timer, self._timer_due = None, inf
         if self.on_disposed:
             self.on_disposed(self)
+
+    # The router's clients and lists. Only an attachment and a run feed the pump themselves.
+
+    @property
+    def clients(self) -> Collection[ClientState]:
+        return self.pump.clients.keys()
+
+    def hold(self, *clients: ClientState) -> None:
+        """Keeps these clients' calls back, since another process may have to serve them."""
+        self.pump.feed(*map(events.ClientHeld, clients))
+
+    def place(self, client: ClientState) -> None:
+        self.pump.feed(events.ClientPlaced(client))
+
+    def ask_for_roots(self, client: ClientState) -> None:
+        self.pump.feed(events.RootsWanted(client))
+
+    def end_listens(self, client: ClientState) -> None:
+        self.pump.feed(events.ListensEnded(client))
+
+    def pause_calls(self, is_paused: bool) -> None:
+        """New calls wait in the queue until the pause or the run ends."""
+        self.pump.feed(events.UpstreamCongested(is_paused))
+
+    def fetch_list(self, method: str) -> None:
+        self.pump.feed(events.ListWanted(method))
+
+    def replace_catalog(self, cached: Snapshot | None = None) -> None:
+        """A running server is listed again. Any other is answered for from `cached`."""
+        self.pump.feed(events.CatalogOutdated(cached))
 
     # Waiting
 
@@ -267,7 +297,7 @@ class Instance:
 
     def _tick(self) -> None:
         self._timer, self._timer_due = None, inf
-        has_clients = bool(self.pump.clients) and not self.refusal_reason
+        has_clients = bool(self.clients) and not self.refusal_reason
         self._apply(self.lifecycle.tick(time.monotonic(), has_clients), events.Tick())
         self.check_idle()
 

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from mcpd.core.router import events
 from mcpd.daemon import background
 from mcpd.daemon.logs import Log
 from mcpd.daemon.servers.instance import Instance
@@ -48,17 +47,17 @@ async def _restart(instance: Instance, forget_lists: Callable[[], None]) -> None
         await _calls_ended(instance)
     finally:
         _restarting.discard(instance)
-    is_wanted = bool(instance.pump.clients or instance.lifecycle.reason) or not instance.is_resting
+    is_wanted = bool(instance.clients or instance.lifecycle.reason) or not instance.is_resting
     forget_lists()
     instance.stop()
-    instance.pump.feed(events.CatalogOutdated())
+    instance.replace_catalog()
     if is_wanted and not instance.refusal_reason:
         instance.start()
 
 
 async def _calls_ended(instance: Instance) -> None:
     """New calls wait for the new process, or else a busy server would never get its turn."""
-    clients = instance.pump.clients
+    clients = instance.clients
 
     def needs_more_requests() -> bool:
         """A task ends only through its polls, and a question may be answered by a retry."""
@@ -69,11 +68,11 @@ async def _calls_ended(instance: Instance) -> None:
 
     while True:
         await instance.until(lambda: not needs_more_requests())
-        instance.pump.feed(events.UpstreamCongested(True))
+        instance.pause_calls(True)
         await instance.until(lambda: needs_more_requests() or not has_calls())
         if not needs_more_requests() and not has_calls():
             return
-        instance.pump.feed(events.UpstreamCongested(False))
+        instance.pause_calls(False)
 
 
 class _FileWatcher:

@@ -140,8 +140,8 @@ class Server:
         instance = leased if leased and not leased.closed_because else pool.first_choice(wanted)
         pool.lease(instance, caller)
         client = client or new_client()
-        client.is_held = client.is_placeable = modes.needs_placement(wanted.settings, caller)
-        client.any_process = caller.any_process
+        is_placeable = modes.needs_placement(wanted.settings, caller)
+        client.on_attached(is_placeable=is_placeable, any_process=caller.any_process)
         attachment = Attachment(sink, client, caller, wanted, instance, self._on_left)
         pool.attachments[client] = attachment
         attachment.join()
@@ -275,7 +275,7 @@ class Server:
         self._cache.clear()
         self.history.dies_of_cancellation = False
         for instance in self.instances:
-            instance.pump.feed(events.CatalogOutdated())
+            instance.replace_catalog()
 
     async def started(self, instances: list[Instance]) -> None:
         for instance in instances:

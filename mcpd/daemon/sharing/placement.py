@@ -45,8 +45,8 @@ class Placement:
 
     def reconsider(self, instance: Instance) -> None:
         """Holds all its clients, also those that were settled, and looks at each again."""
-        clients = [client for client in instance.pump.clients if client.is_placeable]
-        instance.pump.feed(*map(events.ClientHeld, clients))
+        clients = [client for client in instance.clients if client.is_placeable]
+        instance.hold(*clients)
         self.place_all(instance)
 
     def place_all(self, instance: Instance) -> None:
@@ -71,7 +71,7 @@ class Placement:
         if not (client.introduction or client.calls or attachment.is_placed):
             return  # Nothing is known of it yet, and nothing waits.
         if here.refusal_reason:
-            here.pump.feed(events.ClientPlaced(client))  # There its calls get their errors.
+            here.place(client)  # There its calls get their errors.
             return
         is_awaited = here.profile.key.roots == PENDING and not self._settle_roots(here)
         step, profile = self._decide(attachment)
@@ -84,7 +84,7 @@ class Placement:
             self._due[attachment] = None
             return
         if step is Step.ASK:
-            here.pump.feed(events.RootsWanted(client))
+            here.ask_for_roots(client)
         elif self._era_is_open(here):
             here.demand()
         elif not is_awaited:
@@ -116,14 +116,14 @@ class Placement:
             self._pool.on_placed(attachment)
         if is_new and caller.is_of_group and caller.is_host and here.is_unknown:
             self._answer_for_starting(here)
-        here.pump.feed(events.ClientPlaced(attachment.client))
+        here.place(attachment.client)
         if is_new and caller.has_command:
             here.demand()  # A host that brings a command expects it to run.
 
     def _answer_for_starting(self, instance: Instance) -> None:
         """Some hosts list only once, and do not wait. The start announces the true lists."""
         if stand_in := self._cache.stand_in(instance.profile):
-            instance.pump.feed(events.CatalogOutdated(stand_in))
+            instance.replace_catalog(stand_in)
             instance.demand()
 
     # The handshake
@@ -217,4 +217,4 @@ def _has_say(attachment: Attachment) -> bool:
 def _is_unused(attachment: Attachment) -> bool:
     """Whether the client's instance has no process, and has been made for this client alone."""
     here = attachment.instance
-    return here.is_resting and not attachment.is_placed and len(here.pump.clients) == 1
+    return here.is_resting and not attachment.is_placed and len(here.clients) == 1

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from mcpd.config.sharing import home_project
 from mcpd.core.lifecycle import State
-from mcpd.core.router import events
 from mcpd.core.state import ClientState
 from mcpd.daemon.clients.attachment import Attachment
 from mcpd.daemon.servers.instance import Instance
@@ -40,7 +39,7 @@ class Pool:
         self._make_instance = make_instance
 
     def attached_to(self, instance: Instance) -> list[Attachment]:
-        return [self.attachments[client] for client in instance.pump.clients]
+        return [self.attachments[client] for client in instance.clients]
 
     def open_instances(self) -> list[Instance]:
         return [instance for instance in self.instances if not instance.closed_because]
@@ -134,7 +133,7 @@ class Pool:
         return sum(not self._has_host(each) for each in labelled)
 
     def _has_host(self, instance: Instance) -> bool:
-        return any(self.attachments[each].caller.is_host for each in instance.pump.clients)
+        return any(self.attachments[each].caller.is_host for each in instance.clients)
 
     def amend(self, change: Callable[[Definition], Definition]) -> None:
         """Gives every process and client the key that it has under its changed definition."""
@@ -181,9 +180,9 @@ class Pool:
 
     def move(self, attachment: Attachment, target: Instance) -> None:
         source = attachment.instance
-        source.pump.feed(events.ClientHeld(attachment.client))  # Its waiting calls go along.
+        source.hold(attachment.client)  # Its waiting calls go along.
         source.was_called |= attachment.client.has_called
-        source.is_spare |= len(source.pump.clients) == 1
+        source.is_spare |= len(source.clients) == 1
         target.leases += 1
         target.starter = target.starter if target.description else attachment.caller
         attachment.move_to(target)
@@ -290,7 +289,7 @@ class Pool:
         instance.close(why, reason)
         for attachment in self.attached_to(instance):
             if reason != "daemon_exited":  # `connect` takes its listens along to the next daemon.
-                instance.pump.feed(events.ListensEnded(attachment.client))
+                instance.end_listens(attachment.client)
             attachment.leave()
         self.on_resting(instance)
 

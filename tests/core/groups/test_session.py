@@ -58,7 +58,7 @@ class Rig:
         for line, tag in output.to_client or ():
             self.heard.append(json.loads(line))
             self.tags.append(tag)
-        for name, lines in output.to_members.items():
+        for name, lines in (output.to_members or {}).items():
             for message in map(json.loads, lines):
                 self.sent.append((name, message))
                 if name not in self.silent:

@@ -183,22 +183,20 @@ class Sharing(RuleBasedStateMachine):
 
     @invariant()
     def the_indexes_agree_with_the_books(self):
-        exchange = self.rig.router._exchange
-        callers = [
-            call.client for call in exchange.sent.values() if call.client is not exchange.own
-        ]
-        if exchange.policy.serialize:
-            assert len(exchange.callers) <= 1
+        table = self.rig.router._table
+        callers = [call.client for call in table.sent.values() if call.client is not table.own]
+        if table.policy.serialize:
+            assert len(table.callers) <= 1
             # A call keeps its turn between the rounds of a modern server.
             callers += [
                 call.client
                 for client in self.awaited
                 for call in client.calls
-                if self.rig.modern and call.rounds and call.upstream_id not in exchange.sent
+                if self.rig.modern and call.rounds and call.upstream_id not in table.sent
             ]
-        assert exchange.callers == Counter(callers)
+        assert table.callers == Counter(callers)
         subscribers = {client for client in self.awaited if client.uris}
-        assert set(exchange.subscriptions.clients_by_uri.get("u", ())) == subscribers
+        assert set(table.subscriptions.clients_by_uri.get("u", ())) == subscribers
         for client in self.awaited:
             assert all(call.is_open for call in client.calls)
             assert set((client.by_id or {}).values()) <= {*client.calls, *client.parked}

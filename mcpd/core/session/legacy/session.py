@@ -5,8 +5,9 @@ from functools import partial
 
 from mcpd.core import fanout
 from mcpd.core.capture import TO_CLIENT
+from mcpd.core.client_port import ignore
 from mcpd.core.router import events
-from mcpd.core.router.call_table import Exchange, ignore
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.router.catalog import Catalog
 from mcpd.core.session import bridge, handshake_mismatch
 from mcpd.core.session.base import Session
@@ -14,7 +15,7 @@ from mcpd.core.session.legacy import url_elicitation
 from mcpd.core.session.legacy.cancellation import Canceller
 from mcpd.core.session.legacy.questions import Questions
 from mcpd.core.session.legacy.roots import Roots
-from mcpd.core.session.legacy.suspended_calls import Parking
+from mcpd.core.session.legacy.suspended_calls import SuspendedCalls
 from mcpd.core.session.legacy.tasks import LegacyTasks
 from mcpd.core.session.record import SessionRecord
 from mcpd.core.snapshot import Handshake
@@ -36,23 +37,23 @@ _DEFAULT_LOG_LEVEL = LOG_LEVELS.index("info")
 
 class LegacySession(Session):
     def __init__(
-        self, exchange: Exchange, handshake: Handshake, catalog: Catalog, parking: Parking
+        self, table: CallTable, handshake: Handshake, catalog: Catalog, suspended: SuspendedCalls
     ) -> None:
-        super().__init__(exchange, handshake)
+        super().__init__(table, handshake)
         del self.served["ping"]
         self.served["resources/subscribe"] = self._subscribe
         for method in ("tasks/get", "tasks/result", "tasks/cancel"):
             self.served[method] = self._forward_task_request
         self._tasks = LegacyTasks(self, catalog)
-        self._parking = parking
-        self._questions = Questions(exchange, self._tasks, self._parking)
-        self._canceller = Canceller(exchange)
+        self._suspended = suspended
+        self._questions = Questions(table, self._tasks, self._suspended)
+        self._canceller = Canceller(table)
         self._subscribed: set[str] = set()
-        self._subscribing: dict[Call, str] = {}  # These requests are at the server.
+        self._subscribing: dict[Call, str] = {}  # The subscriptions that are at the server.
         self._subscribing_count: Counter[str] = Counter()
         self._has_logging = "logging" in handshake.capabilities
         self._log_level: int | None = None
-        self.roots = Roots(exchange)
+        self.roots = Roots(table)
         self.roots.on_ready()
 
     def catch_up(self) -> None:
@@ -63,31 +64,33 @@ class LegacySession(Session):
         """A remote server's new session knows none of the subscriptions, nor the log level."""
         self.handshake, self._log_level = handshake, None
         self._subscribed.clear()
-        self.exchange.subscriptions.on_session_started()
+        self.table.subscriptions.on_session_started()
         self.catch_up()
 
     def save(self, record: SessionRecord) -> None:
         record.subscribed_uris = set(self._subscribed)
         record.log_level = self._log_level
+        record.has_asked_for_roots = self.roots.has_asked
         record.tasks = self._tasks.known()
 
     def load(self, record: SessionRecord) -> None:
         self._subscribed = set(record.subscribed_uris)
         self._log_level = record.log_level
+        self.roots.has_asked = record.has_asked_for_roots
         self._tasks.adopt(record.tasks)
 
     # Requests
 
     def handle(self, call: Call) -> None:
         if call.modern and (fault := bridge.fault_in_modern_request(call)):
-            self.exchange.answer(call, False, fault)
+            self.table.answer(call, False, fault)
             return
         if self._log_level or (call.log_level is not None and self._has_logging):
             self.lower_log_level(call)
         if call.method in self.served:
             self.served[call.method](call)
         elif call.method == "tools/call" and not call.tool.startswith(b'"'):
-            self.exchange.answer_error(call, INVALID_PARAMS, "tools/call needs the name of a tool")
+            self.table.answer_error(call, INVALID_PARAMS, "tools/call needs the name of a tool")
         elif call.modern:
             self._handle_modern(call)
         else:
@@ -97,9 +100,9 @@ class LegacySession(Session):
         if jsonrpc.is_null(call.fields.get("requestState")):
             self._tasks.prepare(call, self._forward)
         elif not url_elicitation.is_retry(call):
-            self._parking.resume(call)
+            self._suspended.resume(call)
         elif refusal := url_elicitation.take_answers(call):
-            self.exchange.answer(call, False, refusal)
+            self.table.answer(call, False, refusal)
         else:
             self._tasks.prepare(call, self._forward)
 
@@ -109,8 +112,8 @@ class LegacySession(Session):
         self._questions.on_task_request(call)
 
     def _forward(self, call: Call) -> None:
-        exchange = self.exchange
-        upstream_id = exchange.next_upstream_id()
+        table = self.table
+        upstream_id = table.next_upstream_id()
         params = call.params
         if call.meta:
             meta = {key: text for key, text in call.meta.items() if key not in MODERN_REQUEST_KEYS}
@@ -119,9 +122,9 @@ class LegacySession(Session):
             params = jsonrpc.with_meta(call.fields, meta)
         if "task" in call.fields:
             self._tasks.expect(call)
-        exchange.submit(call, upstream_id, call.method, params)
-        if call.modern and handshake_mismatch.may_go_modern(exchange, call):
-            exchange.retain(call)
+        table.submit(call, upstream_id, call.method, params)
+        if call.modern and handshake_mismatch.may_go_modern(table, call):
+            table.retain(call)
         else:
             call.drop_params()
 
@@ -130,7 +133,7 @@ class LegacySession(Session):
             return
         if call.modern:
             if not ok and call.is_open:
-                error = handshake_mismatch.on_legacy_error(self.exchange, call, body)
+                error = handshake_mismatch.on_legacy_error(self.table, call, body)
                 if error is None:
                     return  # The call is held, and goes to another process.
                 body = error
@@ -138,22 +141,19 @@ class LegacySession(Session):
         elif not ok:
             url_elicitation.remember_required(call.client, body)
         if call.state is not OPEN:
-            self._parking.on_reply(call, ok, body)
-        self.exchange.answer(call, ok, body)
+            self._suspended.on_reply(call, ok, body)
+        self.table.answer(call, ok, body)
         if call in self._subscribing:
             self._on_subscribed(call, ok)
 
     def cancel(self, call: Call, reason: str) -> None:
         self._tasks.on_cancelled(call)
-        if call.upstream_id in self.exchange.sent:
+        if call.upstream_id in self.table.sent:
             self._canceller.cancel(call, reason)
         else:
-            self.exchange.release(call)
-        self._parking.on_cancelled(call)
+            self.table.release(call)
+        self._suspended.on_cancelled(call)
         self._questions.on_cancelled(call.client)
-
-    def tick(self) -> None:
-        self.roots.tick()
 
     def on_crash(self) -> None:
         self._canceller.on_crash()
@@ -161,7 +161,7 @@ class LegacySession(Session):
     # What the server sends by itself
 
     def on_notification(self, method: str, params: Json, request: bytes) -> None:
-        exchange = self.exchange
+        table = self.table
         if method == "notifications/cancelled":
             id = bytes(members(params).get("requestId", b""))
             self._questions.on_withdrawn(id)
@@ -170,34 +170,34 @@ class LegacySession(Session):
             if not self._tasks.on_progress(members(params)):
                 super().on_notification(method, params, request)
         elif method in LIST_CHANGES:
-            fanout.tell_list_change(exchange, method, params)
+            fanout.tell_list_change(table, method, params)
         elif method == RESOURCE_UPDATED:
-            fanout.tell_update(exchange, params)
+            fanout.tell_update(table, params)
         elif method == url_elicitation.COMPLETE:
-            url_elicitation.tell_complete(exchange, params)
+            url_elicitation.tell_complete(table, params)
         elif task := self._tasks.named_in(method, params):
             self._tasks.on_notification(task, method, params)
         elif method == fanout.LOG_MESSAGE:
-            fanout.tell_legacy_log(exchange, params, request)
+            fanout.tell_legacy_log(table, params, request)
         else:
             super().on_notification(method, params, request)
 
     def on_question(self, id: bytes, method: str, params: Json, request: bytes) -> None:
-        exchange = self.exchange
+        table = self.table
         if method != "roots/list":
             self._questions.on_question(id, method, params, request)
-        elif exchange.policy.awaits_roots and self._has_one_modern_caller_with_roots():
+        elif table.policy.awaits_roots and self._has_one_modern_caller_with_roots():
             # That caller can be asked only through the call that it has open.
             self._questions.on_question(id, method, params, request)
-            exchange.notify(events.RootsAsked())
+            table.notify(events.RootsAsked())
         else:
-            exchange.capture.add(exchange.own.name, TO_CLIENT, jsonrpc.request(id, method, params))
+            table.capture.add(table.own.name, TO_CLIENT, jsonrpc.request(id, method, params))
             self.roots.on_question(id)
 
     def _has_one_modern_caller_with_roots(self) -> bool:
-        if len(self.exchange.callers) != 1:
+        if len(self.table.callers) != 1:
             return False
-        (client,) = self.exchange.callers
+        (client,) = self.table.callers
         if not client.declares("roots"):
             return False
         calls = (*client.calls, *client.parked)
@@ -208,7 +208,7 @@ class LegacySession(Session):
     def _subscribe(self, call: Call) -> None:
         uri = self.add_uri(call)
         if uri in self._subscribed:
-            self.exchange.succeed(call)
+            self.table.succeed(call)
         elif uri:
             self._subscribing[call] = uri
             self._subscribing_count[uri] += 1
@@ -221,11 +221,11 @@ class LegacySession(Session):
             del self._subscribing_count[uri]
         if ok:
             self._subscribed.add(uri)
-        self.exchange.subscriptions.mark_changed(uri)
+        self.table.subscriptions.mark_changed(uri)
         self.sync()
 
     def sync(self) -> None:
-        subscriptions = self.exchange.subscriptions
+        subscriptions = self.table.subscriptions
         for uri in subscriptions.take_changes():
             # The reply to a client's own request brings its URI back here.
             if not isinstance(uri, str) or uri in self._subscribing_count:
@@ -242,7 +242,7 @@ class LegacySession(Session):
         if not ok:
             self._subscribed.discard(uri)
             said = string(member(body, "message"))
-            self.exchange.note(f"the server refused a subscription to {uri}: {said}")
+            self.table.note(f"the server refused a subscription to {uri}: {said}")
 
     def lower_log_level(self, call: Call | None = None) -> None:
         """The server logs for its most curious client, and mcpd filters for the others."""
@@ -251,7 +251,7 @@ class LegacySession(Session):
         if call and self._log_level is not None:
             clients = [call.client]  # The others have been taken into account before.
         else:
-            clients = list(self.exchange.clients)
+            clients = list(self.table.clients)
         levels = [client.log_level for client in clients if client.log_level is not None]
         if call and call.log_level is not None and self._has_logging:
             levels.append(call.log_level)

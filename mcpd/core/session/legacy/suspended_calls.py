@@ -12,7 +12,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.session import bridge
 from mcpd.core.state import QUESTION_TIMEOUT, Call, ClientState
 from mcpd.wire import jsonrpc
@@ -24,16 +24,16 @@ from mcpd.wire.jsontext import encode
 class _Parked(Struct):
     call: Call
     state: str
-    questions: dict[bytes, bytes]  # These are still open, by the server's id.
-    shown: list[bytes]  # The client has been given these, in this order.
+    questions: dict[bytes, bytes]  # The open questions, by the server's id.
+    shown: list[bytes]  # The ids of the questions, in the order that the client saw.
     outcome: tuple[bool, bytes] | None = None
 
 
-class Parking:
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+class SuspendedCalls:
+    def __init__(self, table: CallTable) -> None:
+        self._table = table
         self._by_state: dict[str, _Parked] = {}
-        self._running: dict[Call, _Parked] = {}  # These have no outcome yet.
+        self._running: dict[Call, _Parked] = {}  # These calls have no outcome yet.
         self._by_question: dict[bytes, _Parked] = {}
         self._parkings = 0
 
@@ -43,7 +43,7 @@ class Parking:
 
     @property
     def _patience(self) -> float:
-        return self._exchange.policy.timeout or QUESTION_TIMEOUT
+        return self._table.policy.timeout or QUESTION_TIMEOUT
 
     def ask(self, call: Call, id: bytes, question: bytes) -> None:
         """A call that is parked already shows the question when it is resumed."""
@@ -56,15 +56,15 @@ class Parking:
             self._refuse_questions(parked)
 
     def _park(self, call: Call, questions: dict[bytes, bytes]) -> _Parked:
-        exchange = self._exchange
+        table = self._table
         self._parkings += 1
         # The time keeps a state that another router has given out from naming a call of this one.
-        state = f"mcpd-{self._parkings}-{exchange.now:.6f}"
-        exchange.set_deadline(call, exchange.now + self._patience)
+        state = f"mcpd-{self._parkings}-{table.now:.6f}"
+        table.set_deadline(call, table.now + self._patience)
         parked = _Parked(call, state, questions, list(questions))
         self._by_state[state] = self._running[call] = parked
         self._by_question.update(dict.fromkeys(questions, parked))
-        exchange.park(call, bridge.input_required(questions.values(), state))
+        table.park(call, bridge.input_required(questions.values(), state))
         return parked
 
     # The retry
@@ -81,10 +81,10 @@ class Parking:
         return parked if (call.client, call.method) == (retry.client, retry.method) else None
 
     def resume(self, retry: Call) -> None:
-        exchange = self._exchange
+        table = self._table
         if not (parked := self._named_by(retry)):
             cause = "requestState names no open call of this client; it may have ended long ago"
-            exchange.answer_error(retry, INVALID_PARAMS, cause)
+            table.answer_error(retry, INVALID_PARAMS, cause)
             return
         answers = members(retry.fields.get("inputResponses"))
         self._remove(parked)
@@ -92,22 +92,22 @@ class Parking:
             answer = answers.get(bridge.question_key(index), b"")
             if jsonrpc.is_object(answer) and id in parked.questions:
                 del parked.questions[id]
-                exchange.answer_server(id, True, answer)
+                table.answer_server(id, True, answer)
         if parked.outcome:
-            exchange.answer(retry, *parked.outcome)
+            table.answer(retry, *parked.outcome)
             self._refuse_questions(parked)
             return
-        exchange.reopen(parked.call, retry)
+        table.reopen(parked.call, retry)
         if parked.questions:
             self._park(parked.call, parked.questions)
 
     # Calls that end before their retry
 
     def on_reply(self, call: Call, ok: bool, body: Json) -> None:
-        """Its questions stay open, since they may belong to another call of the same client."""
+        """The questions stay open, since they may belong to another call of the same client."""
         if parked := self._running.get(call):
             self._keep_outcome(parked, ok, bytes(body))
-            self._exchange.note(
+            self._table.note(
                 f"the server has ended a call of {call.client.name} without the answer to its "
                 "question; a modern client can hear of that only when it answers"
             )
@@ -115,13 +115,13 @@ class Parking:
     def on_timeout(self, call: Call) -> None:
         parked = self._running[call]
         cause = f"no answer to the server's question within {self._patience:g}s"
-        self._exchange.note(f"cancelled a call of {call.client.name}, which gave {cause}")
+        self._table.note(f"cancelled a call of {call.client.name}, which gave {cause}")
         self._refuse_questions(parked)
         self._keep_outcome(parked, False, encode(own_error("timeout", f"the call got {cause}")))
 
     def on_exit(self, reason: str, message: str) -> None:
         for parked in self._by_state.values():
-            parked.questions.clear()  # Their ids would mean other questions to the next process.
+            parked.questions.clear()  # The next process would mistake their ids.
         self._by_question.clear()
         for parked in list(self._running.values()):
             self._keep_outcome(parked, False, encode(own_error(reason, message)))
@@ -129,9 +129,9 @@ class Parking:
     def _keep_outcome(self, parked: _Parked, ok: bool, body: bytes) -> None:
         del self._running[parked.call]
         parked.outcome = (ok, body)
-        parked.call.client.retained += len(body)
+        self._table.retain_bytes(parked.call.client, len(body))
         kept_for = max(self._patience, QUESTION_TIMEOUT)
-        self._exchange.timers.at(self._exchange.now + kept_for, partial(self._forget, parked.state))
+        self._table.timers.at(self._table.now + kept_for, partial(self._forget, parked.state))
 
     # Questions and calls that nobody waits for
 
@@ -164,7 +164,7 @@ class Parking:
         for id in parked.questions:
             self._by_question.pop(id, None)
         if parked.outcome:
-            parked.call.client.retained -= len(parked.outcome[1])
+            self._table.retain_bytes(parked.call.client, -len(parked.outcome[1]))
         else:
             del self._running[parked.call]
 
@@ -172,5 +172,5 @@ class Parking:
         error = jsonrpc.error(INTERNAL_ERROR, "the client gave no answer")
         for id in parked.questions:
             self._by_question.pop(id, None)
-            self._exchange.answer_server(id, False, error, own=True)
+            self._table.answer_server(id, False, error, own=True)
         parked.questions.clear()

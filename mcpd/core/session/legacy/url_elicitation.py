@@ -2,7 +2,7 @@
 notification when it is complete, and an error that asks for one.
 """
 
-from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.session import bridge
 from mcpd.core.state import Call, ClientState
 from mcpd.wire import jsonrpc
@@ -10,15 +10,12 @@ from mcpd.wire.errors import INTERNAL_ERROR
 from mcpd.wire.jsonrpc import Json, build, member, members, string
 
 COMPLETE = "notifications/elicitation/complete"
-MAX_REMEMBERED = 1000  # It counts for each client.
 
 
 def remember(client: ClientState, params: Json) -> None:
     """Notes that this client has been given the elicitation with these params."""
     if id := string(member(params, "elicitationId")):
-        client.elicitations[id] = None
-        if len(client.elicitations) > MAX_REMEMBERED:
-            del client.elicitations[next(iter(client.elicitations))]
+        client.expect_completion(id)
 
 
 def remember_required(client: ClientState, error: Json) -> None:
@@ -26,13 +23,13 @@ def remember_required(client: ClientState, error: Json) -> None:
         remember(client, params)
 
 
-def tell_complete(exchange: Exchange, params: Json) -> None:
+def tell_complete(table: CallTable, params: Json) -> None:
     id = string(member(params, "elicitationId")) or ""
     line = jsonrpc.notification(COMPLETE, params)
-    for client in exchange.clients:
-        if id in client.elicitations or (exchange.policy.is_exclusive and client.legacy):
-            client.elicitations.pop(id, None)
-            exchange.emit(client, line)
+    for client in table.clients:
+        if id in client.elicitations or (table.policy.is_exclusive and client.legacy):
+            client.on_completion(id)
+            table.emit(client, line)
 
 
 def is_retry(call: Call) -> bool:

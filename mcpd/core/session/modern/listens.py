@@ -6,7 +6,7 @@ changes, and one for each subscribed URI.
 
 from mcpd.core import fanout
 from mcpd.core.capture import TO_CLIENT
-from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.session import bridge
 from mcpd.core.session.handshake import own_meta
 from mcpd.core.session.record import SessionRecord
@@ -27,9 +27,9 @@ _REOPEN_DELAY = 1.0
 
 
 class Listens:
-    def __init__(self, exchange: Exchange, handshake: Handshake) -> None:
-        self._exchange = exchange
-        self._subscriptions = exchange.subscriptions
+    def __init__(self, table: CallTable, handshake: Handshake) -> None:
+        self._table = table
+        self._subscriptions = table.subscriptions
         kinds = [kind for kind in LIST_CHANGES.values() if handshake.offers(kind, "listChanged")]
         self._list_filter = {f"{kind}ListChanged": True for kind in kinds}
         self._purposes: dict[bytes, _Purpose] = {}
@@ -51,14 +51,14 @@ class Listens:
         for purpose, upstream_id in record.own_listens.items():
             self._upstream_ids[purpose], self._purposes[upstream_id] = upstream_id, purpose
         for upstream_id in record.clients_listens:
-            self._exchange.tell_server(jsonrpc.cancellation(upstream_id, "its client has left"))
+            self._table.tell_server(jsonrpc.cancellation(upstream_id, "its client has left"))
 
     def subscribe(self, call: Call, uri: str) -> None:
         self.sync()
         if uri in self._unacknowledged:
             self._unacknowledged[uri].append(call)
         else:
-            self._exchange.answer(call, True, b"{}")
+            self._table.answer(call, True, b"{}")
 
     def sync(self) -> None:
         for purpose in self._subscriptions.take_changes():
@@ -76,30 +76,30 @@ class Listens:
         return purpose in self._subscriptions.clients_by_uri
 
     def _open(self, purpose: _Purpose) -> None:
-        exchange = self._exchange
-        upstream_id = self._upstream_ids[purpose] = exchange.next_upstream_id()
+        table = self._table
+        upstream_id = self._upstream_ids[purpose] = table.next_upstream_id()
         self._purposes[upstream_id] = purpose
         if isinstance(purpose, Listen):
             call = purpose.call
             meta = call.meta
             if not call.modern:
-                meta = meta | bridge.modern_meta(call, exchange.policy)
+                meta = meta | bridge.modern_meta(call, table.policy)
             params = jsonrpc.with_meta(call.fields, meta)
-            exchange.output.to_server.append(jsonrpc.request(upstream_id, LISTEN, params))
+            table.output.to_server.append(jsonrpc.request(upstream_id, LISTEN, params))
             return
         wanted = encode({"resourceSubscriptions": [purpose]})
         if purpose == _LIST_CHANGES:
             wanted = encode(self._list_filter)
-        params = jsonrpc.with_meta({"notifications": wanted}, own_meta(exchange.policy))
+        params = jsonrpc.with_meta({"notifications": wanted}, own_meta(table.policy))
         self._unacknowledged[purpose] = []
-        exchange.tell_server(jsonrpc.request(upstream_id, LISTEN, params))
+        table.tell_server(jsonrpc.request(upstream_id, LISTEN, params))
 
     def _close(self, purpose: _Purpose) -> None:
         upstream_id = self._upstream_ids[purpose]
         self._forget(upstream_id)
         if isinstance(purpose, str):
             self._settle(purpose, True, b"{}")
-        self._exchange.tell_server(jsonrpc.cancellation(upstream_id, "nobody listens any more"))
+        self._table.tell_server(jsonrpc.cancellation(upstream_id, "nobody listens any more"))
 
     def _forget(self, upstream_id: bytes) -> _Purpose | None:
         purpose = self._purposes.pop(upstream_id, None)
@@ -109,7 +109,7 @@ class Listens:
 
     def _settle(self, uri: str, ok: bool, body: Json) -> None:
         for call in self._unacknowledged.pop(uri, ()):
-            self._exchange.answer(call, ok, body)
+            self._table.answer(call, ok, body)
 
     def _reopen(self) -> None:
         while self._to_reopen:
@@ -119,29 +119,29 @@ class Listens:
     # What the server sends
 
     def on_notification(self, upstream_id: bytes, method: str, params: Json) -> None:
-        exchange = self._exchange
+        table = self._table
         purpose = self._purposes.get(upstream_id)
         if purpose is None:
             return
         if isinstance(purpose, Listen):
             # After a restart the client has had its acknowledgement already.
             if not (method == ACKNOWLEDGED and purpose.acknowledged):
-                exchange.tell_listens([purpose], method, params)
+                table.tell_listens([purpose], method, params)
             purpose.acknowledged = True
         elif method == ACKNOWLEDGED:
             self._on_acknowledged(purpose, params)
         elif method in LIST_CHANGES and purpose == _LIST_CHANGES:
-            exchange.tell_legacy(exchange.clients, method, fanout.off_stream(params))
+            table.tell_legacy(table.clients, method, fanout.off_stream(params))
         elif method == RESOURCE_UPDATED and purpose in covering(
             string(member(params, "uri")) or ""
         ):
             clients = self._subscriptions.clients_by_uri.get(purpose, ())
-            fanout.tell_subscribers(exchange, clients, fanout.off_stream(params))
+            fanout.tell_subscribers(table, clients, fanout.off_stream(params))
 
     def _on_acknowledged(self, uri: str, params: Json) -> None:
-        exchange = self._exchange
+        table = self._table
         line = jsonrpc.notification(ACKNOWLEDGED, params)
-        exchange.capture.add(exchange.own.name, TO_CLIENT, line)
+        table.capture.add(table.own.name, TO_CLIENT, line)
         if jsonrpc.elements(member(params, "notifications", "resourceSubscriptions")):
             self._settle(uri, True, b"{}")
         else:
@@ -155,12 +155,12 @@ class Listens:
             self._subscriptions.remove_listen(purpose)
             if ok:
                 body = purpose.marked(body)
-            self._exchange.answer(purpose.call, ok, body, is_done=False)
+            self._table.answer(purpose.call, ok, body, is_done=False)
         elif purpose is not None:
             if purpose not in self._unacknowledged:
-                # It has worked until now, so it is worth another try.
+                # The stream has worked until now, so it is worth another try.
                 self._to_reopen.append(purpose)
-                self._exchange.after(_REOPEN_DELAY, self._reopen)
+                self._table.after(_REOPEN_DELAY, self._reopen)
             elif purpose == _LIST_CHANGES:
                 self._list_filter = {}
             self._settle(purpose, ok, b"{}" if ok else body)
@@ -173,4 +173,4 @@ class Listens:
         self._forget(upstream_id)
         self._subscriptions.remove_listen(listen)
         params = build(fields | {"requestId": listen.call.id})
-        self._exchange.tell_listens([listen], "notifications/cancelled", params)
+        self._table.tell_listens([listen], "notifications/cancelled", params)

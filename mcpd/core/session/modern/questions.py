@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.session import bridge
 from mcpd.core.state import Call
 from mcpd.wire import jsonrpc
@@ -13,10 +13,10 @@ from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import QUESTIONS
 
 
-class Inputs:
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
-        self._asked: dict[Call, list[bytes]] = {}  # These are the ids that the client was given.
+class InputRequests:
+    def __init__(self, table: CallTable) -> None:
+        self._table = table
+        self._asked: dict[Call, list[bytes]] = {}  # Each call has its questions' ids at the client.
 
     def gather(
         self,
@@ -26,7 +26,7 @@ class Inputs:
         on_error: Callable[[Json], None],
     ) -> None:
         """Calls one of the two in the end, unless the questions are withdrawn first."""
-        exchange, client = self._exchange, call.client
+        table, client = self._table, call.client
         asked = self._asked.setdefault(call, [])
         answers: Members = {}
 
@@ -44,8 +44,8 @@ class Inputs:
             method, params = string(question.get("method")) or "", question.get("params", b"")
             needed = QUESTIONS.get(method, method)
             lacking = bridge.lacking_capability(client.capabilities, needed, params)
-            if method == "roots/list" and exchange.policy.roots:
-                on_answer(key, True, exchange.policy.roots)
+            if method == "roots/list" and table.policy.roots:
+                on_answer(key, True, table.policy.roots)
             elif lacking is not None or client.input_closed:
                 cause = f"the server needs {method}, and the client lacks the {lacking or needed}"
                 on_answer(key, False, jsonrpc.error(METHOD_NOT_FOUND, f"{cause} capability"))
@@ -53,12 +53,12 @@ class Inputs:
             else:
                 params = _with_elicitation_id(params, f"{call.upstream_id.decode()}-{key}")
                 on_this = partial(on_answer, key)
-                asked.append(exchange.ask_client(client, method, params, on_this, call.id))
+                asked.append(table.ask_client(client, method, params, on_this, call.id))
 
     def withdraw(self, call: Call, reason: str) -> None:
         """Takes back those of a call's questions that are still open, and forgets the call."""
         for id in self._asked.pop(call, ()):
-            self._exchange.withdraw(call.client, id, reason, call.id if call.is_open else b"")
+            self._table.withdraw(call.client, id, reason, call.id if call.is_open else b"")
 
 
 def _with_elicitation_id(params: Json, id: str) -> Json:

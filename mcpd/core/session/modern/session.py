@@ -3,14 +3,14 @@
 from functools import partial
 
 from mcpd.core import fanout
-from mcpd.core.router.call_table import Exchange
+from mcpd.core.router.call_table import CallTable
 from mcpd.core.session import bridge
 from mcpd.core.session.base import Session
 from mcpd.core.session.handshake import own_meta
 from mcpd.core.session.legacy.cancellation import LINGER
 from mcpd.core.session.modern import tasks
 from mcpd.core.session.modern.listens import Listens
-from mcpd.core.session.modern.questions import Inputs
+from mcpd.core.session.modern.questions import InputRequests
 from mcpd.core.session.record import SessionRecord
 from mcpd.core.snapshot import Handshake
 from mcpd.core.state import Call, OnReply
@@ -28,19 +28,19 @@ _CANCELLATION_DELAY = 1.0  # A call may log for this long after its server was t
 
 
 class ModernSession(Session):
-    def __init__(self, exchange: Exchange, handshake: Handshake) -> None:
-        super().__init__(exchange, handshake)
+    def __init__(self, table: CallTable, handshake: Handshake) -> None:
+        super().__init__(table, handshake)
         del self.served["server/discover"], self.served[LISTEN]
         self.served["resources/subscribe"] = self._subscribe
-        self._listens = Listens(exchange, handshake)
-        self._inputs = Inputs(exchange)
+        self._listens = Listens(table, handshake)
+        self._inputs = InputRequests(table)
         self._cancelled_logs = LoggedCalls()  # These calls are cancelled, and may still log.
         self._tasks = tasks.ModernTasks(self, self._inputs, self._give_result)
         extensions = members(handshake.capabilities.get("extensions"))
         self._has_tasks = bridge.TASKS_EXTENSION in extensions
 
     def ask(self, method: str, fields: Members, on_reply: OnReply, captured: bool = True) -> Call:
-        fields = fields | {"_meta": build(own_meta(self.exchange.policy))}
+        fields = fields | {"_meta": build(own_meta(self.table.policy))}
         return super().ask(method, fields, on_reply, captured)
 
     def save(self, record: SessionRecord) -> None:
@@ -54,7 +54,7 @@ class ModernSession(Session):
     def handle(self, call: Call) -> None:
         if call.method == LISTEN:
             if self.has_room(call):
-                self.exchange.subscriptions.add_listen(self.make_listen(call))
+                self.table.subscriptions.add_listen(self.make_listen(call))
                 self.sync()
         elif not call.modern and call.method in self.served:
             self.served[call.method](call)
@@ -62,81 +62,81 @@ class ModernSession(Session):
             self._forward(call)
 
     def _forward(self, call: Call) -> None:
-        exchange = self.exchange
-        upstream_id = exchange.next_upstream_id()
+        table = self.table
+        upstream_id = table.next_upstream_id()
         params, meta = call.params, call.meta
         if not call.modern:
             call.log_level = call.client.log_level
-            meta = meta | bridge.modern_meta(call, exchange.policy)
+            meta = meta | bridge.modern_meta(call, table.policy)
         if call.token:
             meta = meta | {"progressToken": upstream_id}
         if meta is not call.meta:
             params = jsonrpc.with_meta(call.fields, meta)
         if self._has_tasks and call.method == "tasks/cancel":
-            call.client.tasks.pop(string(call.fields.get("taskId")) or "", None)
-        exchange.submit(call, upstream_id, call.method, params)
+            call.client.forget_task(string(call.fields.get("taskId")) or "")
+        table.submit(call, upstream_id, call.method, params)
         if call.modern or call.method not in RESUMABLE:
             call.drop_params()
         else:
-            exchange.retain(call)
+            table.retain(call)
 
     def on_reply(self, call: Call, ok: bool, body: Json) -> None:
         if not call.modern and not call.on_reply and call.method != "tasks/get":
             self._bridge_reply(call, ok, body)
             return
         if self._has_tasks and ok and call.method in ("tools/call", "tasks/get"):
-            tasks.note_relayed(call.client, body, call.method, self.exchange.now)
-        self.exchange.answer(call, ok, body)
+            tasks.note_relayed(call.client, body, call.method, self.table.now)
+        self.table.answer(call, ok, body)
 
     def _bridge_reply(self, call: Call, ok: bool, body: Json) -> None:
-        exchange = self.exchange
+        table = self.table
         if not ok:
             if call.method == "tools/call" and not call.is_about_task and bridge.needs_task(body):
-                # It was refused before it ran, so it goes again as a call that accepts a task.
+                # The call was refused before it ran, so it goes again as one that accepts a task.
                 call.is_about_task = True
-                exchange.recall(call)
+                table.recall(call)
                 self._forward(call)
             else:
-                exchange.answer(call, False, body)
+                table.answer(call, False, body)
             return
         result = members(body)
         result_type = string(result.get("resultType"))
         if result_type == "input_required" and call.method in RESUMABLE:
-            exchange.recall(call)
+            table.recall(call)
             self._on_input_required(call, result)
         elif result_type == "task" and call.method == "tools/call":
-            exchange.recall(call)
+            table.recall(call)
             self._tasks.follow(call, result)
         else:
             self._give_result(call, body, result)
 
     def _give_result(self, call: Call, body: Json, fields: Members | None = None) -> None:
         """Answers a legacy client. `fields` are the members of `body`, if they are at hand."""
-        wrapped = self.exchange.wrapped_tools
+        wrapped = self.table.wrapped_tools
         if call.method == "tools/list":
             body = bridge.legacy_tool_list(body, wrapped)
         elif call.tool:
             is_wrapped = string(call.tool) in wrapped
             body = bridge.legacy_tool_result(body, fields or members(body), is_wrapped)
-        self.exchange.answer(call, True, body)
+        self.table.answer(call, True, body)
 
     def _on_input_required(self, call: Call, result: Members) -> None:
         """Asks the client what the server wants to know, and then sends the request again."""
-        exchange = self.exchange
+        table = self.table
         questions = members(result.get("inputRequests"))
         retry = partial(self._retry, call, bytes(result.get("requestState", b"")))
-        exchange.keep_turn(call)
+        table.keep_turn(call)
         if not questions:
             # The server is not ready yet. That is no progress, so `timeout` ends these retries.
             call.retry_delay = min(2 * call.retry_delay or _FIRST_RETRY_DELAY, _MAX_RETRY_DELAY)
-            exchange.after(call.retry_delay, partial(retry, {}))
+            table.after(call.retry_delay, partial(retry, {}))
             return
         call.rounds += 1
         if call.rounds > MAX_ROUNDS:
             cause = f"the server still asks for input after {MAX_ROUNDS} rounds"
-            exchange.answer_error(call, INTERNAL_ERROR, cause)
+            table.answer_error(call, INTERNAL_ERROR, cause)
             return
-        self._inputs.gather(call, questions, retry, partial(exchange.answer, call, False))
+        self._inputs.gather(call, questions, retry, partial(table.answer, call, False))
 
     def _retry(self, call: Call, state: bytes, answers: Members) -> None:
         if not call.is_open:
@@ -146,24 +146,24 @@ class ModernSession(Session):
         call.fields.pop("requestState", None)
         if answers:
             call.fields["inputResponses"] = build(answers)
-            self.exchange.restart_clock(call)
+            self.table.restart_clock(call)
         if state:
             call.fields["requestState"] = state
-        self.exchange.recall(call)
+        self.table.recall(call)
         self._forward(call)
 
     def cancel(self, call: Call, reason: str) -> None:
-        exchange = self.exchange
-        if call.upstream_id in exchange.sent:
-            if exchange.policy.forward_cancel:
-                exchange.tell_server(jsonrpc.cancellation(call.upstream_id, reason))
+        table = self.table
+        if call.upstream_id in table.sent:
+            if table.policy.forward_cancel:
+                table.tell_server(jsonrpc.cancellation(call.upstream_id, reason))
             if call.log_level is not None:
                 self._cancelled_logs.add(call)
-                delay = _CANCELLATION_DELAY if exchange.policy.forward_cancel else LINGER
-                exchange.after(delay, partial(self._cancelled_logs.remove, call))
+                delay = _CANCELLATION_DELAY if table.policy.forward_cancel else LINGER
+                table.after(delay, partial(self._cancelled_logs.remove, call))
         self._inputs.withdraw(call, reason)
         self._tasks.cancel(call)
-        exchange.release(call)
+        table.release(call)
         call.drop_params()  # A timer may still hold the call.
 
     # Listens and notifications
@@ -179,7 +179,7 @@ class ModernSession(Session):
         elif stream:
             self._listens.on_notification(jsonrpc.upstream_id(stream), method, params)
         elif method == fanout.LOG_MESSAGE:
-            fanout.tell_modern_log(self.exchange, params, request, self._cancelled_logs)
+            fanout.tell_modern_log(self.table, params, request, self._cancelled_logs)
         else:
             super().on_notification(method, params, request)
 

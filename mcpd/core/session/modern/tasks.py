@@ -10,10 +10,10 @@ from functools import partial
 
 from msgspec import Struct
 
-from mcpd.core.router.call_table import ignore
+from mcpd.core.client_port import ignore
 from mcpd.core.session import bridge
 from mcpd.core.session.base import Session
-from mcpd.core.session.modern.questions import Inputs
+from mcpd.core.session.modern.questions import InputRequests
 from mcpd.core.state import Call, ClientState, OnReply
 from mcpd.core.task_follower import MIN_POLL_INTERVAL, RUNNING, Reply, read_poll
 from mcpd.wire import jsonrpc
@@ -21,7 +21,7 @@ from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode
 
 
-class _Task(Struct):
+class _PolledTask(Struct):
     call: Call
     id: bytes
     poll: Call | None = None
@@ -41,22 +41,22 @@ def note_relayed(client: ClientState, result: Json, method: str, now: float) -> 
     if method == "tools/call" or string(fields.get("status")) in RUNNING:
         client.follow_task(task, now)
     else:
-        client.tasks.pop(task, None)
+        client.forget_task(task)
 
 
 class ModernTasks:
     def __init__(
-        self, session: Session, inputs: Inputs, succeed: Callable[[Call, Json], None]
+        self, session: Session, inputs: InputRequests, succeed: Callable[[Call, Json], None]
     ) -> None:
         self._session = session
-        self._exchange = session.exchange
+        self._table = session.table
         self._inputs = inputs
         self._succeed = succeed
-        self._tasks: dict[Call, _Task] = {}
+        self._tasks: dict[Call, _PolledTask] = {}
 
     def follow(self, call: Call, handle: Members) -> None:
         call.is_about_task = True
-        task = self._tasks[call] = _Task(call, bytes(handle.get("taskId", b"null")))
+        task = self._tasks[call] = _PolledTask(call, bytes(handle.get("taskId", b"null")))
         self._poll(task)
 
     def cancel(self, call: Call) -> None:
@@ -64,20 +64,20 @@ class ModernTasks:
         if not task:
             return
         if task.poll and task.poll.is_open:
-            self._exchange.release(task.poll)
-        if self._exchange.policy.forward_cancel:
+            self._table.release(task.poll)
+        if self._table.policy.forward_cancel:
             self._ask(task, "tasks/cancel", {}, ignore)
 
-    def _ask(self, task: _Task, method: str, fields: Members, on_reply: OnReply) -> Call:
-        meta = bridge.modern_meta(task.call, self._exchange.policy)
+    def _ask(self, task: _PolledTask, method: str, fields: Members, on_reply: OnReply) -> Call:
+        meta = bridge.modern_meta(task.call, self._table.policy)
         params = jsonrpc.with_meta({"taskId": task.id, **fields}, meta)
-        return self._exchange.ask_server(method, params, on_reply)
+        return self._table.ask_server(method, params, on_reply)
 
-    def _poll(self, task: _Task) -> None:
+    def _poll(self, task: _PolledTask) -> None:
         if task.call in self._tasks:
             task.poll = self._ask(task, "tasks/get", {}, partial(self._on_poll, task))
 
-    def _on_poll(self, task: _Task, ok: bool, body: Json) -> None:
+    def _on_poll(self, task: _PolledTask, ok: bool, body: Json) -> None:
         poll = read_poll(Reply(ok, str(body, "utf-8")), task.failures)
         if isinstance(poll, Reply):
             if not ok:
@@ -86,25 +86,25 @@ class ModernTasks:
             return
         task.failures = 0 if ok else task.failures + 1
         if poll.status == "working":
-            self._exchange.restart_clock(task.call)  # A task that works counts as progress.
+            self._table.restart_clock(task.call)  # A task that works counts as progress.
         self._show_status(task, poll.pause.status)
         self._ask_client(task, {key: text.encode() for key, text in poll.questions.items()})
         seconds = poll.pause.seconds
-        if self._exchange.policy.timeout:
-            seconds = max(min(seconds, self._exchange.policy.timeout / 2), MIN_POLL_INTERVAL)
-        self._exchange.after(seconds, partial(self._poll, task))
+        if self._table.policy.timeout:
+            seconds = max(min(seconds, self._table.policy.timeout / 2), MIN_POLL_INTERVAL)
+        self._table.after(seconds, partial(self._poll, task))
 
-    def _show_status(self, task: _Task, message: str) -> None:
+    def _show_status(self, task: _PolledTask, message: str) -> None:
         if message and message != task.status_message:
             task.status_message = message
             task.status_messages += 1
             fields: Members = {"progress": b"%d" % task.status_messages, "message": encode(message)}
             self._session.tell_progress(task.call, fields)
 
-    def _ask_client(self, task: _Task, questions: Members) -> None:
+    def _ask_client(self, task: _PolledTask, questions: Members) -> None:
         def on_error(error: Json) -> None:
             self.cancel(task.call)
-            self._exchange.answer(task.call, False, error)
+            self._table.answer(task.call, False, error)
 
         def on_updated(ok: bool, body: Json) -> None:
             if not ok and task.call in self._tasks:
@@ -112,7 +112,7 @@ class ModernTasks:
                 on_error(body)
 
         def on_answers(answers: Members) -> None:
-            self._exchange.restart_clock(task.call)
+            self._table.restart_clock(task.call)
             self._ask(task, "tasks/update", {"inputResponses": build(answers)}, on_updated)
 
         new = {key: question for key, question in questions.items() if key not in task.asked}
@@ -120,10 +120,10 @@ class ModernTasks:
             task.asked.update(new)
             self._inputs.gather(task.call, new, on_answers, on_error)
 
-    def _end(self, task: _Task, ok: bool, body: Json) -> None:
+    def _end(self, task: _PolledTask, ok: bool, body: Json) -> None:
         self._tasks.pop(task.call, None)
         self._inputs.withdraw(task.call, "the task has ended")
         if ok:
             self._succeed(task.call, body)
         else:
-            self._exchange.answer(task.call, False, body)
+            self._table.answer(task.call, False, body)
