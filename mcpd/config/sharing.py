@@ -32,6 +32,8 @@ def relative_words(settings: Settings) -> Iterator[str]:
     if words and "/" not in words[0]:
         del words[0]  # It is looked up on PATH.
     words += [root for root in settings.roots if not root.startswith("file://")]
+    if grants := settings.grants:
+        words += [*grants.read, *grants.write]
     for word in words:
         if word.startswith("-"):
             word = word.partition("=")[2]

@@ -1,5 +1,6 @@
 """The methods that make and remove servers. A change that fails leaves what was there."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from mcpd.daemon.control.rollback import (
     has_something_to_lose,
     try_beside_hosts,
 )
+from mcpd.daemon.registry import Registry
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server, Undo
 from mcpd.daemon.sharing import modes
@@ -76,9 +78,10 @@ async def add(control: Control, params: New) -> object:
     table, path = params.table_to_save(on_disk.defaults), _own_file(on_disk, name)
     wanted = settle(table, on_disk.defaults)
     known, saved = registry.servers.get(name), on_disk.servers.get(name)
-    restore_file = partial(loader.restore, path, path.read_bytes() if path.exists() else None)
+    restore_file: Undo = partial(loader.restore, path, path.read_bytes() if path.exists() else None)
     if known and not params.replace:
         _refuse_other_command(known, wanted, params)
+    save_later = None
     if params.replace or not saved:
         saved = loader.Saved(
             wanted, path, bool(wanted.cwd), "idle_timeout" in on_disk.defaults | table
@@ -87,7 +90,12 @@ async def add(control: Control, params: New) -> object:
             check_can_start(name, Definition.of_saved(saved), params.caller())
             if params.wait:
                 await try_beside_hosts(known, Definition.of_saved(saved), params.caller())
-        loader.save(on_disk.folder, name, table, _HEADING)
+        write_file = partial(loader.save, on_disk.folder, name, table, _HEADING)
+        if path.exists() and params.start and params.wait:
+            # A file that works is replaced only by one that works, whatever happens meanwhile.
+            save_later, restore_file = write_file, lambda: None
+        else:
+            write_file()
     elif not sharing.is_same_command(saved.settings, wanted):
         other = "another url or other headers" if saved.settings.url else "another command"
         raise McpdError(f"{name} is saved with {other} in {path}; --replace replaces it")
@@ -95,7 +103,7 @@ async def add(control: Control, params: New) -> object:
     if not known or (known.settings, known.file) != (saved.settings, path):
         undo = define(registry, name, Definition.of_saved(saved), path, restore_file)
     server = registry.servers[name]
-    result = await _start(control, server, params, undo)
+    result = await _start(control, server, params, undo, save_later)
     return result | {"ignored": params.unmet(wanted, server.settings)}
 
 
@@ -180,8 +188,13 @@ async def _add_definition(
 
 
 async def _start(
-    control: Control, server: Server, params: New, undo: Undo | None
+    control: Control,
+    server: Server,
+    params: New,
+    undo: Undo | None,
+    save: Callable[[], object] | None = None,
 ) -> dict[str, object]:
+    """`save` is called once the server has started, and is given only if the caller waits."""
     if params.start:
         server.accept_requests()
     instance = control.instance(server, params.caller())
@@ -191,18 +204,9 @@ async def _start(
     # A host does not wait for a server whose handshake and lists are in the cache.
     is_answerable = params.connect and instance.router.catalog.snapshot and not params.replace
     if params.wait and not is_answerable:
-        awaited = control.registry.awaited_changes
-        if undo:
-            awaited.add(undo)
-        try:
-            await _await_start(server, instance, undo)
-        except McpdError as error:
-            if error.reason != "login_required":
-                raise
-            return outcome(server, instance) | {"login": str(error)}
-        finally:
-            if undo:
-                awaited.discard(undo)
+        finish = _finish_change(control.registry, server, instance, undo, save)
+        if login := await background.to_the_end(finish):
+            return outcome(server, instance) | {"login": login}
     elif params.replace:
         background.spawn(_await_start_quietly(server, instance, undo))
     return outcome(server, instance)
@@ -217,6 +221,36 @@ def _starts_with_the_host(settings: Settings, params: New) -> bool:
         return mode.is_exclusive and not params.wait
     # A host that keeps silent still learns from `connect` whether its command works.
     return mode.is_exclusive or not (params.wait or params.carried)
+
+
+async def _finish_change(
+    registry: Registry,
+    server: Server,
+    instance: Instance,
+    undo: Undo | None,
+    save: Callable[[], object] | None,
+) -> str | None:
+    """Saves the change or takes it back. Returns the error of a server that only needs a login."""
+    login = None
+    if undo:
+        registry.awaited_changes.add(undo)
+    try:
+        await _await_start(server, instance, undo)
+    except McpdError as error:
+        if error.reason != "login_required":
+            raise
+        login = str(error)
+    finally:
+        if undo:
+            registry.awaited_changes.discard(undo)
+    try:
+        if save:
+            save()
+    except McpdError:
+        if undo:
+            undo()
+        raise
+    return login
 
 
 async def _await_start(server: Server, instance: Instance, undo: Undo | None) -> None:
