@@ -63,7 +63,7 @@ def test_a_failed_server_is_cured_in_steps_and_config_toml_is_left_to_the_user(m
     text = '[servers.mine]\ncommand = "x"\nautostart = false\n[servers.mine.env]\nA = "1"\n'
     config.write_text(text)
     broken = config.parent / "servers.d" / "p.toml"
-    broken.write_text('[servers.p]\ncommand = ["${ONE}", "${TWO}"]\n')
+    broken.write_text('[servers.p]\rcommand = ["${ONE}", "${TWO}"]\n')
     mcpd("start", "p", status=3)
     assert "kept, but" in mcpd("set", "p", f"env.ONE={PUPPET[0]}").stderr
     mcpd("set", "p", f"env.TWO={PUPPET[1]}")

@@ -6,6 +6,7 @@ since its cure may take several steps.
 """
 
 import difflib
+import re
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
@@ -163,7 +164,8 @@ class _FileEdit:
     def __init__(self, path: Path, name: str, params: SettingChanges, defaults: Table) -> None:
         self._path = path
         self._content = inputs.read_bytes(str(path))
-        self._before = decode(self._content, str(path))
+        # The config may end its lines with a carriage return alone, which TOML does not allow.
+        self._before = re.sub("\r(?!\n)", "\n", decode(self._content, str(path)))
         try:
             table = toml_editor.loads(self._before)["servers"][name]
             settle(table, defaults)
