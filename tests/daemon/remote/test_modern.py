@@ -15,7 +15,9 @@ class Modern(Handler):
     def serve(self, path):
         message = json.loads(self.body)
         self.id, method, header = message["id"], message["method"], self.server.header
-        if self.headers["Mcp-Method"] != method:
+        if not header:
+            self.answer(502)
+        elif self.headers["Mcp-Method"] != method:
             self.refuse(-32022)
         elif method == "server/discover":
             capabilities = {"tools": {"listChanged": True}}
@@ -59,3 +61,13 @@ def test_it_is_found_out_and_gets_its_headers(mcpd):
 
         wait_for(lambda: len(server.listens) > 1)
         assert len(set(server.listens)) == 1
+
+
+def test_a_server_that_fails_its_probes_is_greeted_anew(mcpd):
+    with Listener(Modern) as server:
+        server.header, server.listens = "A", []
+        mcpd("new", "r", "--url", server.origin, "--set", "probe_interval=0.05")
+        server.header = None
+        wait_for(lambda: "has failed its probes: it answered HTTP 502" in mcpd("logs", "r").stdout)
+        server.header = "A"
+        wait_for(lambda: mcpd("call", "r", "valid", "a=b", status=None).stdout == "A: b\n")

@@ -147,7 +147,9 @@ def test_the_python_sdk_2_in_both_eras(mcpd):
 
 def test_fastmcp_behind_its_own_authorization_server(mcpd):
     with listening(outside("fastmcp/bin/python"), WEB_SERVER, "oauth") as port:
-        assert "mcpd login s" in mcpd("new", "s", "--url", f"http://127.0.0.1:{port}/mcp").stderr
+        # Its tool asks by `ctx.elicit()`, which works only in the legacy era.
+        options = ("--url", f"http://127.0.0.1:{port}/mcp", "--set", "protocol=2025-11-25")
+        assert "mcpd login s" in mcpd("new", "s", *options).stderr
         mcpd("login", "s", env={"BROWSER": BROWSER})
         check_calls_questions_progress_and_cancellation(mcpd, "s")
         check_subscriptions(mcpd, "s")
