@@ -4,6 +4,7 @@ import asyncio
 import json
 import queue
 import random
+import threading
 from collections import Counter
 from unittest.mock import Mock
 
@@ -194,22 +195,29 @@ class OlderTransport(Handler):
             return self.answer(404)
         message = json.loads(self.body)
         result = {"protocolVersion": "2024-11-05", "capabilities": {}, "content": []}
-        if "id" in message and message.get("params", {}).get("name") != "stall":
+        tool = message.get("params", {}).get("name")
+        if tool in ("stall", "late"):
+            self.server.taken.append(tool)
+        elif "id" in message:
             sessions[path].put({"jsonrpc": "2.0", "id": message["id"], "result": result})
+        if tool == "late":
+            self.server.may_accept.wait(PATIENCE)
         self.answer(202)
 
 
 def test_a_session_of_the_older_transport_is_replaced_too(mcpd):
     with Listener(OlderTransport) as server:
-        server.sessions = {}
+        server.sessions, server.taken, server.may_accept = {}, [], threading.Event()
         mcpd("new", "r", "--url", f"{server.origin}/sse")
         wire = mcpd.wire("r")
-        wire.send(tool_call("taken", "stall"))
+        wire.send(tool_call("stall", "stall"), tool_call("late", "late"))
+        wait_for(lambda: len(server.taken) == 2)
         assert "result" in wire.call("next")
         server.sessions.clear()
         assert "result" in wire.call("next")
-        assert reason_of(reply_of(wire, "taken")) == "server_exited"
-        assert sum(b"stall" in asked[3] for asked in server.requests) == 1
+        server.may_accept.set()
+        assert [reason_of(reply_of(wire, id)) for id in server.taken] == ["server_exited"] * 2
+        assert len(server.taken) == 2
 
 
 def test_a_session_goes_on_in_another_transport_without_a_handshake(server, tmp_path):

@@ -186,6 +186,8 @@ class Transport:
         if is_call:
             self._questions.on_call(message.request_id)
         await carrier.carry(message)
+        if carrier is not self._keeper.carrier and message.request_id in self._questions.calls:
+            raise SessionForgotten(carrier.channel.session)  # The stream for the reply is gone.
 
     def _count_requests(self, change: int) -> None:
         was_full = self._open_requests >= MAX_OPEN_REQUESTS
@@ -266,7 +268,8 @@ class Transport:
             self._events.on_lines([jsonrpc.cancellation(question_id, str(error)).rstrip()])
             if request_id and request_id in self._questions.calls:
                 self._give_up(request_id, error)
-        for request_id in self._questions.calls - self._requests.keys():
+        carried = {request_id for request_id, task in self._requests.items() if not task.done()}
+        for request_id in self._questions.calls - carried:
             self._fail(request_id, error)  # Over HTTP+SSE a call has no stream of its own.
         self._events.on_renewed(version, result)
 
