@@ -12,11 +12,11 @@ import select
 import selectors
 import sys
 from collections.abc import Callable
-from math import inf
 from time import monotonic
 from typing import Any
 
 _MAX_EVENTS = 32  # With more descriptors ready, epoll takes them in turns.
+_LONG_WAIT = 3600.0  # With no timer set, the selector returns after this, and is called again.
 
 _readers: dict[int, Callable[[], object]] = {}
 
@@ -44,7 +44,7 @@ class _ReadingSelector(selectors.DefaultSelector):
         self._epoll = select.epoll.fromfd(os.dup(self.fileno()))
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if timeout != 0 and not self._read_until(monotonic() + (timeout or inf)):
+        if timeout != 0 and not self._read_until(monotonic() + (timeout or _LONG_WAIT)):
             return []
         return super().select(0)
 
@@ -53,7 +53,7 @@ class _ReadingSelector(selectors.DefaultSelector):
         poll, readable = self._epoll.poll, select.EPOLLIN
         self.is_loop_wanted = has_others = False
         while not (self.is_loop_wanted or has_others) and (left := deadline - monotonic()) > 0:
-            for fd, events in poll(left if left < inf else None, _MAX_EVENTS):
+            for fd, events in poll(left, _MAX_EVENTS):
                 if events != readable or fd not in _readers:
                     has_others = True
                     continue
