@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import subprocess
+import time
 
 import psutil
 import pytest
@@ -148,3 +149,25 @@ def test_a_server_that_waits_for_a_header_is_named_as_a_cause(mcpd):
     slow = ["--set", "env_command.A=sleep 600"]
     failed = mcpd("new", "s", "--set", "start_timeout=200ms", *slow, "--", *silent, status=3)
     assert "no process was started" in failed.stderr and "Content-Length" not in failed.stderr
+
+
+@pytest.mark.slow
+def test_a_daemon_that_stood_still_past_the_timeout_first_reads_what_has_come(mcpd):
+    mcpd.puppet(timeout=3)
+    wire, done, daemon = mcpd.wire(), mcpd.folder / "done", mcpd.daemon_pid()
+    wire.send(*(tool_call(id, "wait", path=str(done)) for id in range(3)), tool_call(3, "wait"))
+    # This call prints more than a pipe holds, so its reply comes only after many reads.
+    large = (
+        f"while [ ! -e {done} ]; do sleep 0.05; done; head -c 300000 /dev/zero | tr '\\0' x; echo"
+    )
+    wire.send(tool_call(4, "shell", command=large))
+    wait_for(lambda: len(mcpd.journal(method="tools/call")) == 5)
+    os.kill(daemon, signal.SIGSTOP)
+    try:
+        done.touch()
+        time.sleep(4)
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+    replies = {reply["id"]: reply for reply in (wire.receive() for _ in range(5))}
+    assert reason_of(replies.pop(3)) == "timeout"
+    assert all("result" in reply for reply in replies.values())

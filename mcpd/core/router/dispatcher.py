@@ -7,13 +7,14 @@ client instead, so that they can go along to another router.
 
 What must stay true:
 
-- One client's calls reach the server in their order. Only a retry, or a call of a client that is
-  being asked, may overtake them, since the others may be waiting for it.
+- One client's calls reach the server in their order. Only a retry, a request about a task, or a
+  call of a client that is being asked may overtake them, since the others may be waiting for it.
 - A call that has been sent is never queued again, since it may have run.
 """
 
 from collections import OrderedDict
 from contextlib import suppress
+from math import inf
 
 from mcpd.core.router import events
 from mcpd.core.router.call_table import CallTable
@@ -34,6 +35,14 @@ _HARMLESS = frozenset({"initialize", "server/discover", "ping", "logging/setLeve
 _STATELESS = _HARMLESS.union(LISTS)
 
 
+def _continues_work(call: Call) -> bool:
+    """Whether something that the server has begun may need this call in order to end."""
+    # A client that is being asked may need another call before it can answer.
+    if call.client.questions or call.method.startswith("tasks/"):
+        return True
+    return "requestState" in call.fields or "inputResponses" in call.fields
+
+
 class Dispatcher:
     def __init__(self, table: CallTable, catalog: Catalog, suspended: SuspendedCalls) -> None:
         self._table = table
@@ -44,12 +53,21 @@ class Dispatcher:
             OrderedDict()
         )  # Each call has the bytes that it takes.
         self.is_congested = False
+        self._held_since = inf
         self._queued = 0
         self._is_asleep = self._is_starting = False
         self._refusal_reason: str | None = None
 
     def on_congested(self, event: events.UpstreamCongested) -> None:
         self.is_congested = event.is_congested
+
+    def on_calls_held(self, event: events.CallsHeld) -> None:
+        self._held_since = event.since
+
+    def is_held(self, call: Call) -> bool:
+        if call.started < self._held_since:
+            return False
+        return call.method not in _HARMLESS and not _continues_work(call)
 
     def on_availability(self, event: events.AvailabilityChanged) -> None:
         self._refusal_reason, self._is_asleep = event.refusal_reason, event.is_asleep
@@ -140,14 +158,11 @@ class Dispatcher:
         return False
 
     def _may_overtake(self, call: Call) -> bool:
-        # A client that is being asked may need another call before it can answer.
-        if call.client.questions or "requestState" in call.fields:
-            return True
-        return call.method in _HARMLESS and not call.client.queued
+        return _continues_work(call) or (call.method in _HARMLESS and not call.client.queued)
 
     def _has_turn(self, call: Call) -> bool:
         table = self._table
-        if self.is_congested:
+        if self.is_congested or (call.started >= self._held_since and self.is_held(call)):
             return False
         # A client cannot tell its roots before its handshake has been answered.
         if table.now < table.hold_until and call.method not in _HARMLESS:

@@ -95,6 +95,12 @@ class UpstreamCongested(Event):
     is_congested: bool
 
 
+class CallsHeld(Event):
+    """New work that has arrived since then waits. What a call in flight needs still passes."""
+
+    since: float  # Infinity holds nothing.
+
+
 class UpstreamRenewed(Event):
     """The transport has replaced a remote server's legacy session. Calls in flight go on."""
 

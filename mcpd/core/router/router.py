@@ -65,6 +65,7 @@ class Router:
             events.UpstreamLines: self._server.on_lines,
             events.UpstreamRequestFailed: self._server.on_request_failed,
             events.UpstreamCongested: dispatcher.on_congested,
+            events.CallsHeld: dispatcher.on_calls_held,
             events.UpstreamRenewed: self._on_renewed,
             events.UpstreamClosed: self._on_closed,
             events.UpstreamUnavailable: dispatcher.on_unavailable,
@@ -127,6 +128,11 @@ class Router:
             if client.questions and client.last_asked_at > too_old:
                 return True
         return False
+
+    @property
+    def holds_calls(self) -> bool:
+        """Whether a call waits because of `CallsHeld`."""
+        return any(map(self._dispatcher.is_held, self._dispatcher.waiting))
 
     @property
     def first_waiting(self) -> ClientState | None:

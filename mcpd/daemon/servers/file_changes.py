@@ -1,4 +1,4 @@
-"""Finds the changes to the files that some patterns name. It blocks, so it runs in a thread.
+"""Finds the changes to the files that some patterns name. All of it blocks, and runs in threads.
 
 The system's events only say when to look. What has changed is told by comparing two scans, so
 nothing is missed while a watch is being set up.
@@ -7,7 +7,7 @@ nothing is missed while a watch is being set up.
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -30,8 +30,18 @@ class _Scan(NamedTuple):
 
 
 class WatchedFiles:
-    def __init__(self, directory: str, patterns: Sequence[str]) -> None:
-        """Raises ValueError for a pattern that cannot be read."""
+    def __init__(
+        self,
+        directory: str,
+        patterns: Sequence[str],
+        since_ns: int,
+        on_change: Callable[[str], None],
+    ) -> None:
+        """`on_change` gets one of the files of each change after that time.
+
+        Raises ValueError for a pattern that cannot be read.
+        """
+        self._on_change = on_change
         self._directory = os.path.realpath(directory)
         patterns = [each.removeprefix("./") for each in patterns]
         # A leading slash ties a pattern to the directory, so `*.py` reaches into no folder.
@@ -39,20 +49,25 @@ class WatchedFiles:
         self._pattern_parts = [each.rstrip("/").split("/") for each in patterns]
         # It leaves out .git, .venv, __pycache__, node_modules and editors' temporary files.
         self._filter = watchfiles.DefaultFilter()
+        self._lock = threading.Lock()
+        self._folders, files = self._scan()
+        self._known = {path: stamp for path, stamp in files.items() if stamp[0] < since_ns}
 
-    def changes(self, since_ns: int, stopping: threading.Event) -> Iterator[str]:
-        """Yields one of the files of each change after that time, until `stopping` is set."""
-        folders, files = self._scan()
-        known = {path: stamp for path, stamp in files.items() if stamp[0] < since_ns}
+    def watch(self, stopping: threading.Event) -> None:
         while not stopping.is_set():
-            for _ in self._occasions(folders, stopping):
-                scan = self._scan()
-                if changed := known.items() ^ scan.files.items():
-                    yield min(path for path, _ in changed)
-                known = scan.files
-                if scan.folders != folders:
-                    folders = scan.folders
+            watched = self._folders
+            for _ in self._occasions(watched, stopping):
+                self.look()
+                if self._folders != watched:
                     break
+
+    def look(self) -> None:
+        """Any thread may look. A change is reported once, and before any later look returns."""
+        with self._lock:
+            self._folders, files = self._scan()
+            if changed := self._known.items() ^ files.items():
+                self._on_change(min(path for path, _ in changed))
+            self._known = files
 
     def _occasions(self, folders: set[str], stopping: threading.Event) -> Iterator[None]:
         """Yields once the watch stands, and at each event that may matter, until it is lost."""

@@ -15,6 +15,7 @@ from collections.abc import Callable, Collection
 from math import inf
 from typing import Protocol
 
+from mcpd.config.sandbox import allow_command
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
 from mcpd.core.lifecycle import Action, Lifecycle, State
@@ -34,6 +35,7 @@ _SILENCE_HINT = "MCP has one message a line: a server that waits for Content-Len
 _UNSTARTED_HINT = "no process was started: an env_file, an env_command or the disk took too long"
 _MAX_REASON = 4000
 _TICK_SLACK = 0.005  # Deadlines that lie close together share a tick.
+_MAX_CATCHING_UP = 1.0
 
 
 class InstanceOwner(Protocol):
@@ -91,6 +93,7 @@ class Instance:
         self.is_spare = False  # It was started for nobody, or its client has had to move on.
         self.projects: set[str | None] = set()  # Where its clients were.
         self.closed_because: str | None = None
+        self.pending_restart: str | None = None  # Why a restart waits for the calls in flight.
         self.on_disposed: Callable[[Instance], None] | None = None
         self.watchers: set[Callable[[], None]] = set()  # They are called after every event.
         self.paused = PausedClients(self.watchers)
@@ -194,6 +197,10 @@ class Instance:
         """New calls wait in the queue until the pause or the run ends."""
         self.pump.feed(events.UpstreamCongested(is_paused))
 
+    def hold_new_calls(self, since: float) -> None:
+        """Unlike a pause, this lets through what a call in flight needs in order to end."""
+        self.pump.feed(events.CallsHeld(since))
+
     def fetch_list(self, method: str) -> None:
         self.pump.feed(events.ListWanted(method))
 
@@ -248,6 +255,10 @@ class Instance:
         lines = [f"{owner.name} {cause}", *(f"  {line}" for line in owner.log.stderr_since_start)]
         if self.lifecycle.has_timed_out and len(lines) == 1 and not self.settings.url:
             lines.append(f"  {_SILENCE_HINT if self._has_opened else _UNSTARTED_HINT}")
+        if self.settings.grants and (refused := owner.log.refused_hosts):
+            cure = allow_command(owner.name, self.settings.grants, refused)
+            lines.append(f"  its sandbox has refused {', '.join(refused)}; to allow that: {cure}")
+            lines.append("  (for a server that is not there yet, give that setting to --set)")
         return McpdError(owner.secrets.mask("\n".join(lines)), self._failure_reason)
 
     # What the pump reports
@@ -293,7 +304,14 @@ class Instance:
             if self._timer:
                 self._timer.cancel()
             self._timer_due = due
-            self._timer = asyncio.get_running_loop().call_at(due + _TICK_SLACK, self._tick)
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_at(due, self._read_then_tick, max(due, loop.time()))
+
+    def _read_then_tick(self, planned: float) -> None:
+        """A late timer means that the daemon has stood still, and answers may lie unread."""
+        loop = asyncio.get_running_loop()
+        delay = min(_TICK_SLACK + loop.time() - planned, _MAX_CATCHING_UP)
+        self._timer = loop.call_later(delay, self._tick)
 
     def _tick(self) -> None:
         self._timer, self._timer_due = None, inf

@@ -1,17 +1,27 @@
-"""Restarts a process when the files that `restart_on` names have changed."""
+"""Restarts a process when the files that `restart_on` names have changed.
+
+A thread waits for the system's events, which come late, since saves are gathered into one change.
+A call that follows a save at once must still reach the new code. So every new call of a watched
+process is held until a scan that began after its arrival has found no change.
+"""
 
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from math import inf
+from typing import TYPE_CHECKING
 
 from mcpd.daemon import background
 from mcpd.daemon.logs import Log
 from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.servers.planned_restart import plan_restart
+
+if TYPE_CHECKING:
+    from mcpd.daemon.servers.file_changes import WatchedFiles
 
 _watchers: dict[Instance, "_FileWatcher"] = {}
-_restarting: set[Instance] = set()
 
 
 def watch_files(instance: Instance, log: Log, forget_lists: Callable[[], None]) -> None:
@@ -20,21 +30,20 @@ def watch_files(instance: Instance, log: Log, forget_lists: Callable[[], None]) 
     patterns = instance.settings.restart_on
     watcher = _watchers.get(instance)
     is_the_same = watcher and (watcher.directory, watcher.patterns) == (directory, patterns)
-    if watcher and is_the_same and watcher.thread.is_alive():
-        return
-    _stop_watching(instance)
+    if not (watcher and is_the_same and watcher.thread.is_alive()):
+        _stop_watching(instance)
+        if directory and patterns:
+            _watchers[instance] = _FileWatcher(instance, directory, log, forget_lists)
+            instance.on_disposed = _stop_watching
+    if watcher or instance in _watchers:
+        _hold(instance, instance.lifecycle.started_at if instance in _watchers else inf)
 
-    def on_change(path: str) -> None:
-        if instance not in _restarting:
-            _restarting.add(instance)
-            log.note(f"restarting: {path} has changed")
-            background.spawn(_restart(instance, forget_lists))
 
-    if directory and patterns:
-        # The process runs already, so a save since its start began counts too.
-        began_ns = time.time_ns() - int((time.monotonic() - instance.lifecycle.started_at) * 1e9)
-        _watchers[instance] = _FileWatcher(directory, patterns, began_ns, log, on_change)
-        instance.on_disposed = _stop_watching
+async def up_to_date(instance: Instance) -> None:
+    """Returns when no process of the instance runs code that was older at the time of the call."""
+    if watcher := _watchers.get(instance):
+        await watcher.scan()
+        await instance.until(lambda: not instance.pending_restart)
 
 
 def _stop_watching(instance: Instance) -> None:
@@ -42,75 +51,77 @@ def _stop_watching(instance: Instance) -> None:
         watcher.stop()
 
 
-async def _restart(instance: Instance, forget_lists: Callable[[], None]) -> None:
-    try:
-        await _calls_ended(instance)
-    finally:
-        _restarting.discard(instance)
-    is_wanted = bool(instance.clients or instance.lifecycle.reason) or not instance.is_resting
-    forget_lists()
-    instance.stop()
-    instance.replace_catalog()
-    if is_wanted and not instance.refusal_reason:
-        instance.start()
-
-
-async def _calls_ended(instance: Instance) -> None:
-    """New calls wait for the new process, or else a busy server would never get its turn."""
-    clients = instance.clients
-
-    def needs_more_requests() -> bool:
-        """A task ends only through its polls, and a question may be answered by a retry."""
-        return any(client.has_task or client.is_asked for client in clients)
-
-    def has_calls() -> bool:
-        return any(client.has_call_at_server for client in clients)
-
-    while True:
-        await instance.until(lambda: not needs_more_requests())
-        instance.pause_calls(True)
-        await instance.until(lambda: needs_more_requests() or not has_calls())
-        if not needs_more_requests() and not has_calls():
-            return
-        instance.pause_calls(False)
+def _hold(instance: Instance, since: float) -> None:
+    if not instance.pending_restart:  # A pending restart holds every call.
+        instance.hold_new_calls(since)
 
 
 class _FileWatcher:
     def __init__(
-        self,
-        directory: str,
-        patterns: Sequence[str],
-        since_ns: int,
-        log: Log,
-        on_change: Callable[[str], None],
+        self, instance: Instance, directory: str, log: Log, forget_lists: Callable[[], None]
     ) -> None:
-        """`on_change` is called on the event loop, with one of the files that have changed."""
         self.directory = directory
-        self.patterns = patterns
+        self.patterns = instance.settings.restart_on
+        self._instance = instance
         self._log = log
-        self._on_change = on_change
+        self._forget_lists = forget_lists
         self._loop = asyncio.get_running_loop()
+        self._files: asyncio.Future[WatchedFiles | None] = self._loop.create_future()
+        self._is_releasing = False
         self._stopping = threading.Event()
-        self.thread = threading.Thread(target=self._run, args=[since_ns], daemon=True)
+        instance.watchers.add(self._on_event)
+        # The process runs already, so a save since its start began counts too.
+        began_ns = time.time_ns() - int((time.monotonic() - instance.lifecycle.started_at) * 1e9)
+        self.thread = threading.Thread(target=self._run, args=[began_ns], daemon=True)
         self.thread.start()
 
     def stop(self) -> None:
+        self._instance.watchers.discard(self._on_event)
         self._stopping.set()
 
-    def _run(self, since_ns: int) -> None:
-        from mcpd.daemon.servers.file_changes import WatchedFiles  # It is large, and slow to load.
+    async def scan(self) -> None:
+        """A change that is found has had its restart planned by the time that this returns."""
+        if files := await asyncio.shield(self._files):
+            await asyncio.to_thread(files.look)
 
+    def _on_event(self) -> None:
+        instance = self._instance
+        if not self._is_releasing and not instance.pending_restart and instance.router.holds_calls:
+            self._is_releasing = True
+            background.spawn(self._release())
+
+    async def _release(self) -> None:
+        began = time.monotonic()
         try:
-            files = WatchedFiles(self.directory, self.patterns)
-            for path in files.changes(since_ns, self._stopping):
-                self._tell(self._on_change, path)
-        except (OSError, ValueError, RuntimeError) as error:
-            self._tell(self._log.note, f"restart_on cannot watch {self.directory}: {error}")
-
-    def _tell(self, listener: Callable[[str], None], text: str) -> None:
-        def unless_stopped() -> None:
+            await self.scan()
+        finally:
+            self._is_releasing = False
             if not self._stopping.is_set():
-                listener(text)
+                _hold(self._instance, began)
 
+    def _on_change(self, path: str) -> None:
+        if not self._stopping.is_set():
+            plan_restart(self._instance, self._log, f"{path} has changed", self._forget_lists)
+
+    # What runs in the thread
+
+    def _run(self, since_ns: int) -> None:
+        from mcpd.daemon.servers.file_changes import WatchedFiles  # The module is slow to load.
+
+        def on_change(path: str) -> None:
+            self._on_the_loop(lambda: self._on_change(path))
+
+        files = None
+        try:
+            try:
+                files = WatchedFiles(self.directory, self.patterns, since_ns, on_change)
+            finally:
+                self._on_the_loop(lambda: self._files.set_result(files))
+            files.watch(self._stopping)
+        except (OSError, ValueError, RuntimeError) as error:
+            note = f"restart_on cannot watch {self.directory}: {error}"
+            self._on_the_loop(lambda: self._log.note(note))
+
+    def _on_the_loop(self, action: Callable[[], None]) -> None:
         with suppress(RuntimeError):  # The loop is closed when the daemon has stopped.
-            self._loop.call_soon_threadsafe(unless_stopped)
+            self._loop.call_soon_threadsafe(action)
