@@ -80,7 +80,7 @@ def read_poll(reply: Reply, failures: int) -> Poll | Reply:
     A `Reply` is the end of the call. If the poll itself has failed, the task may still run.
     """
     if not reply.ok:
-        pause = _pause_after_failure(reply.body, failures)
+        pause = pause_after_failure(reply.body, failures)
         return Poll("", pause, {}) if pause else reply
     state = _members(reply.body)
     status = _string(state.get("status"))
@@ -251,7 +251,7 @@ class Follower:
         return self._end(reply) if step is reply and not was_running else step
 
     def _on_failure(self, reply: Reply) -> Step:
-        pause = _pause_after_failure(reply.body, self._failures)
+        pause = pause_after_failure(reply.body, self._failures)
         self._failures += 1
         return self._wait(pause) if pause else reply
 
@@ -280,7 +280,7 @@ def _pause(state: dict[str, Verbatim], key: str) -> Pause:
     return Pause(seconds, _string(state.get("statusMessage")))
 
 
-def _pause_after_failure(error: str, failures: int) -> Pause | None:
+def pause_after_failure(error: str, failures: int) -> Pause | None:
     """None if it is no use to ask again. A remote server's 429 or 502 says nothing of its task."""
     data = _members(member(error, "data"))
     if data.get("transient") != "true" or failures >= MAX_FAILURES:

@@ -131,6 +131,25 @@ def legacy_task(**policy):
     return rig, client
 
 
+@pytest.mark.parametrize("end", ["result", "failures", "cancellation"])
+def test_a_legacy_tasks_result_is_asked_for_again_after_a_passing_failure(end):
+    rig, client = legacy_task(timeout=0)
+    busy = {"code": -31005, "message": "", "data": {"reason": "overloaded", "transient": True}}
+    for _ in range(9 if end == "failures" else 2):
+        rig.reply_to("tasks/result", error=busy)
+        rig.wait(60 if end == "failures" else 1)
+    if end == "result":
+        rig.reply_to("tasks/result", result={"content": []})
+    elif end == "cancellation":
+        rig.reply_to("tasks/result", error=busy)
+        rig.client_says(client, cancellation(1))
+        rig.wait(10)
+    outcomes = [reply.get("error", "result") for reply in rig.take(client) if reply["id"] == 1]
+    assert outcomes == {"result": ["result"], "failures": [busy], "cancellation": []}[end]
+    assert len(rig.sent("tasks/result")) == (9 if end == "failures" else 3)
+    assert len(rig.sent("tasks/cancel")) == (end != "result")
+
+
 def test_a_legacy_task_is_followed_for_a_modern_client():
     rig, client = legacy_task()
     rig.server_says(TASK_QUESTION)

@@ -15,6 +15,7 @@ from mcpd.core.router.call_table import ignore
 from mcpd.core.router.catalog import Catalog
 from mcpd.core.session.base import Session
 from mcpd.core.state import Call, CallState, ClientState
+from mcpd.core.task_follower import pause_after_failure
 from mcpd.wire import jsonrpc
 from mcpd.wire.jsonrpc import Json, Members, build, member, string
 from mcpd.wire.jsontext import encode
@@ -28,6 +29,7 @@ _STATUS = "notifications/tasks/status"
 class _Task(Struct):
     creator: ClientState | None  # A task from another router has none.
     token: bytes  # The server goes on using this progress token after its reply.
+    failures: int = 0  # of the `tasks/result` that mcpd sends for a modern client
 
 
 class LegacyTasks:
@@ -103,6 +105,8 @@ class LegacyTasks:
     def on_reply(self, call: Call, ok: bool, body: Json) -> bool:
         """Returns whether the call goes on, to wait for the result of its new task."""
         if call in self._task_of:
+            if not ok and call.method == "tools/call" and self._asks_again(call, body):
+                return True
             self._on_news(call, ok, body)
             return False
         task = string(member(body, "task", "taskId"))
@@ -135,6 +139,27 @@ class LegacyTasks:
         if not call.is_open:
             exchange.logged_calls.remove(call)  # It is parked, and has no request to log to.
 
+    def _asks_again(self, call: Call, error: Json) -> bool:
+        """A `tasks/result` that has failed on its way says nothing of the task, which runs on."""
+        task = self._task_of[call]
+        known = self._tasks.get(task)
+        if not known or not member(error, "data", "reason"):
+            return False
+        pause = pause_after_failure(str(error, "utf-8"), known.failures)
+        if not pause:
+            self._cancel(task)
+            return False
+
+        def ask_again() -> None:
+            if self.awaited_by(call):
+                self._await_result(call, task)
+
+        known.failures += 1
+        self._exchange.recall(call)
+        self._exchange.keep_turn(call)
+        self._exchange.after(pause.seconds, ask_again)
+        return True
+
     def _on_news(self, call: Call, ok: bool, body: Json) -> None:
         task = self._task_of.pop(call)
         self._stop_awaiting(task, call)
@@ -150,6 +175,8 @@ class LegacyTasks:
         if task := self._task_of.get(call):
             self._stop_awaiting(task, call)
             if call.method == "tools/call":
+                if call.upstream_id not in self._exchange.sent:
+                    del self._task_of[call]  # The call was pausing, so no reply will remove it.
                 self._cancel(task)  # The task was mcpd's doing, and nobody else knows of it.
 
     def _stop_awaiting(self, task: str, call: Call) -> None:
