@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from mcpd.client import reconnect
 from mcpd.client.connection import Connection
@@ -62,6 +62,7 @@ class Link(asyncio.Protocol):
 
         After `on_lost`, nothing that was sent until then will be answered.
         """
+        self.server: dict[str, Any] = {}  # the last result of `servers/connect`
         self._name = name
         self._options = options
         self._on_line = on_line
@@ -163,7 +164,7 @@ class Link(asyncio.Protocol):
         options = self._options()
 
         def attach(connection: Connection) -> None:
-            connection.attach(self._name, None, **options)
+            self.server = connection.attach(self._name, None, **options)
 
         return await in_thread(lambda: reconnect.reach(attach, start_daemon))
 

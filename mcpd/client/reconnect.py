@@ -21,6 +21,7 @@ from mcpd.wire.protocol import LISTEN
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 _SUBSCRIBE, _UNSUBSCRIBE = "resources/subscribe", "resources/unsubscribe"
 # A tracker that is shown only the requests with these methods still knows the whole session.
@@ -59,6 +60,16 @@ def _is_end_of_daemon(error: BaseException) -> bool:
     if not isinstance(error, McpdError) or isinstance(error, DaemonFrozen):
         return False
     return error.reason == "daemon_exited"
+
+
+def resumption(server: "dict[str, Any]", session: list[str] | None) -> dict[str, object]:
+    """The params of `servers/connect` after its last result was `server`. The first has none.
+
+    With `definitions` the client gets those that it had before, and never another host's.
+    """
+    if not server:
+        return {}
+    return {"restore": session, "definitions": server.get("definitions", {})}
 
 
 def daemon_has_crashed() -> bool:

@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from mcpd.client.connection import Connection
 from mcpd.client.link import Link
-from mcpd.client.reconnect import SessionTracker
+from mcpd.client.reconnect import SessionTracker, resumption
 from mcpd.launch import launch
 from mcpd.serve.streams import Stream
 from mcpd.wire import jsonrpc
@@ -96,7 +96,7 @@ class HttpSession(ABC):
         self._tracked.discard(stream)
 
     def _options(self) -> dict[str, object]:
-        return {"host": True, "tagged": True, "restore": self.tracker.session() or None}
+        return {"host": True, "tagged": True} | resumption(self.link.server, self.tracker.session())
 
     # From the daemon
 

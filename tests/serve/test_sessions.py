@@ -189,6 +189,25 @@ def test_with_several_calls_open_each_stream_bears_its_own_logs_and_questions(mc
         assert not {"notifications/message", "elicitation/create"} & {*methods(news)}
 
 
+def test_a_session_never_takes_the_definition_of_another_host(mcpd):
+    def host(*flags):
+        wire = mcpd.connect("p", "--", *PUPPET, *flags)
+        assert "result" in wire.initialize()
+        wire.close()
+        wire.process.wait()
+
+    host()
+    with Serve(mcpd) as serve:
+        clients = [Legacy(serve), Modern(serve)]
+        assert all("result" in client.call("echo").last() for client in clients)
+        mcpd("daemon", "stop")
+        host("--modern")
+        assert all("error" in client.call("echo").last() for client in clients)
+        assert "result" in Legacy(serve).call("echo").last()
+        host()
+        assert all("result" in client.call("echo").last() for client in clients)
+
+
 def test_a_request_brings_back_a_daemon_that_has_gone(mcpd):
     mcpd.configure(p={"command": PUPPET})
     with Serve(mcpd) as serve:

@@ -8,7 +8,7 @@ import os
 import select
 
 from mcpd.cli import output
-from mcpd.cli.connect.reconnect import Joiner
+from mcpd.cli.connect.joiner import Joiner
 from mcpd.client.connection import TICK, Connection
 from mcpd.client.dialing import DaemonFrozen
 from mcpd.client.reconnect import SessionTracker, connection_lost, daemon_has_crashed, holds_request

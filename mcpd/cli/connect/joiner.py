@@ -1,4 +1,4 @@
-"""How `connect` reaches its server: at its start, and again whenever it has lost the daemon."""
+"""How `connect` defines and joins its server: at its start, and again on each new daemon."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ import sys
 from mcpd.cli import output
 from mcpd.cli.servers.definitions import require_support, tell
 from mcpd.client.connection import TICK, Connection, caller, current_directory
-from mcpd.client.reconnect import reach
+from mcpd.client.reconnect import reach, resumption
 from mcpd.launch import launch
 from mcpd.wire.errors import McpdError
 
@@ -122,11 +122,8 @@ class Joiner:
                 outcome = self._define_on_old_daemon(connection, params, is_first, create)
             if is_first and outcome:
                 tell(outcome)
-        # With these, it gets the definitions that it had before, and never another host's.
-        options = self._options | {"definitions": self.server.get("definitions", {})}
-        self.server = connection.attach(
-            self._name, host=True, restore=session, **self._entry, **options
-        )
+        options = self._entry | self._options | resumption(self.server, session)
+        self.server = connection.attach(self._name, None, host=True, **options)
         self._daemon_pid = self._daemon["pid"]
         connection.while_waiting = None
         for notice in self.server.get("notices", []):
@@ -178,7 +175,7 @@ class Joiner:
         except TimeoutError:
             pass
         except McpdError as error:
-            if error.reason == "timeout":  # That is the command's own --timeout.
+            if error.reason == "timeout":  # The command's own --timeout has run out.
                 raise
         return {}
 
