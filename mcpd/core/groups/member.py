@@ -25,6 +25,7 @@ FIRST_LIST_TIMEOUT = 8.0
 # Asking a failed member for a list starts it again, so that is done ever more rarely.
 RETRY_DELAY = 10.0
 _MAX_RETRY_DELAY = 300.0
+_OUTAGES = ("server_unavailable", "server_exited", "timeout", "overloaded")
 
 HANDSHAKE = "handshake"
 
@@ -243,11 +244,16 @@ class Member:
         self._owner.on_listed(self, method, listing is not known and listing != known)
 
     def _fail(self, method: str, error: Json) -> None:
-        """The list is tried again unasked, since a host lists again only when it is told to."""
+        """A host lists again only when it is told to, so an outage is tried again unasked.
+
+        An error of the server's own is not, since that would keep waking a server that works.
+        """
         del self.slow_at[method]
         self.errors[method] = error
         if self._retry_at <= self._port.now:
             self._retry_at = self._port.now + self._retry_delay
             self._retry_delay = min(2 * self._retry_delay, _MAX_RETRY_DELAY)
-        self._port.timers.at(self._retry_at, self.fetch_failed_lists)
+        data = members(members(error).get("data"))
+        if string(data.get("reason")) in _OUTAGES or jsonrpc.is_true(data.get("transient")):
+            self._port.timers.at(self._retry_at, self.fetch_failed_lists)
         self._owner.on_listed(self, method, bool(self.lists.pop(method, None)))

@@ -106,8 +106,7 @@ class Attachment:
     def _deliver_last(self, messages: list[events.Delivery]) -> None:
         if messages:
             self._sink.deliver(messages)
-        client = self.client
-        if not client.awaits_reply and not (client.listens and self._waits_for_listens):
+        if not self.client.is_owed_more(self._waits_for_listens):
             self.leave()
 
     def _must_be_heard(self) -> bool:

@@ -19,6 +19,7 @@ from mcpd.core.groups.session import GroupSession
 from mcpd.core.router.events import ClientLines, Tick
 from mcpd.core.state import ClientState, Policy
 from mcpd.wire import jsonrpc
+from mcpd.wire.errors import own_error
 from mcpd.wire.protocol import LISTS
 
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {"roots": {}}}
@@ -188,7 +189,7 @@ def test_a_failed_member_is_tried_again_unasked_and_announced_when_it_is_back():
     rig = Rig(silent=["web"], web=tools("x"))
     rig.send(request(1, "tools/list"))
     for seconds in (10, 20):
-        rig.reply("web", rig.sent.pop()[1]["id"], {"code": -31001, "message": "502"}, ok=False)
+        rig.reply("web", rig.sent.pop()[1]["id"], own_error("server_unavailable", "502"), ok=False)
         rig.wait(seconds - 0.1)
         assert rig.sent == []
         rig.wait(0.2)
@@ -196,6 +197,14 @@ def test_a_failed_member_is_tried_again_unasked_and_announced_when_it_is_back():
     rig.wake("web")
     assert [message["method"] for message in rig.take()] == [CHANGED]
     rig.sent.clear()
+    rig.wait(1000)
+    assert rig.sent == []
+
+
+def test_a_member_that_refuses_a_list_itself_is_left_to_sleep():
+    rig = Rig(silent=["s"], s={})
+    rig.send(request(1, "tools/list"))
+    rig.reply("s", rig.sent.pop()[1]["id"], {"code": -32603, "message": "no"}, ok=False)
     rig.wait(1000)
     assert rig.sent == []
 
