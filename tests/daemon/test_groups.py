@@ -3,6 +3,7 @@
 import json
 import sys
 
+import pytest
 import tomli_w
 from support import (
     DEMO,
@@ -201,6 +202,15 @@ def test_lists_and_searches_wake_no_sleeping_member(mcpd):
     assert len(mcpd.json("find", "add", "--json")) == 2
     assert text_of(legacy.call("b__echo", message="up")) == "up"
     assert [server["state"] for server in mcpd.json("ls", "--json")] == ["stopped", "ready"]
+
+
+@pytest.mark.slow
+def test_a_first_list_has_the_tools_of_a_member_that_is_slow_to_start(mcpd):
+    slow = ["sh", "-c", 'sleep 3; exec "$@"', "sh", *PUPPET]
+    configure(mcpd, {"slow": {"command": slow, "autostart": False}})
+    host = mcpd.connect("@all")
+    host.initialize()
+    assert members_listed(host) == {"slow"}
 
 
 def test_a_member_that_hangs_crashes_or_floods_costs_only_its_own_tools(mcpd):

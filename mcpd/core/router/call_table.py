@@ -19,7 +19,7 @@ from math import inf
 from operator import itemgetter
 
 from mcpd.core.capture import TO_CLIENT, TO_SERVER
-from mcpd.core.client_port import ClientPort, ignore
+from mcpd.core.client_port import ClientPort
 from mcpd.core.router.events import Delivery, Notice, Output, PlaceNeeded
 from mcpd.core.session.record import SessionRecord
 from mcpd.core.state import ANSWERED, OPEN, Call, ClientState, History, OnReply, Policy
@@ -27,8 +27,6 @@ from mcpd.core.subscriptions import LoggedCalls
 from mcpd.core.timers import Action
 from mcpd.wire import jsonrpc
 from mcpd.wire.jsonrpc import Json
-
-__all__ = ["CallTable", "ignore"]
 
 _NOBODY: dict[ClientState, list[Delivery]] = {}  # Nothing is ever added to this.
 

@@ -29,7 +29,7 @@ class LocalResponder:
     """Answers the requests that concern only a client's own session. `served` lists them."""
 
     def __init__(self, table: CallTable, handshake: Handshake) -> None:
-        self.table = self.exchange = table
+        self.table = table
         self.handshake = handshake
         self.served: dict[str, Callable[[Call], None]] = {
             "initialize": self._initialize,

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from mcpd.core import fanout
-from mcpd.core.router.call_table import ignore
+from mcpd.core.client_port import ignore
 from mcpd.core.router.catalog import Catalog
 from mcpd.core.session.base import Session
 from mcpd.core.state import Call, CallState, ClientState
@@ -35,7 +35,7 @@ class _Task(Struct):
 class LegacyTasks:
     def __init__(self, session: Session, catalog: Catalog) -> None:
         self._session = session
-        self._exchange = session.exchange
+        self._table = session.table
         self._catalog = catalog
         capabilities = session.handshake.capabilities
         self._has_task_tools = bool(member(capabilities.get("tasks"), "requests", "tools", "call"))
@@ -44,7 +44,7 @@ class LegacyTasks:
         self._tasks: OrderedDict[str, _Task] = OrderedDict()
         self._by_token: dict[bytes, Call] = {}
         self._task_of: dict[Call, str] = {}  # These calls ask about a task.
-        self._awaited_by: dict[str, dict[Call, None]] = {}  # These wait for a task's result.
+        self._awaited_by: dict[str, dict[Call, None]] = {}  # These calls wait for a task's result.
 
     def known(self) -> list[str]:
         return list(self._tasks)
@@ -57,7 +57,7 @@ class LegacyTasks:
 
     def prepare(self, call: Call, forward: Callable[[Call], None]) -> None:
         """Forwards a modern call, as a task if its tool requires one. The tool list tells."""
-        exchange = self._exchange
+        table = self._table
 
         def go_on() -> None:
             if self._requires_task(string(call.tool)):
@@ -66,7 +66,7 @@ class LegacyTasks:
 
         def on_fetched() -> None:
             if call.is_open:
-                exchange.recall(call)
+                table.recall(call)
                 go_on()
 
         if not self._has_task_tools or call.method != "tools/call":
@@ -74,9 +74,9 @@ class LegacyTasks:
         elif self._catalog.fresh("tools/list"):
             go_on()
         else:
-            call.upstream_id = exchange.next_upstream_id()  # It now belongs to this process.
-            exchange.retain(call)
-            exchange.keep_turn(call)
+            call.upstream_id = table.next_upstream_id()  # The call now belongs to this process.
+            table.retain(call)
+            table.keep_turn(call)
             self._catalog.fetch(self._session, "tools/list", then=on_fetched)
 
     def _requires_task(self, name: str | None) -> bool:
@@ -122,7 +122,7 @@ class LegacyTasks:
         if call.modern:
             self._await_result(call, task)
         elif call.is_open:
-            call.client.follow_task(task, self._exchange.now)
+            call.client.follow_task(task, self._table.now)
         return call.modern
 
     def _forget(self, task: str) -> None:
@@ -130,14 +130,14 @@ class LegacyTasks:
             self._by_token.pop(known.token, None)
 
     def _await_result(self, call: Call, task: str) -> None:
-        exchange = self._exchange
+        table = self._table
         self._task_of[call] = task
         self._awaited_by[task] = {call: None}
-        exchange.recall(call)
+        table.recall(call)
         params = build({"taskId": encode(task)})
-        exchange.submit(call, exchange.next_upstream_id(), "tasks/result", params)
+        table.submit(call, table.next_upstream_id(), "tasks/result", params)
         if not call.is_open:
-            exchange.logged_calls.remove(call)  # It is parked, and has no request to log to.
+            table.logged_calls.remove(call)  # A parked call has no request to log to.
 
     def _asks_again(self, call: Call, error: Json) -> bool:
         """A `tasks/result` that has failed on its way says nothing of the task, which runs on."""
@@ -155,9 +155,9 @@ class LegacyTasks:
                 self._await_result(call, task)
 
         known.failures += 1
-        self._exchange.recall(call)
-        self._exchange.keep_turn(call)
-        self._exchange.after(pause.seconds, ask_again)
+        self._table.recall(call)
+        self._table.keep_turn(call)
+        self._table.after(pause.seconds, ask_again)
         return True
 
     def _on_news(self, call: Call, ok: bool, body: Json) -> None:
@@ -167,15 +167,15 @@ class LegacyTasks:
             return
         # The result of a task that is over is still to be fetched, unless it was cancelled.
         if ok and call.method == "tasks/get" and string(member(body, "status")) != "cancelled":
-            call.client.follow_task(task, self._exchange.now)
+            call.client.follow_task(task, self._table.now)
         else:
-            call.client.tasks.pop(task, None)
+            call.client.forget_task(task)
 
     def on_cancelled(self, call: Call) -> None:
         if task := self._task_of.get(call):
             self._stop_awaiting(task, call)
             if call.method == "tools/call":
-                if call.upstream_id not in self._exchange.sent:
+                if call.upstream_id not in self._table.sent:
                     del self._task_of[call]  # The call was pausing, so no reply will remove it.
                 self._cancel(task)  # The task was mcpd's doing, and nobody else knows of it.
 
@@ -188,7 +188,7 @@ class LegacyTasks:
             self._forget(task)  # Nobody else knows of it, and it would keep the call's params.
 
     def _cancel(self, task: str) -> None:
-        if self._exchange.policy.forward_cancel:
+        if self._table.policy.forward_cancel:
             self._session.ask("tasks/cancel", {"taskId": encode(task)}, ignore)
 
     # Messages about a task
@@ -217,27 +217,27 @@ class LegacyTasks:
                 return creator, call
         for call in waiting:
             return call.client, call
-        if creator in self._exchange.clients:
+        if creator in self._table.clients:
             return creator, None
         return None, None
 
     def on_notification(self, task: str, method: str, params: Json) -> None:
         client, call = self.follower(task)
         if call:
-            self._exchange.restart_clock(call)
+            self._table.restart_clock(call)
         if call and call.modern:
             if method == fanout.LOG_MESSAGE:
-                fanout.tell_legacy_log(self._exchange, params, call.upstream_id)
+                fanout.tell_legacy_log(self._table, params, call.upstream_id)
         elif client and client.legacy:
             line = jsonrpc.notification(method, params)
-            self._exchange.emit(client, line, call.id if call else b"")
+            self._table.emit(client, line, call.id if call else b"")
 
     def on_progress(self, fields: Members) -> bool:
         """Returns whether it was about a task."""
         call = self._by_token.get(jsonrpc.upstream_id(fields.get("progressToken")))
         if not call:
             return False
-        if call.is_open or (not call.modern and call.client in self._exchange.clients):
-            self._exchange.restart_clock(call)
+        if call.is_open or (not call.modern and call.client in self._table.clients):
+            self._table.restart_clock(call)
             self._session.tell_progress(call, fields)
         return True
