@@ -5,13 +5,18 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from conformance import client, server, suite
 
 # Given a revision and scenarios, a side says for each of them in turn whether it passed.
 Side = Callable[[str, list[str]], Iterable[bool]]
 
-SIDES: dict[str, Side] = {"client": client.run, "server": server.run}
+SIDES: dict[str, Side] = {
+    "client": client.run,
+    "server": server.run,
+    "remote": partial(server.run, is_remote=True),
+}
 
 
 def run_in_own_network() -> int:

@@ -1,4 +1,8 @@
-"""The server side: the suite is the client of `mcpd serve`, in front of `server_fixture`."""
+"""The server side: the suite is the client of `mcpd serve`, in front of `server_fixture`.
+
+The fixture is a process under `share = "auto"`, or a remote server with the default settings.
+Nothing tells mcpd which era to use.
+"""
 
 import json
 import os
@@ -7,43 +11,53 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from conformance import suite
 from conformance.server_answers import ANSWERS
 
+_FIXTURE = [sys.executable, "-m", "conformance.server_fixture"]
 
-def run(revision: str, scenarios: list[str]) -> Iterator[bool]:
+
+def run(revision: str, scenarios: list[str], *, is_remote: bool = False) -> Iterator[bool]:
     # One after another: a legacy server's questions are refused while several clients call it.
-    with _serving(revision) as url:
+    with _serving(is_remote) as url:
         for scenario in scenarios:
-            yield _passes(revision, scenario, url)
+            yield _passes("remote" if is_remote else "server", revision, scenario, url)
 
 
 @contextmanager
-def _serving(revision: str) -> Iterator[str]:
-    with tempfile.TemporaryDirectory(prefix="mcpd-") as home:
+def _serving(is_remote: bool) -> Iterator[str]:
+    with tempfile.TemporaryDirectory(prefix="mcpd-") as home, ExitStack() as stack:
         env = os.environ | {"HOME": home, "MCPD_HOME": home}
-        fixture = [sys.executable, "-m", "conformance.server_fixture"]
-        new = ["new", "fixture", "--set", f"protocol={revision}", "--", *fixture]
+        definition = ["--set", "share=auto", "--", *_FIXTURE]
+        if is_remote:
+            definition = ["--url", stack.enter_context(_listening([*_FIXTURE, "http"], env))]
+        stack.callback(subprocess.run, [suite.MCPD, "daemon", "stop"], env=env, check=False)
+        new = [suite.MCPD, "new", "fixture", *definition]
+        subprocess.run(new, cwd=suite.ROOT, env=env, check=True)
         serve = [suite.MCPD, "serve", "--port", "0", "--no-auth"]  # The suite sends no token.
+        yield f"{stack.enter_context(_listening(serve, env))}/mcp/fixture"
+
+
+@contextmanager
+def _listening(command: list[str], env: dict[str, str]) -> Iterator[str]:
+    """Runs a program whose first line is its URL."""
+    with subprocess.Popen(
+        command, cwd=suite.ROOT, env=env, stdout=subprocess.PIPE, text=True
+    ) as process:
+        assert process.stdout
         try:
-            subprocess.run([suite.MCPD, *new], cwd=suite.ROOT, env=env, check=True)
-            with subprocess.Popen(serve, env=env, stdout=subprocess.PIPE, text=True) as process:
-                assert process.stdout
-                try:
-                    yield f"{process.stdout.readline().strip()}/mcp/fixture"
-                finally:
-                    process.terminate()
+            yield process.stdout.readline().strip()
         finally:
-            subprocess.run([suite.MCPD, "daemon", "stop"], env=env, check=False)
+            process.terminate()
 
 
-def _passes(revision: str, scenario: str, url: str) -> bool:
-    log = suite.log_file("server", revision, scenario)
+def _passes(side: str, revision: str, scenario: str, url: str) -> bool:
+    log = suite.log_file(side, revision, scenario)
     folder = log.with_suffix("")
     shutil.rmtree(folder, ignore_errors=True)
-    if not suite.passes("server", revision, scenario, "--url", url, "-o", str(folder)):
+    if not suite.passes(side, revision, scenario, "--url", url, "-o", str(folder)):
         return False
 
     (report,) = folder.rglob("checks.json")

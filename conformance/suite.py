@@ -29,9 +29,16 @@ def _run(*words: str) -> subprocess.CompletedProcess[str]:
     )
 
 
+def _role(side: str) -> str:
+    """To the suite, mcpd in front of a remote server is a server like any other."""
+    return "server" if side == "remote" else side
+
+
 def required(side: str, revision: str) -> list[str]:
     listing = _run("list", "--requirements", revision).stdout
-    section = re.search(rf"^{side.title()} scenarios .*\n((?:  - .*\n)+)", listing, re.MULTILINE)
+    section = re.search(
+        rf"^{_role(side).title()} scenarios .*\n((?:  - .*\n)+)", listing, re.MULTILINE
+    )
     if not section:
         raise SystemExit(f"the suite lists no {side} scenarios for {revision}:\n{listing}")
     return re.findall(r"  - (\S+)", section[1])
@@ -43,7 +50,7 @@ def log_file(side: str, revision: str, scenario: str) -> Path:
 
 def passes(side: str, revision: str, scenario: str, *options: str) -> bool:
     """Runs one scenario, and keeps what the suite printed in its `log_file`."""
-    done = _run(side, "--scenario", scenario, "--spec-version", revision, *options)
+    done = _run(_role(side), "--scenario", scenario, "--spec-version", revision, *options)
     log = log_file(side, revision, scenario)
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_text(done.stdout)

@@ -2,10 +2,13 @@
 
 import json
 import re
+import socket
+import sys
 import warnings
 from typing import Any
 
 import anyio
+import uvicorn
 from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
@@ -137,8 +140,19 @@ async def main() -> None:
     )
     security = RequestStateSecurity.ephemeral()
     server.middleware.append(RequestStateBoundary(security, default_audience=server.name))
+    if sys.argv[1:] == ["http"]:
+        await serve_over_http(server)
+        return
     async with stdio_server() as (reader, writer):
         await server.run(reader, writer, server.create_initialization_options())
+
+
+async def serve_over_http(server: Server[Any]) -> None:
+    """Prints its URL, and serves until it is ended."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
+    config = uvicorn.Config(server.streamable_http_app(), log_level="error")
+    await uvicorn.Server(config).serve([listener])
 
 
 anyio.run(main)

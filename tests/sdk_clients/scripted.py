@@ -37,9 +37,8 @@ def client_in(project):
         content = types.TextContent(type="text", text=Path(project).name)
         return types.CreateMessageResult(role="assistant", content=content, model="none")
 
-    server = mcp.StdioServerParameters(
-        command=command, args=arguments, cwd=project, env=dict(os.environ)
-    )
+    inherited = dict(os.environ, AWS_PROFILE=Path(project).name)
+    server = mcp.StdioServerParameters(command=command, args=arguments, cwd=project, env=inherited)
     return mcp.Client(
         mcp.stdio_client(server),
         mode=job["mode"],
@@ -51,10 +50,8 @@ def client_in(project):
 
 async def result_of(client, tool, values):
     try:
-        result = await client.call_tool(tool, values)
+        result = await client.call_tool(job["prefix"] + tool, values)
     except mcp.MCPError as error:
-        if "try again" in str(error):
-            return await result_of(client, tool, values)
         return {"error": error.code}
     return {"failed": bool(result.is_error), "text": [block.text for block in result.content]}
 

@@ -1,5 +1,7 @@
 """A server on the Python SDK 2.x with each era's way of asking. Each works only in its own era."""
 
+import os
+
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult
 from pydantic import BaseModel
@@ -22,6 +24,11 @@ async def ask_by_result(context: Context) -> str | InputRequiredResult:
         return answers["who"].content["name"]
     params = ElicitRequestFormParams(message="Who?", requested_schema=Person.model_json_schema())
     return InputRequiredResult(input_requests={"who": ElicitRequest(params=params)})
+
+
+@server.tool()
+def whereabouts() -> str:
+    return f"{os.getcwd()} {os.environ.get('AWS_PROFILE')}"
 
 
 server.run()
