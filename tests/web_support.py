@@ -140,6 +140,7 @@ class WebPuppet(Listener):
         self.failing_polls = []  # The statuses that the next polls of a task get.
         self.metadata = {}  # What differs in the resource's metadata.
         self.capabilities = {"tools": {}}
+        self.refuses_forms = False  # Some servers know `elicitation` only as an empty object.
         super().__init__(_PuppetHandler, port)
         self.url = f"{self.origin}/mcp"
 
@@ -171,6 +172,9 @@ class _PuppetHandler(Handler):
             return self.challenge(401, "invalid_token", "read")
         self.message = json.loads(self.body or "{}")
         method = self.message.get("method")
+        if method == "initialize" and server.refuses_forms and b'"form"' in self.body:
+            error = {"code": -32602, "message": "Unrecognized field"}
+            return self.answer(400, {"jsonrpc": "2.0", "id": self.message["id"], "error": error})
         if method == "initialize":
             server.sessions.add(session := f"session-{next(self.numbers)}")
             about = {"protocolVersion": "2025-11-25", "capabilities": server.capabilities}

@@ -181,6 +181,7 @@ class Server:
 
     async def turn_to_start(self, instance: Instance) -> Callable[[], None]:
         await asyncio.shield(self._name_is_free)
+        await self.pool.give_way(instance)
         return await _pacer.turn(is_urgent=lambda: instance.leases > 0)
 
     async def recipe(self, instance: Instance) -> Recipe:

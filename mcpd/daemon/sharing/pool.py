@@ -4,9 +4,11 @@ What must stay true: no two open instances have the same key, and an instance st
 as long as anybody has leased it or its process runs.
 """
 
+import asyncio
 import itertools
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -23,6 +25,7 @@ from mcpd.wire.errors import McpdError
 
 UNATTENDED_TIMEOUT = 600.0
 _SESSION_TIMEOUT = 3600.0
+_SPARE_DELAY = 0.5
 
 _connections = itertools.count(1)
 
@@ -164,9 +167,11 @@ class Pool:
 
     # Coming and going
 
-    def lease(self, instance: Instance, caller: Caller) -> None:
+    def lease(self, instance: Instance, caller: Caller, *, is_visit: bool = True) -> None:
         instance.leases += 1
-        if not caller.is_host:
+        if instance.is_spare:
+            instance.refresh()  # Its start may be giving way.
+        if is_visit and not caller.is_host:
             instance.projects.add(caller.project)
         if caller.environment and not (instance.description and instance.lifecycle.is_running):
             instance.starter = caller
@@ -183,8 +188,7 @@ class Pool:
         source.hold(attachment.client)  # Its waiting calls go along.
         source.was_called |= attachment.client.has_called
         source.is_spare |= len(source.clients) == 1
-        target.leases += 1
-        target.starter = target.starter if target.description else attachment.caller
+        self.lease(target, attachment.caller, is_visit=False)
         attachment.move_to(target)
         self.release(source)
 
@@ -213,6 +217,22 @@ class Pool:
         self.trim()
 
     # Keeping the processes few
+
+    async def give_way(self, instance: Instance) -> None:
+        """Holds back the start of a process that nobody has asked for.
+
+        The daemon may have been started by a host, whose own process should not have to share the
+        machine with one that is about to be ended.
+        """
+        if not instance.is_spare or not modes.of(instance.settings).merges_twins:
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SPARE_DELAY):
+                await instance.until(lambda: instance.leases > 0)
+        others = (each for each in self.instances if each is not instance)
+        if not instance.leases and any(each.lifecycle.is_running for each in others):
+            self.close(instance, "another process has taken its place")
+            await asyncio.sleep(0)  # Closing it has cancelled the start, which ends here.
 
     def trim(self) -> None:
         """Ends the processes that were started for nobody, and those past `max_processes`."""
