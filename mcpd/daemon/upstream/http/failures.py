@@ -148,4 +148,6 @@ def with_advice(error: McpdError) -> str:
         return f"{error}; check the key or token in its headers or url"
     if isinstance(error, HttpError) and (error.status in (404, 405) or error.status < 300):
         return f"{error}; check the path in its url"
+    if isinstance(error, HttpError) and error.status in (400, 422):
+        return f"{error}; it may refuse what mcpd declares in client_capabilities"
     return str(error)
