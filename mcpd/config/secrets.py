@@ -59,6 +59,12 @@ class Secrets:
     def __init__(self) -> None:
         self._values: list[bytes] = []
 
+    def record(self) -> list[bytes]:
+        return self._values
+
+    def load(self, record: list[bytes]) -> None:
+        self._values = record
+
     def add(self, values: Iterable[str]) -> None:
         new = {
             _encode(form) for value in values for form in _forms(value) if len(form) >= _SHORTEST

@@ -79,6 +79,14 @@ class Capture:
             self._large[len(message)] = (seq, message)
         return message
 
+    def load(self, entries: list[Entry], seq: int) -> None:
+        """Takes over all that another capture has kept."""
+        unrecorded, self.unrecorded = self.unrecorded, None
+        for number, self.time, client, direction, message in entries:
+            self.seq = number - 1
+            self.add(client, direction, message)
+        self.seq, self.unrecorded = seq, unrecorded
+
     def after(self, seq: int) -> list[Entry]:
         """The kept entries past `seq`, oldest first."""
         blocks = chain([self._open_block], (block for block, _ in reversed(self._blocks)))

@@ -14,6 +14,8 @@ one more likely has an outage, so it is tried again at growing intervals while i
 from enum import Enum, StrEnum, auto
 from math import inf
 
+from msgspec import Struct
+
 YOUNG = 10.0  # A process that ends sooner, and has answered no client, has died young.
 MAX_YOUNG_DEATHS = 7
 _FIRST_BACKOFF = 0.1
@@ -34,6 +36,18 @@ class State(StrEnum):
 class Action(Enum):
     SPAWN = auto()
     TERMINATE = auto()
+
+
+class LifecycleRecord(Struct):
+    """A lifecycle that is neither starting nor stopping."""
+
+    state: State
+    reason: str
+    restarts: int
+    started_at: float
+    due: float
+    young_deaths: int
+    outage_backoff: float
 
 
 class Lifecycle:
@@ -60,6 +74,22 @@ class Lifecycle:
     @property
     def is_running(self) -> bool:
         return self.state in (State.STARTING, State.READY)
+
+    def record(self) -> LifecycleRecord:
+        return LifecycleRecord(
+            self.state,
+            self.reason,
+            self.restarts,
+            self.started_at,
+            self.due,
+            self._young_deaths,
+            self._outage_backoff,
+        )
+
+    def load(self, record: LifecycleRecord) -> None:
+        self.state, self.reason, self.restarts = record.state, record.reason, record.restarts
+        self.started_at, self.due = record.started_at, record.due
+        self._young_deaths, self._outage_backoff = record.young_deaths, record.outage_backoff
 
     def start(self, now: float) -> Action | None:
         """Somebody waits to hear whether it starts, so a failure is final."""

@@ -28,6 +28,12 @@ def _is_tool_error(result: Json) -> bool:
         return False
 
 
+class TallyRecord(msgspec.Struct):
+    calls: int
+    errors: int
+    samples: list[tuple[float, float]]
+
+
 class Tally:
     """The figures of some calls."""
 
@@ -79,6 +85,19 @@ class Stats:
             return (self.total,)
         self._tallies[tool] = (self.total, Tally())
         return self._tallies[tool]
+
+    def record(self) -> dict[bytes, TallyRecord]:
+        own = {tool: tallies[-1] for tool, tallies in self._tallies.items()}
+        return {
+            tool: TallyRecord(tally.calls, tally.errors, list(tally.samples))
+            for tool, tally in own.items()
+        }
+
+    def load(self, records: dict[bytes, TallyRecord]) -> None:
+        for tool, record in records.items():
+            tally = (self._tallies.get(tool) or self._tallies_for_new(tool))[-1]
+            tally.calls, tally.errors = record.calls, record.errors
+            tally.samples += record.samples
 
     def per_tool(self, now: float) -> dict[str, dict[str, object]]:
         figures = {}

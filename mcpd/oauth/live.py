@@ -5,6 +5,7 @@ fails is tried again, and the daemon does not exit in the middle of a refresh.
 """
 
 import asyncio
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,10 @@ class LiveLogin:
         """Returns why the login is not on disk yet, if it is not."""
         self.login = login
         return self._save()
+
+    @property
+    def is_on_disk(self) -> bool:
+        return not self.renewal and not self._next_save
 
     def save_if_due(self) -> None:
         if self._next_save:
@@ -73,6 +78,13 @@ def forget(path: Path) -> bool:
             entry.login = None
             entry.logouts += 1
     return store.delete(path)
+
+
+def obstacles() -> Iterator[str]:
+    """After an upgrade, the logins are read from the disk."""
+    for (path, _), entry in _logins.items():
+        if not entry.is_on_disk:
+            yield f"a new token to be saved in {path}"
 
 
 async def save_all() -> None:

@@ -4,6 +4,9 @@ END_SIZE = 4096
 
 _LF = ord("\n")
 
+# A line without its end: its head, its tail and its size. A head of that size is all of it.
+Unfinished = tuple[bytes, bytes, int]
+
 
 class Oversize:
     """The two ends of a line that was not kept: enough to tell whose it was.
@@ -50,6 +53,18 @@ class Framer:
     def held(self) -> int:
         """The bytes that the unfinished line takes."""
         return len(self._partial)
+
+    def record(self) -> Unfinished:
+        if ends := self._oversize:
+            return ends.head, ends.tail, ends.size
+        return bytes(self._partial), b"", self.pending
+
+    def load(self, record: Unfinished) -> None:
+        head, _, self.pending = record
+        if len(head) == self.pending:
+            self._partial += head
+        else:
+            self._oversize = Oversize(*record)
 
     def give_up(self) -> None:
         """Keeps only the two ends of the unfinished line."""

@@ -4,6 +4,7 @@ from mcpd.core.groups import names, resources, search
 from mcpd.core.groups.directory import PROMPTS, TOOLS
 from mcpd.core.groups.member import Member
 from mcpd.core.groups.names import Route
+from mcpd.core.groups.record import GroupSessionRecord
 from mcpd.core.groups.state import GroupState, Steps, renamed
 from mcpd.core.state import Call
 from mcpd.wire import jsonrpc
@@ -22,6 +23,12 @@ class Calls:
     def __init__(self, group: GroupState) -> None:
         self._group = group
         self._task_owners: dict[str, set[str]] = {}
+
+    def save(self, record: GroupSessionRecord) -> None:
+        record.task_owners = self._task_owners
+
+    def load(self, record: GroupSessionRecord) -> None:
+        self._task_owners = record.task_owners
 
     def list_all(self, call: Call) -> Steps[None]:
         group, method = self._group, call.method

@@ -4,6 +4,7 @@ from mcpd.core import requests
 from mcpd.core.client_port import ignore
 from mcpd.core.groups import names, search
 from mcpd.core.groups.member import HANDSHAKE, Member
+from mcpd.core.groups.record import GroupSessionRecord
 from mcpd.core.groups.state import GroupState, Steps
 from mcpd.core.snapshot import Handshake
 from mcpd.core.state import Call
@@ -32,6 +33,12 @@ class Greeter:
         self._group = group
         self._is_initialized = False
         group.catch_ups.append(self._catch_up)
+
+    def save(self, record: GroupSessionRecord) -> None:
+        record.is_initialized = self._is_initialized
+
+    def load(self, record: GroupSessionRecord) -> None:
+        self._is_initialized = record.is_initialized
 
     def introduce(self, call: Call) -> Steps[None]:
         """Answers `initialize` and `server/discover`."""

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from mcpd.core.client_port import ClientPort
 from mcpd.core.groups.directory import Listing, read_listing
+from mcpd.core.groups.record import MemberRecord
 from mcpd.core.paged_list import PagedList
 from mcpd.core.state import Call, OnReply
 from mcpd.wire import jsonrpc
@@ -100,6 +101,32 @@ class Member:
         if others := [forwarded for forwarded in same_id if forwarded[0] is not call]:
             self.forwarded[call.id] = others
         return len(others) < len(same_id)
+
+    # Another session takes over
+
+    def record(self) -> MemberRecord:
+        return MemberRecord(
+            has_joined=self.has_joined,
+            has_been_called=self.has_been_called,
+            has_shown_a_page=self.has_shown_a_page,
+            handshake=jsonrpc.build(self.handshake or {}),
+            offered=self.offered,
+            errors={job: bytes(error) for job, error in self.errors.items()},
+            meta=jsonrpc.build(self._meta),
+            last_id=self._last_id,
+            forwarded=list(self.forwarded),
+        )
+
+    def load(self, record: MemberRecord, calls: list[Call]) -> None:
+        """`calls` are all that the client has open."""
+        self.has_joined, self.has_been_called = record.has_joined, record.has_been_called
+        self.has_shown_a_page, self.offered = record.has_shown_a_page, record.offered
+        self.handshake = members(record.handshake) or None
+        self._meta, self._last_id = members(record.meta), record.last_id
+        self.forwarded = {call.id: [(call, None)] for call in calls if call.id in record.forwarded}
+        self.errors = dict(record.errors)
+        for error in self.errors.values():
+            self._plan_retry(error)
 
     # Waiting
 
@@ -244,16 +271,19 @@ class Member:
         self._owner.on_listed(self, method, listing is not known and listing != known)
 
     def _fail(self, method: str, error: Json) -> None:
+        del self.slow_at[method]
+        self.errors[method] = error
+        self._plan_retry(error)
+        self._owner.on_listed(self, method, bool(self.lists.pop(method, None)))
+
+    def _plan_retry(self, error: Json) -> None:
         """A host lists again only when it is told to, so an outage is tried again unasked.
 
         An error of the server's own is not, since that would keep waking a server that works.
         """
-        del self.slow_at[method]
-        self.errors[method] = error
         if self._retry_at <= self._port.now:
             self._retry_at = self._port.now + self._retry_delay
             self._retry_delay = min(2 * self._retry_delay, _MAX_RETRY_DELAY)
         data = members(members(error).get("data"))
         if string(data.get("reason")) in _OUTAGES or jsonrpc.is_true(data.get("transient")):
             self._port.timers.at(self._retry_at, self.fetch_failed_lists)
-        self._owner.on_listed(self, method, bool(self.lists.pop(method, None)))

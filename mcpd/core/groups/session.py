@@ -31,6 +31,7 @@ from mcpd.core.groups.events import View
 from mcpd.core.groups.handshake import Greeter
 from mcpd.core.groups.member import Member
 from mcpd.core.groups.member_reader import MemberReader
+from mcpd.core.groups.record import GroupAdopted, GroupSessionRecord
 from mcpd.core.groups.state import GroupState, Steps
 from mcpd.core.groups.subscriptions import MemberSubscriptions
 from mcpd.core.router import events as client_events
@@ -65,6 +66,7 @@ class GroupSession:
         self._subscriptions = subscriptions = MemberSubscriptions(group)
         calls = Calls(group)
         self._from_members = MemberReader(group, calls, subscriptions)
+        self._parts = (group, greeter, subscriptions, calls)
         self._waiting: dict[Call, _Wait] = {}
         self._methods: dict[str, Callable[[Call], Steps[None] | None]] = {
             "initialize": greeter.introduce,
@@ -86,6 +88,7 @@ class GroupSession:
             client_events.ClientRestored: self._on_restored,
             client_events.ClientInputClosed: self._on_input_closed,
             client_events.Tick: self._on_tick,
+            GroupAdopted: self._on_adopted,
             events.GroupChanged: self._on_group_changed,
             events.GroupEnded: self._on_group_ended,
             events.MemberLines: self._on_member_lines,
@@ -113,6 +116,23 @@ class GroupSession:
         if group.notices:
             output.notices, group.notices = group.notices, []
         return output
+
+    # Another session takes over
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a request has steps left, which no record holds. Its members know of the rest."""
+        return bool(self._waiting)
+
+    def record(self) -> GroupSessionRecord:
+        record = GroupSessionRecord()
+        for part in self._parts:
+            part.save(record)
+        return record
+
+    def _on_adopted(self, event: GroupAdopted) -> None:
+        for part in self._parts:
+            part.load(event.record)
 
     # What the client sends
 

@@ -7,6 +7,7 @@ from mcpd.core.client_port import ClientPort
 from mcpd.core.groups.directory import Directory, merge
 from mcpd.core.groups.events import GroupNotice, ListsGrown, View
 from mcpd.core.groups.member import Member
+from mcpd.core.groups.record import GroupSessionRecord
 from mcpd.core.state import Call, ClientState, OnReply, Policy
 from mcpd.wire import jsonrpc
 from mcpd.wire.jsonrpc import Json, Members, build
@@ -44,6 +45,20 @@ class GroupState:
         self._directories: dict[str, Directory] = {}
         self._unannounced: set[str] = set()
         self._quiet_until = 0.0
+
+    def save(self, record: GroupSessionRecord) -> None:
+        if self.introduction:
+            record.introduction = (self.introduction[0], bytes(self.introduction[1]))
+        record.members = {name: member.record() for name, member in self.members.items()}
+        record.unannounced = self._unannounced
+
+    def load(self, record: GroupSessionRecord) -> None:
+        self.introduction = record.introduction
+        for name, saved in record.members.items():
+            self.members[name] = Member(name, self)
+            self.members[name].load(saved, list(self.client.calls))
+        if record.unannounced:
+            self.announce(record.unannounced)
 
     # Members
 

@@ -5,6 +5,7 @@ from mcpd.core.client_port import ignore
 from mcpd.core.groups import names, resources
 from mcpd.core.groups.member import HANDSHAKE, Member
 from mcpd.core.groups.names import Route
+from mcpd.core.groups.record import GroupListenRecord, GroupSessionRecord
 from mcpd.core.groups.state import GroupState, Steps, renamed
 from mcpd.core.state import Call, Listen
 from mcpd.core.subscriptions import covering
@@ -28,6 +29,21 @@ class MemberSubscriptions:
         # Each listen of the client is one at every member, under an id of the group's.
         self._streams: dict[tuple[Member, bytes], Listen] = {}
         group.catch_ups.append(self._catch_up)
+
+    def save(self, record: GroupSessionRecord) -> None:
+        record.subscribed = self._subscribed
+        streams: dict[Listen, dict[str, bytes]] = {each: {} for each in self._group.client.listens}
+        for (member, id), listen in self._streams.items():
+            streams[listen][member.name] = id
+        for listen, by_member in streams.items():
+            record.listens.append(GroupListenRecord(self._listened[listen], by_member))
+
+    def load(self, record: GroupSessionRecord) -> None:
+        self._subscribed = record.subscribed
+        for listen, saved in zip(self._group.client.listens, record.listens, strict=True):
+            self._listened[listen] = saved.routes
+            for name, id in saved.streams.items():
+                self._add_stream(self._group.members[name], id, listen)
 
     def _catch_up(self, member: Member) -> None:
         for route in self._subscribed.values():
@@ -130,13 +146,13 @@ class MemberSubscriptions:
         if not uris and not listen.lists:
             return
         fields: Members = listen.call.fields | {"notifications": listen.filter(uris)}
-
-        def on_end(ok: bool, body: Json) -> None:
-            self.on_stream_ended(member, stream)
-
-        stream = member.ask(LISTEN, build(fields), on_end)
+        stream = member.ask(LISTEN, build(fields), ignore)
         member.begin(stream.decode())
-        self._streams[member, stream] = listen
+        self._add_stream(member, stream, listen)
+
+    def _add_stream(self, member: Member, id: bytes, listen: Listen) -> None:
+        member.asked[id] = lambda ok, body: self.on_stream_ended(member, id)
+        self._streams[member, id] = listen
 
     def on_acknowledged(self, member: Member, id: bytes, params: Json) -> None:
         member.slow_at.pop(id.decode(), None)

@@ -161,6 +161,11 @@ class CallTable(ClientPort):
         self.probe_method = record.probe_method
         self.wrapped_tools = set(record.wrapped_tools)
         self.last_heard = self.now
+        for call in (call for client in self.clients for call in client.calls if call.upstream_id):
+            self.sent[call.upstream_id], call.is_counted = call, True
+            self.callers[call.client] = self.callers.get(call.client, 0) + 1
+            self.logged_calls.add(call)
+            self.set_deadline(call, call.deadline)
 
     def on_ready(self, record: SessionRecord | None) -> None:
         self.last_used = record.last_used if record else self.now

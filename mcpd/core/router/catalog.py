@@ -50,7 +50,9 @@ class Catalog:
         self._session = session
         self.snapshot = Snapshot(session.handshake, dict(known or {}))
         self._stale = LISTS.keys() - self.snapshot.lists.keys()
-        self._refresh()
+        offered = session.handshake.capabilities
+        if known is None or any(LISTS[method][0] in offered for method in self._stale):
+            self._refresh()
 
     def on_exit(self) -> None:
         self._session = None

@@ -38,6 +38,8 @@ from mcpd.wire.errors import own_error
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LISTS
 
+_AFTERMATH = 0.5  # What follows a cancellation or a request of mcpd's own takes at most this long.
+
 
 class Router:
     def __init__(self, policy: Policy, history: History, cached: Snapshot | None = None) -> None:
@@ -143,8 +145,26 @@ class Router:
     def last_used(self) -> float:
         return self._table.last_used
 
-    def record(self) -> SessionRecord | None:
-        """The session, if there is one. A record is complete only if the router is not busy."""
+    @property
+    def awaits_retry(self) -> bool:
+        """Whether a modern client has yet to come back with its answers."""
+        return self._suspended.awaits_retry
+
+    def is_settling(self, now: float) -> bool:
+        """Whether mcpd has just begun something of its own with the server, which no record has."""
+        table, session = self._table, self._dispatcher.session
+        if not session:
+            return False
+        begun = [call.started for call in table.sent.values() if call.client is table.own]
+        latest = max([session.last_abandoned_at, *begun])
+        return now < max(latest + _AFTERMATH, table.hold_until)
+
+    def can_carry(self, call: Call, keeps_streams: bool) -> bool:
+        session = self._dispatcher.session
+        return session is not None and session.can_carry(call, keeps_streams)
+
+    def record(self, keeps_streams: bool = True) -> SessionRecord | None:
+        """The session, if there is one. Over HTTP, the next router cannot keep its streams."""
         table, session = self._table, self._dispatcher.session
         if not session:
             return None
@@ -157,6 +177,8 @@ class Router:
             lists={method: known for method in LISTS if (known := self.catalog.fresh(method))},
         )
         session.save(record)
+        if not keeps_streams:
+            record.own_listens, record.clients_listens = {}, {}
         return record
 
     # Clients
@@ -212,8 +234,10 @@ class Router:
         table.on_ready(record)
         if record:
             session.load(record)
+        else:
+            session.begin()
         table.notify(events.Ready(handshake.version))
-        served_before = [client for client in table.clients if client.served]
+        served_before = [client for client in table.clients if client.served and not record]
         session.catch_up()
         self.catalog.on_ready(session, record.lists if record else None)
         self._dispatcher.admit_waiting_again()

@@ -131,6 +131,14 @@ class Session(LocalResponder):
         """Tells this process what the connected clients have asked of earlier ones."""
         self.sync()
 
+    def begin(self) -> None:
+        """The process has just been greeted. A session that goes on from a record gets `load`."""
+
+    def can_carry(self, call: Call, keeps_streams: bool) -> bool:
+        """Whether the reply to an open call would find it in a session that has loaded this one."""
+        is_at_server = self.table.sent.get(call.upstream_id) is call
+        return keeps_streams and is_at_server and bool(call.tool) and not call.is_about_task
+
     def save(self, record: SessionRecord) -> None:
         """Adds to the record what only this era has."""
 

@@ -1,13 +1,30 @@
 """What a router knows of a running server between calls, as plain data.
 
-With this record, another router can take the server over and need not greet it again. Clients are
-not in it: each brings its own subscriptions and log level when it comes back.
+With this record, another router can take the server over and need not greet it again. The clients
+join that router first, each with its own subscriptions and calls. The record names them by name.
 """
 
 from msgspec import Struct
 
 from mcpd.core.router.events import Event
 from mcpd.core.snapshot import Handshake
+
+
+class LegacyTaskRecord(Struct):
+    id: str
+    creator: str
+    upstream_token: bytes  # The server goes on using this progress token.
+    creators_token: bytes
+
+
+class PolledTaskRecord(Struct):
+    """A modern task that mcpd follows for a client's call."""
+
+    call: bytes  # The call's last upstream id.
+    id: bytes
+    asked: set[str]
+    status_message: str
+    status_messages: int
 
 
 class SessionRecord(Struct, kw_only=True):
@@ -22,11 +39,16 @@ class SessionRecord(Struct, kw_only=True):
     subscribed_uris: set[str] = set()
     log_level: int | None = None
     has_asked_for_roots: bool = False
-    tasks: list[str] = []
+    roots_questions: list[bytes] = []  # The ids of those that wait for a client's roots.
+    tasks: list[LegacyTaskRecord] = []
+    # The id, method, params and task of each question that waits for somebody to follow its task
+    kept_questions: list[tuple[bytes, str, bytes, str | None]] = []
 
     # The upstream ids of the listens that are open at a modern server
     own_listens: dict[str, bytes] = {}  # The key is the URI, or "" for the list changes.
-    clients_listens: list[bytes] = []
+    clients_listens: dict[str, dict[bytes, bytes]] = {}  # By client, and by its id for the listen.
+
+    polled_tasks: list[PolledTaskRecord] = []
 
 
 class UpstreamAdopted(Event):

@@ -16,6 +16,7 @@ from mcpd.core.session import bridge, handshake_mismatch
 from mcpd.core.session.legacy import url_elicitation
 from mcpd.core.session.legacy.suspended_calls import SuspendedCalls
 from mcpd.core.session.legacy.tasks import LegacyTasks
+from mcpd.core.session.record import SessionRecord
 from mcpd.core.state import QUESTION_TIMEOUT, Call, CallState, ClientState
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND
@@ -52,6 +53,13 @@ class Questions:
         self._suspended = suspended
         self._relayed: dict[bytes, _Relayed] = {}  # Both tables are by the server's id.
         self._kept: dict[bytes, _Question] = {}
+
+    def save(self, record: SessionRecord) -> None:
+        for each in self._kept.values():
+            record.kept_questions.append((each.id, each.method, each.params, each.task))
+
+    def load(self, record: SessionRecord) -> None:
+        self._kept = {each[0]: _Question(*each) for each in record.kept_questions}
 
     def on_question(self, id: bytes, method: str, params: Json, request: bytes) -> None:
         """`request` is the one on whose stream the question came, if the transport has streams."""

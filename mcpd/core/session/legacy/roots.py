@@ -11,6 +11,7 @@ from mcpd.core.client_port import ignore
 from mcpd.core.router import events
 from mcpd.core.router.call_table import CallTable
 from mcpd.core.session import handshake_mismatch
+from mcpd.core.session.record import SessionRecord
 from mcpd.core.state import Policy
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND
@@ -36,6 +37,12 @@ class Roots:
         policy = self._table.policy
         if policy.follows_roots and (policy.roots or policy.awaits_roots):
             self._settle(0)
+
+    def save(self, record: SessionRecord) -> None:
+        record.has_asked_for_roots, record.roots_questions = self.has_asked, list(self._waiting)
+
+    def load(self, record: SessionRecord) -> None:
+        self.has_asked, self._waiting = record.has_asked_for_roots, list(record.roots_questions)
 
     def on_question(self, id: bytes) -> None:
         table = self._table

@@ -54,6 +54,8 @@ class LegacySession(Session):
         self._has_logging = "logging" in handshake.capabilities
         self._log_level: int | None = None
         self.roots = Roots(table)
+
+    def begin(self) -> None:
         self.roots.on_ready()
 
     def catch_up(self) -> None:
@@ -70,14 +72,14 @@ class LegacySession(Session):
     def save(self, record: SessionRecord) -> None:
         record.subscribed_uris = set(self._subscribed)
         record.log_level = self._log_level
-        record.has_asked_for_roots = self.roots.has_asked
-        record.tasks = self._tasks.known()
+        for part in (self.roots, self._tasks, self._questions):
+            part.save(record)
 
     def load(self, record: SessionRecord) -> None:
         self._subscribed = set(record.subscribed_uris)
         self._log_level = record.log_level
-        self.roots.has_asked = record.has_asked_for_roots
-        self._tasks.adopt(record.tasks)
+        for part in (self.roots, self._tasks, self._questions):
+            part.load(record)
 
     # Requests
 

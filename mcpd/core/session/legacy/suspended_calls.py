@@ -42,6 +42,10 @@ class SuspendedCalls:
         return max(len(self._by_question), len(self._running))
 
     @property
+    def awaits_retry(self) -> bool:
+        return bool(self._by_state)
+
+    @property
     def _patience(self) -> float:
         return self._table.policy.timeout or QUESTION_TIMEOUT
 

@@ -14,6 +14,7 @@ from mcpd.core import fanout
 from mcpd.core.client_port import ignore
 from mcpd.core.router.catalog import Catalog
 from mcpd.core.session.base import Session
+from mcpd.core.session.record import LegacyTaskRecord, SessionRecord
 from mcpd.core.state import Call, CallState, ClientState
 from mcpd.core.task_follower import pause_after_failure
 from mcpd.wire import jsonrpc
@@ -46,12 +47,24 @@ class LegacyTasks:
         self._task_of: dict[Call, str] = {}  # These calls ask about a task.
         self._awaited_by: dict[str, dict[Call, None]] = {}  # These calls wait for a task's result.
 
-    def known(self) -> list[str]:
-        return list(self._tasks)
+    def save(self, record: SessionRecord) -> None:
+        for id, task in self._tasks.items():
+            call = self._by_token.get(task.token)
+            creator = task.creator.name if task.creator else ""
+            record.tasks.append(
+                LegacyTaskRecord(id, creator, task.token, call.token if call else b"")
+            )
 
-    def adopt(self, tasks: list[str]) -> None:
-        """The questions of these tasks go to whoever asks for their results."""
-        self._tasks.update((task, _Task(None, b"")) for task in tasks)
+    def load(self, record: SessionRecord) -> None:
+        """If a task's creator has left, its questions go to whoever asks for its result."""
+        clients = {client.name: client for client in self._session.table.clients}
+        for task in record.tasks:
+            creator = clients.get(task.creator)
+            self._tasks[task.id] = _Task(creator, task.upstream_token)
+            if creator:
+                call = Call(creator, b"", "tools/call", b"", {}, {}, 0, CallState.ANSWERED)
+                call.token = task.creators_token
+                self._by_token[task.upstream_token] = call
 
     # Requests
 

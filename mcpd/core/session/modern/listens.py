@@ -42,16 +42,20 @@ class Listens:
     def save(self, record: SessionRecord) -> None:
         for purpose, upstream_id in self._upstream_ids.items():
             if isinstance(purpose, Listen):
-                record.clients_listens.append(upstream_id)
+                call = purpose.call
+                record.clients_listens.setdefault(call.client.name, {})[call.id] = upstream_id
             else:
                 record.own_listens[purpose] = upstream_id
 
     def load(self, record: SessionRecord) -> None:
-        """mcpd's own streams go on. A client's is opened anew when that client comes back."""
-        for purpose, upstream_id in record.own_listens.items():
-            self._upstream_ids[purpose], self._purposes[upstream_id] = upstream_id, purpose
-        for upstream_id in record.clients_listens:
-            self._table.tell_server(jsonrpc.cancellation(upstream_id, "its client has left"))
+        """A stream that the record lacks is opened anew."""
+        for uri, upstream_id in record.own_listens.items():
+            self._purposes[upstream_id] = uri
+        for listen in self._subscriptions.listens:
+            of_client = record.clients_listens.get(listen.call.client.name, {})
+            if listen.call.id in of_client:
+                self._purposes[of_client[listen.call.id]] = listen
+        self._upstream_ids = {purpose: id for id, purpose in self._purposes.items()}
 
     def subscribe(self, call: Call, uri: str) -> None:
         self.sync()

@@ -45,9 +45,14 @@ class ModernSession(Session):
 
     def save(self, record: SessionRecord) -> None:
         self._listens.save(record)
+        self._tasks.save(record)
 
     def load(self, record: SessionRecord) -> None:
         self._listens.load(record)
+        self._tasks.load(record)
+
+    def can_carry(self, call: Call, keeps_streams: bool) -> bool:
+        return self._tasks.follows(call) or super().can_carry(call, keeps_streams)
 
     # Requests
 

@@ -14,6 +14,7 @@ from mcpd.core.client_port import ignore
 from mcpd.core.session import bridge
 from mcpd.core.session.base import Session
 from mcpd.core.session.modern.questions import InputRequests
+from mcpd.core.session.record import PolledTaskRecord, SessionRecord
 from mcpd.core.state import Call, ClientState, OnReply
 from mcpd.core.task_follower import MIN_POLL_INTERVAL, RUNNING, Reply, read_poll
 from mcpd.wire import jsonrpc
@@ -58,6 +59,25 @@ class ModernTasks:
         call.is_about_task = True
         task = self._tasks[call] = _PolledTask(call, bytes(handle.get("taskId", b"null")))
         self._poll(task)
+
+    def follows(self, call: Call) -> bool:
+        return call in self._tasks
+
+    def save(self, record: SessionRecord) -> None:
+        for call, task in self._tasks.items():
+            status = (task.status_message, task.status_messages)
+            record.polled_tasks.append(
+                PolledTaskRecord(call.upstream_id, task.id, task.asked, *status)
+            )
+
+    def load(self, record: SessionRecord) -> None:
+        for saved in record.polled_tasks:
+            if call := self._table.sent.get(saved.call):
+                self._table.recall(call)
+                task = self._tasks[call] = _PolledTask(call, saved.id, asked=saved.asked)
+                task.status_message = saved.status_message
+                task.status_messages = saved.status_messages
+                self._poll(task)
 
     def cancel(self, call: Call) -> None:
         task = self._tasks.pop(call, None)
