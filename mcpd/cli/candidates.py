@@ -73,10 +73,10 @@ def _ask(method: str, key: str, /, **params: object) -> list[dict[str, Any]] | N
 
 def servers() -> Candidates:
     if (found := _ask("servers/list", "servers")) is None:
-        from mcpd.cli.servers.offline import saved_servers
+        from mcpd.cli.servers.offline import listing
 
         try:
-            found = saved_servers()
+            found = listing()["servers"]
         except McpdError:
             return {}
     return {server["name"]: server["state"] for server in found}
@@ -85,12 +85,16 @@ def servers() -> Candidates:
 def groups() -> Candidates:
     if (found := _ask("groups/list", "groups")) is not None:
         return {group["name"]: ", ".join(group["servers"]) for group in found}
+    from mcpd.cli.servers.offline import project_here
     from mcpd.config import folders, loader
+    from mcpd.config.groups import PROJECT, WHOLE_PROJECT
 
     try:
         saved = loader.load(folders.config_folder()).groups
     except McpdError:
         return {}
+    if (project := project_here({})) and project.is_trusted:
+        saved = {PROJECT: WHOLE_PROJECT} | project.groups | saved
     return {name: ", ".join(group.servers) for name, group in saved.items()}
 
 

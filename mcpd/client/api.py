@@ -8,10 +8,11 @@ from typing import Any, Self
 
 from mcpd import paths
 from mcpd.client import errands
-from mcpd.client.connection import Connection, caller
+from mcpd.client.connection import Connection, caller, current_directory
 from mcpd.client.errands import Errand, Follow, Object, OnMissed, T
 from mcpd.client.reconnect import reach
 from mcpd.client.requester import Requester, set_deadline
+from mcpd.config.project_folder import declaring_project
 from mcpd.core.task_follower import Reply, Request
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
@@ -28,7 +29,9 @@ class Client:
     def __init__(self, *, timeout: float | None = None, session: str | None = None) -> None:
         self._timeout = timeout
         self._session = errands.label(session)
-        self._attached: dict[str, Requester] = {}  # by server
+        self._attached: dict[tuple[str, str], Requester] = {}  # by project and server
+        self._directory: str | None = None
+        self._project = ""
         self._turn = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -40,8 +43,8 @@ class Client:
     def close(self) -> None:
         """Leaves the servers, which keep running."""
         with self._turn:
-            for name in list(self._attached):
-                self._leave(name)
+            for key in list(self._attached):
+                self._leave(key)
 
     # What a server answers
 
@@ -105,7 +108,7 @@ class Client:
                 connection.require_api(2, "sessions")  # An old daemon would kill the whole server.
             connection.ask("servers/kill", name=name, **self._caller())
         with self._turn:
-            self._leave(name)
+            self._leave(self._key(name))
 
     def end_session(self, name: str, *, timeout: float | None = None) -> None:
         """Ends this session's process of that server, as `mcpd kill NAME --session` does."""
@@ -139,7 +142,7 @@ class Client:
             newest = connection.ask("capture/read", name=name, last=0)["seq"]
         if last is not None:
             since = max(since, newest - last)
-        params = {"name": name, "since": since, "follow": follow}
+        params = {"name": name, "cwd": current_directory(), "since": since, "follow": follow}
         return {"jsonrpc": "2.0", "id": 0, "method": "capture/read", "params": params}
 
     # Connections
@@ -180,16 +183,24 @@ class Client:
 
     @contextmanager
     def _requester(self, name: str, deadline: float | None) -> Iterator[Requester]:
-        if name in self._attached and not _is_alive(self._attached[name].connection):
-            self._leave(name)
-        if name not in self._attached:
-            self._attached[name] = self._attach(name, deadline)
-        self._attached[name].deadline = deadline
+        key = self._key(name)
+        if key in self._attached and not _is_alive(self._attached[key].connection):
+            self._leave(key)
+        if key not in self._attached:
+            self._attached[key] = self._attach(name, deadline)
+        self._attached[key].deadline = deadline
         try:
-            yield self._attached[name]
+            yield self._attached[key]
         except BaseException:
-            self._leave(name)  # Hanging up cancels the request.
+            self._leave(key)  # Hanging up cancels the request.
             raise
+
+    def _key(self, name: str) -> tuple[str, str]:
+        """After a `chdir` into another project, the same name may mean another server."""
+        if (directory := current_directory()) != self._directory:
+            self._directory = directory
+            self._project = declaring_project(directory) if directory else ""
+        return self._project, name
 
     def _attach(self, name: str, deadline: float | None, **options: object) -> Requester:
         def attach(connection: Connection) -> None:
@@ -202,9 +213,9 @@ class Client:
         requester.deadline = deadline
         return requester
 
-    def _leave(self, name: str) -> None:
-        if name in self._attached:
-            self._attached.pop(name).connection.close()
+    def _leave(self, key: tuple[str, str]) -> None:
+        if key in self._attached:
+            self._attached.pop(key).connection.close()
 
 
 @contextmanager

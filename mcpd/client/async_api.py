@@ -12,7 +12,12 @@ from typing import Any, Self
 
 from mcpd.client import errands
 from mcpd.client.api import Client
-from mcpd.client.connection import SILENCE_TIMEOUT, Connection, check_that_daemon_answers
+from mcpd.client.connection import (
+    SILENCE_TIMEOUT,
+    Connection,
+    check_that_daemon_answers,
+    current_directory,
+)
 from mcpd.client.conversation import CANCELLED, Conversation, Message
 from mcpd.client.errands import Errand, Follow, Object, OnMissed, T
 from mcpd.client.link import NO_LIMIT, Link, in_thread
@@ -39,7 +44,7 @@ class AsyncClient:
         self._timeout = timeout
         self._session = errands.label(session)
         self._blocking = Client(timeout=timeout, session=self._session)
-        self._attached: dict[str, AsyncRequester] = {}  # by server
+        self._attached: dict[tuple[str, str], AsyncRequester] = {}  # by project and server
 
     async def __aenter__(self) -> Self:
         return self
@@ -126,9 +131,11 @@ class AsyncClient:
     # Connections
 
     def _requester(self, name: str) -> "AsyncRequester":
-        if name not in self._attached:
-            self._attached[name] = AsyncRequester(name, session=self._session)
-        return self._attached[name]
+        key = self._blocking._key(name)
+        if key not in self._attached:
+            place = {"cwd": current_directory()} if key[0] else {}
+            self._attached[key] = AsyncRequester(name, session=self._session, **place)
+        return self._attached[key]
 
     def _bounded(self, work: Awaitable[T], timeout: float | None) -> Awaitable[T]:
         seconds = errands.time_limit(timeout, self._timeout)

@@ -224,7 +224,11 @@ class Connection:
         params: "dict[str, Any]",
         on_notification: "Callable[[str, str], None] | None" = None,
     ) -> str:
-        """Calls a control method, and returns its result as JSON text."""
+        """Calls a control method, and returns its result as JSON text.
+
+        Names are those of this directory's project, unless the params have `cwd=None`.
+        """
+        params = {"cwd": current_directory(), **params}
         self.send({"jsonrpc": "2.0", "id": 0, "method": method, "params": params})
         return self._result_of(method, params, on_notification)
 

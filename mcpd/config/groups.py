@@ -9,6 +9,7 @@ from mcpd import paths
 from mcpd.wire.errors import McpdError, suggest
 
 ALL = "@all"
+PROJECT = "@project"
 
 _KEYS = ["servers", "allow_tools", "deny_tools", "search"]
 
@@ -21,6 +22,9 @@ class GroupSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     def members_among(self, names: Iterable[str]) -> list[str]:
         return sorted(name for name in names if any(fnmatchcase(name, p) for p in self.servers))
+
+
+WHOLE_PROJECT = GroupSettings(servers=("*",))
 
 
 def read_groups(tables: dict[str, object], place: str) -> dict[str, GroupSettings]:

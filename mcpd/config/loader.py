@@ -10,7 +10,7 @@ import msgspec
 import tomli_w
 
 from mcpd import paths
-from mcpd.config import files, names
+from mcpd.config import files, names, toml_editor
 from mcpd.config.groups import GroupSettings, read_groups
 from mcpd.config.settings import Settings, Table, check_table, parse_toml, settle
 from mcpd.wire.errors import McpdError, suggest
@@ -21,6 +21,7 @@ class Saved(msgspec.Struct, frozen=True):
     file: Path
     cwd_is_set: bool = False  # The user chose `settings.cwd`.
     idle_timeout_is_set: bool = False  # Then even 0 is meant, and the server never sleeps.
+    project: str = ""  # The folder of the project that declares it, unless it is the user's.
 
 
 class Config(msgspec.Struct, frozen=True):
@@ -88,18 +89,25 @@ def _listing(folder: Path) -> list[Path]:
 def _read(path: Path, sections: list[str]) -> Table:
     if path.is_fifo():  # The daemon would wait for its writer, and serve nobody meanwhile.
         raise McpdError(f"{path}: a named pipe cannot be a config file")
-    text = files.read_text(path)
+    return parse(files.read_text(path), path, sections)
+
+
+def parse(text: str, path: Path, sections: list[str]) -> Table:
+    """The text's lines end in a plain newline. `path` names it in an error."""
     try:
         document = parse_toml(text)
     except tomllib.TOMLDecodeError as error:
         raise McpdError(f"{path}: invalid TOML: {_explain(str(error), text)}") from None
+    except ValueError:
+        raise McpdError(f"{path}: invalid TOML: a number has too many digits") from None
     except RecursionError:
         raise McpdError(f"{path}: nested too deeply") from None
     for key, value in document.items():
-        if key not in sections:
-            raise McpdError(f"{path}: {key}: unknown section{suggest(key, sections)}")
-        if not isinstance(value, dict):
-            raise McpdError(f"{path}: {key}: must be a table, like [servers.NAME]")
+        if key not in sections or not isinstance(value, dict):
+            cause = "must be a table, like [servers.NAME]"
+            if key not in sections:
+                cause = f"unknown section{suggest(key, sections)}"
+            raise McpdError(f"{path}: {key}: {cause} (line {toml_editor.line_of(text, (key,))})")
     return document
 
 

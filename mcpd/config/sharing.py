@@ -7,23 +7,8 @@ from collections.abc import Iterator
 from mcpd.config.settings import Settings, without_escapes
 
 _SCRIPT_ENDINGS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
-_PROJECT_MARKS = (".git", "mcpd.toml", ".mcp.json")
 _GLOB = re.compile(r"[*?[]")
 _REFERENCE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)")
-
-
-def project_of(directory: str) -> str:
-    """The nearest folder, from there upward, that marks a project. Outside any, the home folder."""
-    folder = directory
-    while not any(os.access(f"{folder}/{mark}", os.F_OK) for mark in _PROJECT_MARKS):
-        folder, below = os.path.dirname(folder), folder
-        if folder == below:
-            return home_project()
-    return folder
-
-
-def home_project() -> str:
-    return os.path.realpath(os.path.expanduser("~"))
 
 
 def relative_words(settings: Settings) -> Iterator[str]:

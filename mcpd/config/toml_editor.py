@@ -10,6 +10,7 @@ import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import tomli_w
@@ -19,6 +20,7 @@ from mcpd.wire.jsontext import Verbatim
 
 Keys = tuple[str, ...]
 
+_MAX_LOCATED_KEYS = 4
 _STRING = r'''"""(?:[^\\]|\\[\s\S])*?"{3,5}|"(?:[^"\\]|\\.)*"|''' r"""'''[\s\S]*?'{3,5}|'[^']*'"""
 _COMMENT = r"#[^\r\n]*"
 _TOKEN = re.compile(rf"{_STRING}|{_COMMENT}|[\[\]{{}}\n]")
@@ -44,6 +46,24 @@ def loads(text: str) -> Any:
 
 def comments(text: str) -> list[str]:
     return [token for token in _TOKEN.findall(text) if token.startswith("#")]
+
+
+def line_of(text: str, keys: Keys) -> int:
+    """The first line that writes these keys or, failing that, most of their beginning."""
+    lines = _first_lines(text)
+    return next((lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in lines), 1)
+
+
+@lru_cache(maxsize=1)  # Each entry of a long file may be wrong.
+def _first_lines(text: str) -> dict[Keys, int]:
+    lines: dict[Keys, int] = {}
+    line = 1
+    for statement in _statements(text + "\n"):
+        written = statement.keys or statement.header
+        for count in range(1, min(len(written), _MAX_LOCATED_KEYS) + 1):
+            lines.setdefault(written[:count], line)
+        line += (statement.code + statement.ending).count("\n")
+    return lines
 
 
 def with_value(data: Any, keys: Keys, value: object) -> Any:

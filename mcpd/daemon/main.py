@@ -59,6 +59,7 @@ class Daemon:
         if self._lock.beacon:
             loop.add_reader(self._lock.beacon, self._on_rival, self._lock.beacon)
         background.spawn(_repeat(_UPKEEP_INTERVAL, self._keep_files))
+        background.spawn(_repeat(_UPKEEP_INTERVAL, self.registry.follow_projects))
         if interval := self._notifier.watchdog_interval:
             background.spawn(_repeat(interval, lambda: self._notifier.send("WATCHDOG=1")))
         gc.freeze()  # what is loaded by now stays, so collections need not walk it
@@ -112,7 +113,7 @@ class Daemon:
                 self.stopping.set()
                 return
             self._listener.keep()
-            for server in self.registry.servers.values():
+            for server in self.registry.all_servers():
                 server.listener.keep()
             self.registry.groups.keep_sockets()
 

@@ -1,4 +1,8 @@
-"""All the servers of the daemon, saved and unsaved."""
+"""All the servers of the daemon: the user's, saved and unsaved, and those of each project.
+
+A server is known by its project and its name. A caller's directory says which project's names come
+before the user's.
+"""
 
 import asyncio
 import gc
@@ -17,11 +21,14 @@ from mcpd.daemon import background, lock
 from mcpd.daemon.groups import Group, Groups
 from mcpd.daemon.jobs import Jobs
 from mcpd.daemon.logs import Log
+from mcpd.daemon.projects import Checkout, Projects
 from mcpd.daemon.servers.server import Server, Undo
 from mcpd.daemon.sharing.profile import Definition
 from mcpd.daemon.upstream.factory import upstream_factory
 from mcpd.daemon.upstream.stdio import tree
-from mcpd.wire.errors import McpdError, unknown_server
+from mcpd.projects import sources
+from mcpd.projects.project import no_such_server
+from mcpd.wire.errors import McpdError
 
 _HANDOVER_POLL = 0.02
 _COLLECT_DELAY = 1.0  # By then the connections that used a removed server have let go of it.
@@ -34,10 +41,12 @@ class Registry:
     def __init__(self) -> None:
         self.config = loader.load(folders.config_folder())
         self.state_folder = folders.state_folder()
-        self.servers: dict[str, Server] = {}
+        self.servers: dict[str, Server] = {}  # The user's.
+        self.projects = Projects(self)
         self.jobs = Jobs()
         self.awaited_changes: set[Undo] = set()  # Their commands wait for a start.
-        self.groups = Groups(self.servers, Log(self.state_folder / "daemon.log", Secrets()))
+        log = Log(self.state_folder / "daemon.log", Secrets())
+        self.groups = Groups(self.servers, self.projects, log)
         self._leftovers_ended = background.spawn(tree.end_leftovers())
         self._ending: dict[Server, asyncio.Task[None]] = {}
         self._collection: asyncio.TimerHandle | None = None
@@ -49,12 +58,24 @@ class Registry:
             for name, saved in self.config.servers.items():
                 self._take_saved(name, saved, _no_changes())
 
-    def get(self, name: str) -> Server:
-        if name in self.groups.by_name:
+    def all_servers(self) -> list[Server]:
+        checkouts = self.projects.by_folder.values()
+        return [*self.servers.values(), *(s for each in checkouts for s in each.servers.values())]
+
+    def visible(self, checkout: Checkout | None) -> dict[str, Server]:
+        """The server that each name means in that project."""
+        return checkout.over(self.servers) if checkout else self.servers
+
+    def get(self, name: str, directory: str | None = None) -> Server:
+        """The server that has this name in that directory. With None, it is the user's."""
+        if name.startswith("@"):
+            self.groups.get(name, directory)
             raise McpdError(f"{name} is a group, and this takes one server", "unknown_server")
-        if name not in self.servers:
-            raise unknown_server(name, list(self.servers))
-        return self.servers[name]
+        checkout = self.projects.around(directory)
+        if name in (servers := self.visible(checkout)):
+            return servers[name]
+        project = checkout.project if checkout else None
+        raise no_such_server(name, list(servers), project, directory)
 
     def check_name(self, name: str) -> str:
         """For a name that a command is about to define."""
@@ -62,64 +83,80 @@ class Registry:
             names.check_distinct(name, self.servers)
         return paths.check_name(name)
 
-    async def arrived(self, name: str) -> Server:
+    async def arrived(self, name: str, directory: str | None = None) -> Server:
         """As `get`, but waits for what `daemon restart` may be about to bring.
 
         That is a server, or the rest of its definitions: the first may be another project's.
         """
         while self._may_arrive(name) and paths.lock_is_held(lock.HANDOVER):
             await asyncio.sleep(_HANDOVER_POLL)
-        server = self.get(name)
+        server = self.get(name, directory)
         server.is_arriving = False
         return server
 
     def _may_arrive(self, name: str) -> bool:
         return name not in self.servers or self.servers[name].is_arriving
 
-    async def group(self, name: str) -> Group:
+    async def group(self, name: str, directory: str | None = None) -> Group:
         """Waits a moment for the members that `daemon restart` may be about to bring."""
         deadline = time.monotonic() + SLOW_TIMEOUT
         while paths.lock_is_held(lock.HANDOVER) and time.monotonic() < deadline:
             await asyncio.sleep(_HANDOVER_POLL)
-        return self.groups.get(name)
+        return self.groups.get(name, directory)
 
     def define(self, name: str, definition: Definition, file: Path | None) -> Server:
-        """Makes a server, or changes one and restarts its processes."""
+        """Makes a server of the user's, or changes one and restarts its processes."""
         if server := self.servers.get(name):
             server.file = file
             server.redefine(definition)
             return server
+        server = self.servers[name] = self.make(name, definition, file)
+        self._refresh_groups()
+        return server
+
+    def make(self, name: str, definition: Definition, file: Path | None) -> Server:
+        """A server that no table has yet. This is where a project's gets its own files."""
+        project = definition.project if definition.is_of_project else ""
+        state, socket_name = self.state_folder, paths.check_name(name)
+        if project:
+            state = sources.project_state(state, project)
+            socket_name = f"{name}@{sources.project_id(project)}"
         # The last holder of the name may still have a port or a file that the new one needs.
-        earlier = [task for ending, task in self._ending.items() if ending.name == name]
+        earlier = [
+            task
+            for ending, task in self._ending.items()
+            if (ending.project, ending.name) == (project, name)
+        ]
         cleared = background.spawn(_after([self._leftovers_ended, *earlier]))
         try:
-            server = Server(
-                paths.check_name(name),
-                definition,
-                self.state_folder,
-                cleared,
-                upstream_factory(self.state_folder),
-            )
+            socket = paths.server_socket(socket_name)
+            server = Server(name, definition, state, socket, cleared, upstream_factory(state))
         except OSError as error:
             raise McpdError(
                 f"cannot open a socket for {name}: {error.strerror}", "server_unavailable"
             ) from None
         server.file = file
         server.on_change = self.groups.on_server_changed
-        self.servers[name] = server
-        self._refresh_groups()
         return server
 
     def remove(
         self, server: Server, why: str, reason: str = "server_exited"
     ) -> asyncio.Future[None]:
         """Frees the name at once. Resolves when the processes are gone."""
-        del self.servers[server.name]
+        table = self.projects.by_folder[server.project].servers if server.project else self.servers
+        del table[server.name]
         server.close(why, reason)
         self._refresh_groups()
         self._ending[server] = task = background.spawn(server.stopped())
         task.add_done_callback(lambda _: self._on_ended(server))
         return asyncio.shield(task)
+
+    def on_project_changed(self, checkout: Checkout) -> None:
+        self.groups.configure_project(checkout.project.folder, checkout.project.groups)
+
+    def follow_projects(self) -> None:
+        clients = (client for group in self.groups.all() for client in group.clients)
+        self.projects.keep_up(client.caller.project for client in clients)
 
     def _on_ended(self, server: Server) -> None:
         del self._ending[server]
@@ -142,6 +179,7 @@ class Registry:
             self.config = config
             with self._changing_many():
                 self.groups.configure(config.groups, changes)
+                self.projects.apply_defaults()
                 for name, step in steps:
                     # A command that has changed the server since then has the last word.
                     if self._identity_of(name) == planned_for[name] and not self._is_shut_down:
@@ -213,9 +251,10 @@ class Registry:
     async def shut_down(self) -> None:
         self.undo_awaited_replacements()
         self._is_shut_down = True
+        self.projects.close()
         self.groups.close()
         with self._changing_many():
-            for server in list(self.servers.values()):
+            for server in self.all_servers():
                 self.remove(server, "the daemon is stopping", "daemon_exited")
         await self.all_ended()
         await self._leftovers_ended

@@ -34,3 +34,8 @@ def encode_like(original: bytes, text: str) -> bytes:
 def without_bom(text: str) -> str:
     """For a file's content that arrives as text already, as in `"$(cat FILE)"`."""
     return text.removeprefix(BOM)
+
+
+def printable(text: str) -> str:
+    """One line that reads as what it holds: no character hides, moves or reorders another."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -38,11 +38,16 @@ def servers_of(name: str) -> list[str]:
     if not name.startswith("@"):
         return [name]
     with Connection.open() as connection:
-        groups = connection.ask("groups/list", **caller())["groups"]
-    for group in groups:
-        if group["name"] == name:
-            return list(group["members"])
-    raise unknown_server(name, [group["name"] for group in groups])
+        found = connection.ask("groups/list", **caller())
+    groups = {group["name"]: group["members"] for group in found["groups"]}
+    if notices := found.get("notices"):
+        if name not in groups or (name == "@project" and not groups[name]):
+            raise McpdError("\n".join(notices), "unknown_server")
+        if "@project" in groups:
+            output.tell_notices(found)
+    if name not in groups:
+        raise unknown_server(name, list(groups))
+    return list(groups[name])
 
 
 def summary(item: "dict[str, object]") -> str:

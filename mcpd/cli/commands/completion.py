@@ -47,7 +47,7 @@ complete -c mcpd -f -a '(__mcpd_complete)'""",
 }
 _NAMES_A_NEW_SERVER = ("new", "add", "new-session")
 _TAKES_A_GROUP = (
-    *("connect", "call", "send", "socket", "serve"),
+    *("connect", "call", "send", "socket", "serve", "start", "stop", "restart", "wait"),
     *("info", "watch", "tools", "resources", "prompts", "read", "prompt", "check", "diff"),
 )
 

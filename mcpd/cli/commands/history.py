@@ -11,10 +11,12 @@ from pathlib import Path
 from mcpd import paths
 from mcpd.cli import output
 from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
+from mcpd.cli.servers.offline import project_here, state_folder_of
 from mcpd.cli.servers.reports import all_servers, one_server
 from mcpd.cli.servers.tail import Tail
 from mcpd.client.connection import Connection
 from mcpd.config import folders
+from mcpd.projects.project import Project
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
 
@@ -57,7 +59,7 @@ def _print_recorded(path: Path, first: int, last: int) -> None:
 def capture(arguments: Arguments) -> None:
     name = paths.check_name(arguments.words[0])
     last, since = arguments.number("--lines"), arguments.number("--since")
-    recording = folders.recording_file(folders.state_folder(), name)
+    recording = folders.recording_file(state_folder_of(name), name)
 
     def on_notification(method: str, params: str) -> None:
         if method == "capture/entry":
@@ -106,11 +108,20 @@ def _lines_of_all(tails: dict[str, Tail]) -> Iterator[str]:
         yield f"{name} {line}"
 
 
-def _all_logs(count: int | None, follows: bool) -> None:
+def _logs_here(project: Project | None) -> Iterator[Path]:
+    """The log of each server that has its name here, or has had it."""
     state = folders.state_folder()
-    folder = folders.log_file(state, "any").parent
+    for path in folders.log_file(state, "any").parent.glob("*.log"):
+        if not project or not project.keeps(path.stem):
+            yield path
+    if project:
+        yield from (folders.log_file(project.state_of(n, state), n) for n in project.servers)
+
+
+def _all_logs(count: int | None, follows: bool) -> None:
+    project = project_here({})
     names = {server["name"] for server in all_servers()}
-    tails = {path.stem: Tail(path) for path in folder.glob("*.log")}
+    tails = {path.stem: Tail(path) for path in _logs_here(project)}
     current = {name: tail for name, tail in tails.items() if name in names}
     output.write("".join(deque(_lines_of_all(current), maxlen=count)))
     if not follows:
@@ -121,7 +132,7 @@ def _all_logs(count: int | None, follows: bool) -> None:
             pass
     while True:
         _pause()
-        for path in folder.glob("*.log"):
+        for path in _logs_here(project):
             tails.setdefault(path.stem, Tail(path))
         output.write("".join(_lines_of_all(tails)))
 
@@ -139,7 +150,7 @@ def logs(arguments: Arguments) -> None:
         _all_logs(count, follows)
         return
     name = paths.check_name(arguments.words[0])
-    path = folders.log_file(folders.state_folder(), name)
+    path = folders.log_file(state_folder_of(name), name)
     if not folders.with_rotated(path):
         one_server(name)
     tail = Tail(path)

@@ -85,7 +85,7 @@ def _import(found: list[Source], arguments: Arguments) -> None:
     daemon = Connection.existing()
     running = set()
     if daemon:
-        running = {server["name"] for server in daemon.ask("servers/list")["servers"]}
+        running = {server["name"] for server in daemon.ask("servers/list", cwd=None)["servers"]}
     importer = Importer(folders.config_folder(), running, options)
     by_source = []
     for source in found:
@@ -180,7 +180,8 @@ def _suggest_next_step(outcomes: list[Outcome], arguments: Arguments) -> None:
 
 def _reload(daemon: Connection) -> None:
     for name, reason in daemon.ask("config/reload")["failed"].items():
-        stderr = daemon.ask("servers/status", name=name)["last_stderr"][-_MAX_STDERR_LINES:]
+        status = daemon.ask("servers/status", name=name, cwd=None)
+        stderr = status["last_stderr"][-_MAX_STDERR_LINES:]
         lines = [f"{name} is saved, but {reason}"]
         lines += [f"  {line}" for line in stderr if line not in reason]
         output.complain("\n".join(lines))

@@ -7,7 +7,7 @@ from typing import Any
 from mcpd import paths
 from mcpd.cli import output
 from mcpd.cli.options import JSON, SESSION, TIMEOUT, Arguments, Command, Option
-from mcpd.cli.servers.bulk_control import in_turn, on_all
+from mcpd.cli.servers.bulk_control import in_turn, on_all, with_members
 from mcpd.cli.servers.definitions import DEFINING, definition_from, require_support, tell
 from mcpd.cli.servers.reports import server_state
 from mcpd.cli.servers.start_wait import watching
@@ -16,6 +16,7 @@ from mcpd.wire import jsontext
 from mcpd.wire.errors import EXIT_USAGE, McpdError
 
 _ALL = Option("--all", "every server, in place of NAME")
+_PROJECT = Option("--project", "save it in the project's mcpd.toml, for the team, and trust it")
 _NO_WAIT = Option("--no-wait", "return at once, not when the server is ready")
 
 
@@ -52,6 +53,11 @@ def add(arguments: Arguments) -> None:
     params = definition_from(arguments)
     if params["cwd"]:
         params["cwd"] = _as_typed(arguments.get("--cwd") or ".")
+    if arguments.has("--project"):
+        from mcpd.cli.servers import project_servers
+
+        project_servers.add(params, arguments.all("--env"))
+        return
     params["env"].setdefault("PATH", os.environ.get("PATH", os.defpath))
     _define(_with_this_shells_folders(), "servers/add", params)
 
@@ -74,7 +80,7 @@ def set_settings(arguments: Arguments) -> int:
         if by_hand["write"]:
             output.note("Write these:")
             output.line("\n".join(by_hand["write"]))
-        output.note("Then run: mcpd reload")
+        output.note(f"Then run: {by_hand['then']}")
     else:
         output.note(f"{name}: changed {', '.join(result['changed']) or 'nothing'}")
     if result["failure"]:
@@ -110,7 +116,8 @@ def _named_or_all(
             return on_all(connect(), f"servers/{verb}")
         if not arguments.words:
             raise McpdError(f"NAME is missing; {usage}")
-        return in_turn(connect(), f"servers/{verb}", arguments.words)
+        connection = connect()
+        return in_turn(connection, f"servers/{verb}", with_members(connection, arguments.words))
 
     return run
 
@@ -169,7 +176,7 @@ COMMANDS = {
     "start": Command(
         _named_or_all("start", Connection.open),
         "[NAME...]",
-        "start a stopped or failed server",
+        "start a stopped or failed server, or a group's",
         "mcpd start time",
         (_ALL, TIMEOUT),
     ),

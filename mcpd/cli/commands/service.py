@@ -88,7 +88,8 @@ def _has_unsaved_servers() -> bool:
     if not (connection := Connection.existing()):
         return False
     with connection:
-        return not all(server["saved"] for server in connection.ask("servers/list")["servers"])
+        servers = connection.ask("servers/list", cwd=None)["servers"]
+    return not all(server["saved"] for server in servers)
 
 
 COMMANDS = {

@@ -1,6 +1,7 @@
 """`wait`."""
 
 from mcpd.cli.options import TIMEOUT, Arguments, Command
+from mcpd.cli.servers.bulk_control import with_members
 from mcpd.cli.servers.reports import one_server, server_state
 from mcpd.cli.servers.start_wait import outcomes, watching, why_not_ready
 from mcpd.client.connection import Connection
@@ -8,8 +9,8 @@ from mcpd.wire.errors import McpdError
 
 
 def wait(arguments: Arguments) -> None:
-    names = arguments.words
     connection = Connection.open()
+    names = with_members(connection, arguments.words)
     for name in names:
         if not server_state(connection, name):
             one_server(name)  # Its error says what the name may have meant.
@@ -23,7 +24,7 @@ COMMANDS = {
     "wait": Command(
         wait,
         "NAME...",
-        "wait until servers are ready",
+        "wait until servers, or a group's, are ready",
         "mcpd wait time git --timeout 1m",
         (TIMEOUT,),
         "Exit 0 once all are ready, and 3 as soon as one has failed or is stopped.\n"

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from mcpd.cli.console import lines
 from mcpd.cli.console.lines import Line
+from mcpd.cli.servers.offline import state_folder_of
 from mcpd.cli.servers.tail import Tail
 from mcpd.client.connection import Connection
 from mcpd.client.conversation import Message
@@ -98,7 +99,7 @@ class TrafficFeed(Feed):
 class LogFeed(Feed):
     def __init__(self, name: str) -> None:
         super().__init__("log lines", f"see: mcpd logs {name}")
-        self._tail = Tail(folders.log_file(folders.state_folder(), name))
+        self._tail = Tail(folders.log_file(state_folder_of(name), name))
         self.add(*filter(None, map(lines.from_log, deque(self._tail.read(), _EARLIER_LOG_LINES))))
 
     def follow(self) -> NoReturn:

@@ -12,8 +12,8 @@ from prompt_toolkit.history import FileHistory
 
 from mcpd import paths
 from mcpd.cli import candidates
+from mcpd.cli.servers.offline import state_folder_of
 from mcpd.cli.ui import tables
-from mcpd.config import folders
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
 
@@ -26,7 +26,7 @@ class PrivateHistory(FileHistory):
     """Arguments may be secrets. A disk that is full loses the history and stops nothing."""
 
     def __init__(self, name: str) -> None:
-        self._path = folders.state_folder() / "history" / name
+        self._path = state_folder_of(name) / "history" / name
         super().__init__(self._path)
 
     def load_history_strings(self) -> Iterator[str]:

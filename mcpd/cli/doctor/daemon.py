@@ -100,5 +100,5 @@ def check_groups(config: loader.Config, servers: list[str], has_daemon: bool) ->
 
 
 def _groups_in_daemon() -> dict[str, GroupSettings]:
-    reports = (ask("groups/list") or {}).get("groups", [])
+    reports = (ask("groups/list", cwd=None) or {}).get("groups", [])
     return {report["name"]: msgspec.convert(report, GroupSettings) for report in reports}

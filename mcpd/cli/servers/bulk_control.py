@@ -16,6 +16,18 @@ _MAX_AT_ONCE = 32
 _Outcome = dict[str, Any] | McpdError
 
 
+def with_members(connection: Connection | None, names: list[str]) -> list[str]:
+    """The names, with each group's members in its place."""
+    if not any(name.startswith("@") for name in names):
+        return names
+    if not connection:
+        output.note("no group's server is running, since no daemon runs")
+        return [name for name in names if not name.startswith("@")]
+    from mcpd.cli.calls.lists import servers_of
+
+    return list(dict.fromkeys(member for name in names for member in servers_of(name)))
+
+
 def in_turn(connection: Connection | None, method: str, names: list[str]) -> int:
     """Returns the exit status. The order is kept, since one server may need another."""
     if connection and method == "servers/kill" and session_label():

@@ -34,13 +34,14 @@ class Carried(NamedTuple):
 
     unsaved: list[dict[str, Any]]  # The params of `servers/new`.
     stopped: list[str]  # The servers that were stopped by hand.
+    stopped_in_projects: list[dict[str, str]]  # The params of `servers/stop`.
 
 
 def shut_down(*, handover: bool = False) -> Carried:
     """Returns when the daemon has exited, also one that somebody else has told to stop."""
     while not (connection := Connection.existing()):
         if not paths.lock_is_held(paths.DAEMON_LOCK):
-            return Carried([], [])
+            return Carried([], [], [])
         time.sleep(_POLL)
     with connection:
         info = connection.ask("daemon/info")
@@ -60,7 +61,7 @@ def shut_down(*, handover: bool = False) -> Carried:
         if "carried" not in definition:
             was_running = definition["name"] not in [*idle, *result["stopped"]]
             definition.update(carried=True, start=was_running)
-    return Carried(result["unsaved"], result["stopped"])
+    return Carried(result["unsaved"], result["stopped"], result.get("stopped_in_projects", []))
 
 
 def _idle_servers(connection: Connection) -> list[str]:
@@ -109,11 +110,12 @@ def take_over(daemon_lock: lock.Lock) -> None:
     handover = ExitStack()
     # The holder may be a `daemon restart` that waits for this very process, so the wait is short.
     handover.enter_context(lock.holding(lock.HANDOVER, _LOCK_TIMEOUT))
-    carried = Carried([], [])
+    carried = Carried([], [], [])
     while not daemon_lock.acquire():
         more = shut_down(handover=True)
         carried.unsaved.extend(more.unsaved)
         carried.stopped.extend(more.stopped)
+        carried.stopped_in_projects.extend(more.stopped_in_projects)
         time.sleep(_POLL)
     output.note("took over from the daemon that was running")
 
@@ -171,9 +173,10 @@ def _restore(connection: Connection, carried: Carried) -> dict[str, str]:
             if error.reason == "daemon_exited":
                 raise
             faults[definition["name"]] = str(error)
-    for name in carried.stopped:
+    users: list[dict[str, Any]] = [{"name": name, "cwd": None} for name in carried.stopped]
+    for params in (*users, *carried.stopped_in_projects):
         try:
-            connection.ask("servers/stop", name=name)
+            connection.ask_text("servers/stop", params)
         except McpdError as error:
             if error.reason != "unknown_server":  # It may have been removed from the config.
                 raise

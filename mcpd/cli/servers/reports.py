@@ -13,12 +13,27 @@ if TYPE_CHECKING:
 
 
 def all_servers() -> "list[dict[str, Any]]":
+    """The user's servers, and those of this directory's project."""
+    return list(listing()["servers"])
+
+
+def listing(*, of_all: bool = False) -> "dict[str, Any]":
+    """What `servers/list` says. With `of_all`, it has the servers of every trusted project."""
     if connection := Connection.existing():
         with connection:
-            return list(connection.ask("servers/list")["servers"])
-    from mcpd.cli.servers.offline import saved_servers
+            found = dict(connection.ask("servers/list", all=of_all))
+    else:
+        from mcpd.cli.servers import offline
 
-    return saved_servers()
+        found = offline.listing(of_all=of_all)
+    if of_all:
+        from mcpd.cli.servers.offline import of_other_projects
+
+        # The daemon knows only the projects from which it has had a request.
+        servers = found["servers"]
+        servers += of_other_projects({server.get("project") for server in servers})
+        servers.sort(key=lambda server: (server.get("project") or "", server["name"]))
+    return found
 
 
 def one_server(name: str) -> "dict[str, Any]":

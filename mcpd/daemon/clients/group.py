@@ -59,9 +59,6 @@ class GroupOwner(Protocol):
     max_request: int
     clients: set["GroupClient"]
 
-    @property
-    def servers(self) -> dict[str, Server]: ...
-
     def members(self, caller: Caller) -> dict[str, Server]: ...
 
     async def search(
@@ -146,8 +143,16 @@ class GroupClient:
         """Takes in the group's present settings and members."""
         group = self._group
         view = group.view._replace(search=group.view.search or self._wants_search)
-        self._members = group.members(self.caller)
-        self._members.pop(without, None)
+        members = group.members(self.caller)
+        members.pop(without, None)
+        # A project's server may have taken the name of the user's, and owes nothing to that one.
+        kept = {name: each for name, each in self._members.items() if members.get(name) is each}
+        if kept.keys() != self._members.keys() & members.keys():
+            self._take_members(view, kept)
+        self._take_members(view, members)
+
+    def _take_members(self, view: events.View, members: dict[str, Server]) -> None:
+        group, self._members = self._group, members
         for name in self._links.keys() - self._members.keys():
             self._links.pop(name).close()
         if self._framer:
@@ -206,7 +211,7 @@ class GroupClient:
             self._on_notice(notice)
 
     def _open_link(self, name: str) -> "MemberLink | None":
-        if not self.is_attached or name not in self._members or name not in self._group.servers:
+        if not self.is_attached or name not in self._members or self._members[name].is_gone:
             return None  # The member is just being removed, and that fails its calls.
         try:
             self._links[name] = MemberLink(self, self._members[name])

@@ -5,6 +5,7 @@ request that the message belongs to, if there is one, and a tab. No id can hold 
 """
 
 import asyncio
+from collections.abc import Callable
 
 from mcpd.core.router.events import Delivery, Lines
 from mcpd.daemon.budget import Account
@@ -46,6 +47,7 @@ class SocketClient:
     ) -> None:
         """A `detached` client's calls outlast it, and their replies reach only the capture."""
         self.is_tagged = False
+        self.follow_files: Callable[[], None] | None = None  # It applies a project's edits.
         self._peer = peer
         self._log = log
         self._is_detached = peer.is_read_to_the_end = detached
@@ -71,6 +73,10 @@ class SocketClient:
     # What the socket reports
 
     def on_lines(self, lines: Lines) -> None:
+        if self.follow_files:
+            self.follow_files()
+            if not self.attachment.is_attached:
+                return
         self.attachment.send(lines)
         if self._client.queued or self._client.retained:
             self._requests.refresh()

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from mcpd.config import sharing
+from mcpd.config.project_folder import home_project, project_of
 from mcpd.config.settings import Settings, Table, assign, literal, settle
 from mcpd.core import requests
 from mcpd.core.state import ClientState, Introduction
@@ -41,7 +42,7 @@ class New(Named, kw_only=True):
         caller = super().caller()
         return msgspec.structs.replace(
             caller,
-            project=sharing.project_of(self.directory) if self.directory else caller.project,
+            project=project_of(self.directory) if self.directory else caller.project,
             is_host=self.connect,
             has_command=self.connect,
             introduction=self._introduction(),
@@ -104,7 +105,7 @@ class New(Named, kw_only=True):
             origin=Origin.CONNECT if self.connect else Origin.NEW,
             cwd_is_set=cwd_is_set,
             idle_timeout_is_set="idle_timeout" in table or "idle_timeout" in defaults,
-            project=self.caller().project or sharing.home_project(),
+            project=self.caller().project or home_project(),
             names_relative_path=not cwd_is_set and sharing.names_relative_path(settings),
             inherited=self.environment,
             entry_variables=None if entry_variables is None else frozenset(entry_variables),

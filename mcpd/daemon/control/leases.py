@@ -29,6 +29,9 @@ class Leases:
         for key in [key for key in self._leased if key[0] is server]:
             server.release(self._leased.pop(key).instance)
 
+    def has_brought(self, name: str) -> bool:
+        return any(server.name == name for server in self._brought)
+
     def caller(self, server: Server, caller: Caller) -> Caller:
         """The caller with all that is settled of it, such as its definition."""
         if server in self._brought:

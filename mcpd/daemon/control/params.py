@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from mcpd.config.sharing import project_of
+from mcpd.config.project_folder import project_of
 from mcpd.daemon.sharing.profile import Caller
 
 
@@ -10,9 +10,8 @@ class Nothing(Struct):
     pass
 
 
-class Named(Struct, kw_only=True):
-    name: str
-    cwd: str | None = None  # the caller's, which picks the process unless `share = "all"`
+class Located(Struct, kw_only=True):
+    cwd: str | None = None  # The caller's directory picks the project, and may pick the process.
     session: str | None = None
     environment: dict[str, str] | None = None
     entry_variables: list[str] | None = None
@@ -25,3 +24,7 @@ class Named(Struct, kw_only=True):
             environment=self.environment,
             entry_variables=frozenset(self.entry_variables or ()),
         )
+
+
+class Named(Located, kw_only=True):
+    name: str

@@ -6,7 +6,7 @@ query and the tool, plus a bonus for the words that they share.
 
 import asyncio
 import unicodedata
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -26,9 +26,9 @@ CANDIDATES = 100  # from each of the two rankings
 
 
 class Finder:
-    def __init__(self, servers: Container[str]) -> None:
-        """`servers` holds the names of those that exist. The index forgets the others."""
-        self._servers = servers
+    def __init__(self, has_server: Callable[[str], bool]) -> None:
+        """`has_server` tells the names of those that exist. The index forgets the others."""
+        self._has_server = has_server
         self._indexed: dict[str, Listing] = {}
         self._meaning = MeaningIndex(folders.state_folder())
         # Two clients may have other lists of one server, so an update and its query go together.
@@ -68,7 +68,7 @@ class Finder:
         return ToolIndex()
 
     def _by_words(self, directory: Directory, query: str, count: int) -> dict[Route, float]:
-        for server in [server for server in self._indexed if server not in self._servers]:
+        for server in [server for server in self._indexed if not self._has_server(server)]:
             self._words.update(server, [])
             del self._indexed[server]
         for server, listing in directory.listings.items():

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from mcpd import paths
 from mcpd.config import folders, sharing
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings, Table, settle
@@ -49,11 +48,15 @@ class Server:
         name: str,
         definition: Definition,
         state: Path,
+        socket_path: str,
         name_is_free: asyncio.Future[None],
         make_upstream: UpstreamFactory,
     ) -> None:
         """No process starts before `name_is_free`, when earlier holders of the name are gone."""
         self.name = name
+        self.project = definition.project if definition.is_of_project else ""
+        self.state = state  # The folder of its log, cache and login. Each project has its own.
+        self.follow_files: Callable[[], None] | None = None  # It applies its project's edits.
         self.file: Path | None = None  # Where it is saved.
         self.secrets = Secrets()
         self.log = Log(folders.log_file(state, name), self.secrets)
@@ -71,14 +74,13 @@ class Server:
         self.on_change: Callable[[Server, Instance | None], None] = lambda server, ready: None
         self._name_is_free = name_is_free
         self._make_upstream = make_upstream
-        self._state = state
         self._cache = Cache(state, name)
         self._recorder: Recorder | None = None
         self._pane: Pane | None = None
         self.pool = Pool(name, definition, self._make_instance)
         self._placement = Placement(self.pool, self._cache, self.log)
         self._take_on_settings()
-        self.listener = Listener(paths.server_socket(name), self._on_connection)
+        self.listener = Listener(socket_path, self._on_connection)
 
     @property
     def definition(self) -> Definition:
@@ -101,7 +103,7 @@ class Server:
         settings, capture = self.settings, self.history.capture
         self.secrets.add_settings(settings)
         capture.size, capture.unrecorded = settings.capture_size, None
-        recording = folders.recording_file(self._state, self.name)
+        recording = folders.recording_file(self.state, self.name)
         self._recorder = Recorder(recording, capture) if settings.record else None
 
     def _make_instance(self, profile: Profile) -> Instance:
@@ -153,6 +155,11 @@ class Server:
         return self._pane
 
     def _on_connection(self, connection: socket.socket) -> None:
+        if self.follow_files:
+            self.follow_files()
+        if self.is_gone:
+            connection.close()
+            return
         try:
             caller = self.pool.resolve(Caller(is_host=True))
         except McpdError as error:
@@ -162,7 +169,8 @@ class Server:
                 connection.send(jsonrpc.response(b"null", False, refusal))
             return
         peer = Peer(connection, self.settings.max_request)
-        SocketClient(peer, lambda sink: self.attach(sink, caller), self.log)
+        client = SocketClient(peer, lambda sink: self.attach(sink, caller), self.log)
+        client.follow_files = self.follow_files
 
     def _on_left(self, attachment: Attachment) -> None:
         instance = attachment.instance

@@ -91,6 +91,8 @@ def setup_for(profile: Profile, starter: Caller) -> Setup:
     known = None
     if definition.inherited is None:
         known = {**(starter.environment or {}), **os.environ}
+        if definition.is_of_project:  # Another checkout's shell may have started the daemon.
+            known = _base_of_daemon() | (starter.environment or {})
         if of(settings).merges_twins and caller.environment is not None:
             known = _known_to_saved(definition, caller)
     setup = Setup(settings, _inherited(definition, caller), known, directory)
@@ -185,17 +187,23 @@ def _taken_by_saved(definition: Definition, caller: Caller) -> dict[str, str]:
         lacking.discard(_PROJECT_VARIABLE)
     else:
         lacking.add(_PROJECT_VARIABLE)
+    if definition.is_of_project:
+        lacking.add("PATH")  # A file that a team shares cannot hold this machine's.
     globs = ("*",) if _takes_all(definition, caller) else settings.pass_env
     passed = (environment.matching(own, globs) | lacking) - settings.env.keys()
-    taken = {name: os.environ[name] for name in used if name in os.environ}
+    daemons = {} if definition.is_of_project else dict(os.environ)
+    taken = {name: daemons[name] for name in used if name in daemons}
     return taken | {name: own[name] for name in used | passed if name in own}
 
 
 def _known_to_saved(definition: Definition, caller: Caller) -> dict[str, str]:
     """The daemon's other variables are those of whoever started it, and no glob may take them."""
+    return _base_of_daemon() | _taken_by_saved(definition, caller)
+
+
+def _base_of_daemon() -> dict[str, str]:
     base = (name for name in environment.BASE_VARIABLES if name != _PROJECT_VARIABLE)
-    known = {name: os.environ[name] for name in base if name in os.environ}
-    return known | _taken_by_saved(definition, caller)
+    return {name: os.environ[name] for name in base if name in os.environ}
 
 
 def _entry_values(settings: Settings, caller: Caller) -> dict[str, str]:

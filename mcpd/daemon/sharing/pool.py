@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from mcpd.config.sharing import home_project
+from mcpd.config.project_folder import home_project
 from mcpd.core.lifecycle import State
 from mcpd.core.state import ClientState
 from mcpd.daemon.clients.attachment import Attachment

@@ -25,9 +25,9 @@ class Definition(Struct, frozen=True, eq=False, kw_only=True):
     # Whether the user chose `settings.cwd`. Otherwise it is only where the caller happened to be.
     cwd_is_set: bool = False
     idle_timeout_is_set: bool = False
+    project: str = ""  # Where an unsaved server's maker was, or whose file declares a saved one.
 
     # The rest is known only of an unsaved server.
-    project: str = ""  # Where its maker was.
     names_relative_path: bool = False  # Its command means something else in another directory.
     inherited: dict[str, str] | None = None  # Its maker's environment.
     # The names in that environment which the host set for this entry, or None if that is unknown.
@@ -42,7 +42,12 @@ class Definition(Struct, frozen=True, eq=False, kw_only=True):
             settings=saved.settings,
             cwd_is_set=saved.cwd_is_set,
             idle_timeout_is_set=saved.idle_timeout_is_set,
+            project=saved.project,
         )
+
+    @property
+    def is_of_project(self) -> bool:
+        return self.origin is Origin.SAVED and bool(self.project)
 
 
 class Caller(Struct, frozen=True, kw_only=True):

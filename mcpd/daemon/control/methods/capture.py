@@ -85,7 +85,7 @@ def _batches(entries: list[Entry], seen: int, newest: int, is_recorded: bool) ->
 @method("capture/read", Read)
 async def read(control: Control, params: Read) -> object:
     """A reader has only a place in the history: a slow one misses what is evicted."""
-    server = control.registry.get(params.name)
+    server = control.registry.get(params.name, params.cwd)
     capture = server.history.capture
     seen = params.since if params.last is None else max(params.since, capture.seq - params.last)
     server.followers.add(control.woken)

@@ -51,10 +51,16 @@ async def stop(control: Control, params: Stop) -> object:
     """The connection closes when the daemon has exited."""
     control.registry.undo_awaited_replacements()
     servers = control.registry.servers.values() if params.handover else ()
+    of_projects = [each for each in control.registry.all_servers() if each.project]
     control.stopping.set()
     return {
         "unsaved": [each for server in servers if not server.file for each in _carried(server)],
         "stopped": [server.name for server in servers if server.refusal_reason],
+        "stopped_in_projects": [
+            {"name": server.name, "cwd": server.project}
+            for server in of_projects
+            if server.refusal_reason and params.handover
+        ],
     }
 
 

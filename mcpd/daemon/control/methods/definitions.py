@@ -35,9 +35,11 @@ async def new(control: Control, params: New) -> object:
     registry, name = control.registry, control.registry.check_name(params.name)
     if params.connect and not params.carried:
         with suppress(McpdError):
-            await registry.arrived(name)  # `daemon restart` may be about to bring it.
+            await registry.arrived(name, None)  # `daemon restart` may be about to bring it.
+    if not params.connect and not params.carried:
+        _refuse_name_of_project(control, params)
     if not params.create:
-        registry.get(name)
+        registry.get(name, None)
     wanted = params.definition(registry.config.defaults)
     known = registry.servers.get(name)
     if known and params.connect and known.refusal_reason and not params.carried:
@@ -74,6 +76,7 @@ async def new(control: Control, params: New) -> object:
 @method("servers/add", New)
 async def add(control: Control, params: New) -> object:
     registry, name = control.registry, control.registry.check_name(params.name)
+    _refuse_name_of_project(control, params)
     on_disk = loader.load(folders.config_folder())
     table, path = params.table_to_save(on_disk.defaults), _own_file(on_disk, name)
     wanted = settle(table, on_disk.defaults)
@@ -109,14 +112,16 @@ async def add(control: Control, params: New) -> object:
 
 @method("servers/remove", Named)
 async def remove(control: Control, params: Named) -> object:
-    server = control.registry.get(params.name)
+    server = control.registry.get(params.name, params.cwd)
+    if server.project:
+        raise McpdError(f"{server.name} is defined in {server.file}; take it out of that file")
     if server.file:
         loader.delete(_own_file(loader.load(folders.config_folder()), server.name))
     server.forget_all()
     if server.settings.url:
         from mcpd.oauth import live, store  # Only a remote server is worth loading these for.
 
-        live.forget(store.login_file(control.registry.state_folder, server.name))
+        live.forget(store.login_file(server.state, server.name))
     await control.registry.remove(server, f"{server.name} was removed")
     return {}
 
@@ -134,6 +139,16 @@ def _own_file(on_disk: loader.Config, name: str) -> Path:
 
 
 # A name that is taken
+
+
+def _refuse_name_of_project(control: Control, params: New) -> None:
+    """The caller's next command would reach the project's server, and not the one that it made."""
+    checkout = control.registry.projects.current(params.caller().project)
+    if checkout and checkout.project.keeps(params.name):
+        raise McpdError(
+            f"{params.name} is a server of the project {checkout.project.folder}; pick another "
+            f"name, or replace it there: mcpd add {params.name} --project --replace -- CMD"
+        )
 
 
 def _takes_own_definition(server: Server, wanted: Definition, holds_name: bool) -> bool:

@@ -9,20 +9,24 @@ from mcpd.core.groups.directory import TOOLS
 from mcpd.core.groups.search import DEFAULT_LIMIT
 from mcpd.daemon.control import catalogs
 from mcpd.daemon.control.connection import Control, method
-from mcpd.daemon.control.params import Named, Nothing
+from mcpd.daemon.control.params import Located, Named
+from mcpd.projects.project import warnings
 from mcpd.wire.jsonrpc import build, members
 from mcpd.wire.jsontext import Verbatim, encode
 
 
-@method("groups/list", Nothing)
-async def list_groups(control: Control, params: Nothing) -> object:
+@method("groups/list", Located)
+async def list_groups(control: Control, params: Located) -> object:
+    checkout, caller = control.registry.projects.around(params.cwd), params.caller()
     groups = []
-    for name, group in sorted(control.registry.groups.by_name.items()):
+    for name, group in sorted(control.registry.groups.visible(checkout).items()):
+        if group.is_of_project and not (checkout and checkout.project.is_trusted):
+            continue
         settings = group.settings
         groups.append(
             {
                 "name": name,
-                "members": list(group.servers),
+                "members": list(group.members(caller) if params.cwd else group.servers),
                 "clients": len(group.clients),
                 "servers": settings.servers,
                 "allow_tools": settings.allow_tools,
@@ -30,7 +34,10 @@ async def list_groups(control: Control, params: Nothing) -> object:
                 "search": settings.search,
             }
         )
-    return {"groups": groups}
+    return {
+        "groups": groups,
+        "notices": warnings(checkout.project if checkout else None, params.cwd),
+    }
 
 
 class Find(Named, kw_only=True):
@@ -41,7 +48,7 @@ class Find(Named, kw_only=True):
 
 @method("tools/find", Find)
 async def find(control: Control, params: Find) -> object:
-    group, caller = await control.registry.group(params.name), params.caller()
+    group, caller = await control.registry.group(params.name, params.cwd), params.caller()
     instances = {each: control.instance(each, caller) for each in group.members(caller).values()}
     directory, missing = await catalogs.gather(group, instances, TOOLS, may_start=True)
     tools = []

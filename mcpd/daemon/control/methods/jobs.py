@@ -63,9 +63,9 @@ async def _attacher(control: Control, params: Start) -> AttachAnywhere:
     caller = structs.replace(params.caller(), any_process=True)
     client = new_client(_CAPABILITIES)
     if params.name.startswith("@"):
-        group = await control.registry.group(params.name)
+        group = await control.registry.group(params.name, params.cwd)
         return lambda sink: GroupClient(group, sink, caller, client)
-    server = await control.registry.arrived(params.name)
+    server = await control.registry.arrived(params.name, params.cwd)
     if server.refusal_reason:
         raise McpdError(server.refusal_reason, "server_unavailable")
     return lambda sink: server.attach(sink, caller, client, control.instance(server, caller))

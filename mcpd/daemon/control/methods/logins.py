@@ -31,10 +31,10 @@ class Finish(Struct):
 _begun: "WeakKeyDictionary[Control, tuple[Flow, Server, Begin]]" = WeakKeyDictionary()
 
 
-def _remote_server(control: Control, name: str) -> Server:
-    server = control.registry.get(name)
+def _remote_server(control: Control, params: Named) -> Server:
+    server = control.registry.get(params.name, params.cwd)
     if not server.settings.url:
-        raise McpdError(f"{name} is a command; only a server with a url has a login")
+        raise McpdError(f"{server.name} is a command; only a server with a url has a login")
     return server
 
 
@@ -44,7 +44,7 @@ def _failure(server: Server, error: McpdError) -> McpdError:
 
 @method("login/begin", Begin)
 async def begin(control: Control, params: Begin) -> object:
-    server = _remote_server(control, params.name)
+    server = _remote_server(control, params)
     await upstream.load_libraries()
     from mcpd.oauth.account import LoginAccount
     from mcpd.oauth.flow import Flow
@@ -52,7 +52,7 @@ async def begin(control: Control, params: Begin) -> object:
     try:
         recipe = await server.recipe(control.instance(server, params.caller()))
         endpoint, _ = await upstream.prepare(recipe)
-        state = control.registry.state_folder
+        state = server.state
         account = LoginAccount(state, endpoint, server.secrets, server.log.note)
         flow = Flow(account, endpoint, params.port)
         authorization = await flow.begin()
@@ -97,10 +97,13 @@ async def _put_to_use(control: Control, server: Server, params: Named) -> None:
 @method("login/forget", Named)
 async def forget(control: Control, params: Named) -> object:
     """The tokens of an unsaved server outlive it, so a name that is unknown may have some."""
-    path = store.login_file(control.registry.state_folder, paths.check_name(params.name))
-    server = control.registry.servers.get(params.name)
+    registry, name = control.registry, paths.check_name(params.name)
+    state = registry.state_folder
+    if checkout := registry.projects.around(params.cwd):
+        state = checkout.project.state_of(name, state)
+    path, server = store.login_file(state, name), registry.visible(checkout).get(name)
     if not path.exists():
-        server = _remote_server(control, params.name)
+        server = _remote_server(control, params)
     if server and server.settings.url and (path.exists() or live.has_login(path)):
         # The sessions end first, since it takes the token to end one.
         for instance in list(server.instances):

@@ -14,7 +14,7 @@ class Type(Named, kw_only=True):
 
 @method("panes/type", Type)
 async def type_text(control: Control, params: Type) -> object:
-    server = await control.registry.arrived(params.name)
+    server = await control.registry.arrived(params.name, params.cwd)
     if server.refusal_reason:
         raise McpdError(server.refusal_reason, "server_unavailable")
     if params.clear:
@@ -29,7 +29,7 @@ class Read(Named, kw_only=True):
 
 @method("panes/read", Read)
 async def read(control: Control, params: Read) -> object:
-    pane = (await control.registry.arrived(params.name)).pane()
+    pane = (await control.registry.arrived(params.name, params.cwd)).pane()
     with suppress(TimeoutError):
         async with asyncio.timeout(params.timeout or None):
             await pane.settled()

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from mcpd import inputs
 from mcpd.config import files, loader, toml_editor
+from mcpd.config.project_folder import OWN_FILE
 from mcpd.config.settings import Settings, Table, assign, parse_toml, settle, unassign
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Named
@@ -41,8 +42,10 @@ class SettingChanges(Named, kw_only=True):
 @method("servers/set", SettingChanges)
 async def set_settings(control: Control, params: SettingChanges) -> object:
     registry = control.registry
-    server = await registry.arrived(params.name)
+    server = await registry.arrived(params.name, params.cwd)
     result: Table = {"name": server.name, "changed": [], "failure": None, "by_hand": None}
+    if server.project:
+        return result | {"by_hand": _instructions_for_project(control, server, params)}
     edit = None
     if server.file:
         edit = _FileEdit(server.file, server.name, params, registry.config.defaults)
@@ -71,6 +74,18 @@ async def set_settings(control: Control, params: SettingChanges) -> object:
         undo()
         raise
     return result | {"changed": changed, "failure": failure}
+
+
+def _instructions_for_project(control: Control, server: Server, params: SettingChanges) -> object:
+    """A project's file is shared with a team, so mcpd leaves the change to the user."""
+    if not server.file or server.file.name != OWN_FILE:
+        raise McpdError(
+            f"{server.name} is defined in {server.file}; edit it there, or for mcpd's own "
+            f"settings define it in {OWN_FILE}, which comes first; then run: mcpd trust"
+        )
+    defaults = control.registry.projects.by_folder[server.project].project.declared.defaults
+    instructions = _FileEdit(server.file, server.name, params, defaults).instructions(server)
+    return instructions and instructions | {"then": "mcpd trust"}
 
 
 def _changed_definition(known: Definition, params: SettingChanges, defaults: Table) -> Definition:
@@ -200,6 +215,7 @@ class _FileEdit:
                 _add_with_header(write, after, k, m)
         return {
             "file": str(self._path),
+            "then": "mcpd reload",
             "remove": [server.secrets.mask(line) for line in remove],
             "write": [server.secrets.mask(line) for line in write],
         }

@@ -1,0 +1,136 @@
+"""Keeps the servers of each project as its files and its approvals say.
+
+A project is unknown until a request comes from it. Every such request reads the files again, so an
+edit needs no reload. The projects that have a process or a client are also read at intervals, so
+that a host hears of a change, and a folder that is gone leaves no process.
+"""
+
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Protocol
+
+from mcpd.config import loader
+from mcpd.config.project_folder import project_of
+from mcpd.daemon.servers.server import Server
+from mcpd.daemon.sharing.profile import Definition
+from mcpd.projects import sources
+from mcpd.projects.project import Project
+from mcpd.wire.errors import McpdError
+
+# A host that sends without pause has its project's files read only this often, in seconds.
+_MIN_INTERVAL = 0.005
+
+
+class Checkout:
+    """A project in the daemon: its last reading, and the servers that were made from that."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.servers: dict[str, Server] = {}
+
+    def over(self, users: dict[str, Server]) -> dict[str, Server]:
+        """The project's servers, and those of the user's whose names the project leaves free."""
+        free = {name: server for name, server in users.items() if not self.project.keeps(name)}
+        return free | self.servers
+
+    @property
+    def is_in_use(self) -> bool:
+        instances = (each for server in self.servers.values() for each in server.instances)
+        return any(each.leases or not each.is_resting for each in instances)
+
+
+class ServerOwner(Protocol):
+    """What the projects need of the registry."""
+
+    config: loader.Config
+    state_folder: Path
+
+    def make(self, name: str, definition: Definition, file: Path | None) -> Server: ...
+
+    def remove(self, server: Server, why: str) -> object: ...
+
+    def on_project_changed(self, checkout: Checkout) -> None: ...
+
+
+class Projects:
+    def __init__(self, owner: ServerOwner) -> None:
+        self.by_folder: dict[str, Checkout] = {}  # It holds only folders with a project file.
+        self._owner = owner
+        self._is_closed = False
+
+    def around(self, directory: str | None) -> Checkout | None:
+        return self.current(project_of(directory)) if directory else None
+
+    def current(self, folder: str | None) -> Checkout | None:
+        """The project as its files are now. None if it has no project file."""
+        if not folder or self._is_closed:
+            return None
+        read, known = sources.read(folder, self._owner.state_folder), self.by_folder.get(folder)
+        if read.has_files if not known else read != known.project.sources:
+            self._apply(read)
+        return self.by_folder.get(folder)
+
+    def follower(self, folder: str | None) -> Callable[[], None]:
+        """Returns what a client's socket calls before it passes the client's messages on."""
+        due = 0.0
+
+        def follow() -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                self.current(folder)
+                due = time.monotonic() + _MIN_INTERVAL
+
+        return follow
+
+    def read_all(self) -> None:
+        for folder in list(self.by_folder):
+            self.current(folder)
+
+    def keep_up(self, watched: Iterable[str | None]) -> None:
+        """`watched` are the projects of the groups' clients."""
+        folders = set(watched)
+        for folder, checkout in list(self.by_folder.items()):
+            if checkout.is_in_use:
+                folders.add(folder)
+            elif not (checkout.servers or checkout.project.groups or folder in folders):
+                del self.by_folder[folder]
+        for each in folders:
+            self.current(each)
+
+    def apply_defaults(self) -> None:
+        for folder in list(self.by_folder):
+            self._apply(sources.read(folder, self._owner.state_folder))
+
+    def close(self) -> None:
+        """No server is made from here on."""
+        self._is_closed = True
+
+    def _apply(self, read: sources.Sources) -> None:
+        project = Project(read, self._owner.config.defaults)
+        checkout = self.by_folder.setdefault(read.folder, Checkout(project))
+        checkout.project = project
+        for name in checkout.servers.keys() - project.servers.keys():
+            why = project.obstacle(name) or f"{name} was removed from its project"
+            self._owner.remove(checkout.servers[name], why)
+        for name, saved in list(project.servers.items()):
+            self._take(checkout, name, saved)
+        if not read.has_files:
+            del self.by_folder[read.folder]
+        self._owner.on_project_changed(checkout)
+
+    def _take(self, checkout: Checkout, name: str, saved: loader.Saved) -> None:
+        if server := checkout.servers.get(name):
+            server.file = saved.file
+            if server.settings != saved.settings:
+                server.redefine(Definition.of_saved(saved))
+            return
+        try:
+            server = self._owner.make(name, Definition.of_saved(saved), saved.file)
+        except McpdError as error:
+            checkout.project.declared.faults[name] = str(error)
+            # No reading is equal to this one, so the next request tries again.
+            checkout.project.sources = checkout.project.sources._replace(fault=str(error))
+            return
+        server.follow_files = self.follower(saved.project)
+        checkout.servers[name] = server
