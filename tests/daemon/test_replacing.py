@@ -1,6 +1,8 @@
 """Changing a server is all or nothing."""
 
 import json
+import os
+import signal
 import sys
 
 import pytest
@@ -105,3 +107,37 @@ def test_a_daemon_restart_while_replacements_start_carries_what_worked(mcpd):
     mcpd("daemon", "restart", "--timeout", 30)
     assert [command.wait() for command in waiting] == [3, 3]
     assert [server["command"] for server in mcpd.json("ls", "--json")] == [PUPPET] * 2
+
+
+CHANGES = {
+    "add": lambda command: ["add", "p", "--replace", "--", *command],
+    "set": lambda command: ["set", "p", f"command={json.dumps(command)}", "--unset", "args"],
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_daemon_that_is_killed_while_a_change_starts_has_saved_nothing(mcpd, change):
+    mcpd("add", "p", "--", *PUPPET)
+    daemon, waiting = mcpd.daemon_pid(), mcpd.spawn(*change(SILENT))
+    mcpd.wait_for_state("p", "starting")
+    os.kill(daemon, signal.SIGKILL)
+    assert waiting.wait() != 0
+    mcpd("start", "p", "--timeout", 30)
+    assert mcpd.status()["command"] == PUPPET
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_change_whose_command_has_left_is_still_finished_or_taken_back(mcpd, change):
+    mcpd("add", "p", "--", *PUPPET)
+    gate, file = mcpd.folder / "gate", mcpd.home / "servers.d" / "p.toml"
+    late = ["sh", "-c", f'while [ ! -e {gate} ]; do sleep 0.02; done; rm {gate}; exec "$@"', "sh"]
+    for command, kept in [([*late, "false"], PUPPET), ([*late, *PUPPET], [*late, *PUPPET])]:
+        waiting = mcpd.spawn(*change(command))
+        mcpd.wait_for_state("p", "starting")
+        waiting.kill()
+        waiting.wait()
+        assert "gate" not in file.read_text() and mcpd.status()["state"] == "starting"
+        gate.touch()
+        assert mcpd.wait_for_state("p", "ready")["command"] == kept
+    wait_for(lambda: "gate" in file.read_text())
+    assert mcpd("reload").stderr == "nothing changed\n"

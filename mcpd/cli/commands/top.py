@@ -13,7 +13,7 @@ from typing import Any
 
 from mcpd.cli import output
 from mcpd.cli.options import TIMEOUT, Arguments, Command
-from mcpd.cli.servers.reports import all_servers, how_to_begin, state_of
+from mcpd.cli.servers.reports import all_servers, how_to_begin, memory_of, state_of
 from mcpd.cli.ui import tables
 from mcpd.wire.errors import McpdError
 
@@ -34,7 +34,7 @@ def _figures(server: dict[str, Any]) -> dict[str, object]:
         "P50": tables.latency(server["latency_p50_ms"]),
         "P99": tables.latency(server["latency_p99_ms"]),
         "CPU": f"{server['cpu_percent']:.0f}%" if server["instances"] else None,
-        "MEMORY": tables.size(server["rss_bytes"]),
+        "MEMORY": tables.size(memory_of(server)),
         "RESTARTS": server["restarts"],
     }
 

@@ -52,6 +52,11 @@ def state_of(server: "dict[str, Any]") -> str:
     return str(server["state"])
 
 
+def memory_of(server: "dict[str, Any]") -> int:
+    """An older daemon knows only the resident memory."""
+    return int(server.get("memory_bytes", server["rss_bytes"]))
+
+
 def how_to_begin() -> str:
     """The next step of somebody who has no server."""
     import os

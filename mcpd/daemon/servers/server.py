@@ -24,6 +24,7 @@ from mcpd.daemon.io.sockets import Listener, Peer
 from mcpd.daemon.logs import Log, Recorder
 from mcpd.daemon.servers.cache import Cache
 from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.servers.planned_restart import watch_memory
 from mcpd.daemon.servers.policy import policy_for
 from mcpd.daemon.servers.restart_on import watch_files
 from mcpd.daemon.servers.start_limiter import Pacer
@@ -231,6 +232,7 @@ class Server:
 
     def on_opened(self, instance: Instance) -> None:
         watch_files(instance, self.log, self._cache.clear)
+        watch_memory(instance, self.log)
 
     def on_exit(self, status: int | None, cause: str) -> None:
         self.last_exit = {
