@@ -1,4 +1,9 @@
-"""What a server is started with: its settings, with variables, env files and `~` expanded."""
+"""What a server is started with: its settings, with variables, env files and `~` expanded.
+
+Each source overrides those before it: the base variables, the caller's or those of `pass_env`, the
+env files, and `env`. A saved server gets no variable of the daemon's that is not named here or in
+its settings. The values of `env_command` come last, and `daemon/upstream/launch.py` adds them.
+"""
 
 import io
 import os
@@ -74,7 +79,7 @@ class Launch(msgspec.Struct):
 
 
 def _arguments_hint(command: str) -> str:
-    """For a whole command line that was given where only the program belongs."""
+    """The advice if a whole command line was given where only the program belongs."""
     program, space, _ = command.partition(" ")
     if not space:
         return ""

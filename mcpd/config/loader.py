@@ -28,7 +28,7 @@ class Config(msgspec.Struct, frozen=True):
     folder: Path
     defaults: Table
     servers: dict[str, Saved]
-    groups: dict[str, GroupSettings]  # By their names with the `@`.
+    groups: dict[str, GroupSettings]  # A group's name has its `@` here.
 
 
 def saved_file(folder: Path, name: str) -> Path:

@@ -15,7 +15,7 @@ def relative_words(settings: Settings) -> Iterator[str]:
     """The words of the command, and the values of its options, that could be relative paths."""
     words = list(settings.argv)
     if words and "/" not in words[0]:
-        del words[0]  # It is looked up on PATH.
+        del words[0]  # Such a program is looked up on PATH.
     words += [root for root in settings.roots if not root.startswith("file://")]
     if grants := settings.grants:
         words += [*grants.read, *grants.write]

@@ -26,14 +26,6 @@ def spawn(work: Coroutine[object, None, T]) -> asyncio.Task[T]:
     return task
 
 
-async def to_the_end(work: Coroutine[object, None, T]) -> T:
-    """Waits for work that goes on even if its caller is cancelled."""
-    task = spawn(work)
-    task.add_done_callback(_ignore_failure)
-    await asyncio.wait([task])
-    return task.result()
-
-
 async def in_thread(call: Callable[[], T], undo: Callable[[T], None] | None = None) -> T:
     """Calls take turns in one thread, and only a call that is stuck causes another thread.
 
@@ -68,9 +60,5 @@ async def in_one_thread(key: Hashable, call: Callable[[], T]) -> T:
 
 def _forget(key: Hashable, task: asyncio.Task[Any]) -> None:
     del _shared[key]
-    _ignore_failure(task)
-
-
-def _ignore_failure(task: asyncio.Task[Any]) -> None:
     if not task.cancelled():
         task.exception()  # If all its callers have left, its failure is no fault to be logged.

@@ -24,7 +24,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
     log: Log
     # The environment of an unsaved server's caller. A saved server has None.
     inherited: Mapping[str, str] | None = None
-    # For a saved server: what `${NAME}` and the base variables are read from, if not the daemon's.
+    # A saved server reads `${NAME}` and the base variables from these, or else from the daemon's.
     variables: Mapping[str, str] | None = None
     # The directory to run in, if it is not the one in the settings.
     directory: str | None = None

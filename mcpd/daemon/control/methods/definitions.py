@@ -219,8 +219,7 @@ async def _start(
     # A host does not wait for a server whose handshake and lists are in the cache.
     is_answerable = params.connect and instance.router.catalog.snapshot and not params.replace
     if params.wait and not is_answerable:
-        finish = _finish_change(control.registry, server, instance, undo, save)
-        if login := await background.to_the_end(finish):
+        if login := await _finish_change(control.registry, server, instance, undo, save):
             return outcome(server, instance) | {"login": login}
     elif params.replace:
         background.spawn(_await_start_quietly(server, instance, undo))
