@@ -10,12 +10,12 @@ from mcpd.wire.framing import Oversize
 from mcpd.wire.recovery import refuse_oversize_request
 
 
-class Refusal(NamedTuple):
+class OversizeReply(NamedTuple):
     line: bytes
 
     def reply(self) -> bytes:
         return self.line
 
 
-def refuse_oversize(line: Oversize, key: str, limit: int) -> Refusal:
-    return Refusal(refuse_oversize_request(line, key, limit))
+def refuse_oversize(line: Oversize, key: str, limit: int) -> OversizeReply:
+    return OversizeReply(refuse_oversize_request(line, key, limit))
