@@ -52,6 +52,10 @@ def log_file(state: Path, name: str) -> Path:
     return state / "logs" / f"{name}.log"
 
 
+def accepted_file(state: Path, name: str) -> Path:
+    return state / "accepted" / f"{name}.json"
+
+
 def recording_file(state: Path, name: str) -> Path:
     return state / "recordings" / f"{name}.jsonl"
 

@@ -53,6 +53,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     roots: tuple[str, ...] = ()
     allow_tools: tuple[str, ...] = ("*",)
     deny_tools: tuple[str, ...] = ()
+    pin: bool = False
     record: bool = False
     max_request: int = 10_000_000
     max_reply: int = 64 << 20

@@ -66,6 +66,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     hides_tools: bool = False
     allow_tools: tuple[str, ...] = ("*",)
     deny_tools: tuple[str, ...] = ()
+    pin: bool = False
+    accepted_tools: frozenset[str] | None = None  # Their digests, or None before the first list.
     max_request: int = 10_000_000
     max_reply: int = 64 << 20
     keep_lists: bool = False  # Lists are fetched ahead, to answer with no process ready.

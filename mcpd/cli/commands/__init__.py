@@ -12,6 +12,7 @@ MODULES = {
     "browse": ("info", "tools", "resources", "prompts", "read", "prompt"),
     "find": ("find",),
     "check": ("check",),
+    "diff": ("diff",),
     "connect": ("connect",),
     "serve": ("serve",),
     "login": ("login", "logout"),

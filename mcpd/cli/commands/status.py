@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MAX_CLIENTS_SHOWN = 20
+_MAX_TOOLS_SHOWN = 10
 
 
 def _uptime(server: "dict[str, Any]") -> str | None:
@@ -82,6 +83,14 @@ def _why_several(server: "dict[str, Any]") -> str | None:
     return f"{len(processes)} processes, since {', and '.join(causes)}"
 
 
+def _changed_tools(server: "dict[str, Any]") -> str | None:
+    names = server.get("changed_tools")
+    if not names:
+        return None
+    more = ", ..." * (len(names) > _MAX_TOOLS_SHOWN)
+    return f"{', '.join(names[:_MAX_TOOLS_SHOWN])}{more}; see: mcpd diff {server['name']}"
+
+
 def _facts(server: "dict[str, Any]") -> dict[str, list[object]]:
     last_exit = server["last_exit"]
     open_calls: list[object] = [
@@ -97,6 +106,7 @@ def _facts(server: "dict[str, Any]") -> dict[str, list[object]]:
         "url": [server.get("url")],
         "login": [server.get("login")],
         "login ends": [server.get("login_ends")],
+        "changed": [_changed_tools(server)],
         "saved in": [server["file"]],
         "sharing": [_why_several(server)],
         "process": [_process(process) for process in server["processes"]],

@@ -69,6 +69,7 @@ def examine() -> Iterator[Finding]:
         else:
             report = report or {"state": silent_state, "reason": None}
             yield servers.check_server(name, saved.get(name), report, variables)
+            yield from servers.check_tools(name, report)
             yield from servers.advise_on_sharing(name, report)
     if loaded:
         yield from daemon.check_groups(loaded, [*saved, *running], has_daemon=bool(info))

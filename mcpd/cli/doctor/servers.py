@@ -127,6 +127,12 @@ def _fault_in_settings(
     return sandbox.fault_in_grants(name, saved.settings, launch, program)
 
 
+def check_tools(name: str, report: Report) -> Iterator[Finding]:
+    if report.get("changed_tools"):
+        text = "its tools or instructions have changed since they were accepted"
+        yield Finding(f"server {name}", text, f"read `mcpd diff {name}`, then run it with --accept")
+
+
 def advise_on_sharing(name: str, report: Report) -> Iterator[Finding]:
     """A server whose tools take no path may well do the same from any directory."""
     if report.get("instances", 0) < _MANY_PROCESSES or report.get("url"):

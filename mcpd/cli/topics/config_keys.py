@@ -13,9 +13,10 @@ import tomlkit
 from mcpd.config import folders
 from mcpd.config.groups import GroupSettings
 from mcpd.config.remote import OAuth
+from mcpd.config.sandbox import Grants
 from mcpd.config.settings import Settings
 
-_TABLES: dict[str, type[msgspec.Struct]] = {"oauth": OAuth}
+_TABLES: dict[str, type[msgspec.Struct]] = {"oauth": OAuth, "sandbox": Grants}
 
 MEANINGS = {
     "command": "The program, or the whole command as a list. No shell runs it.",

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import inf
 
 from mcpd.core.paged_list import PagedList
+from mcpd.core.router import pin
 from mcpd.core.router.call_table import CallTable
 from mcpd.core.router.events import CatalogChanged
 from mcpd.core.session import bridge
@@ -11,10 +13,12 @@ from mcpd.core.session.base import LocalResponder, Session
 from mcpd.core.snapshot import Snapshot
 from mcpd.core.state import Call
 from mcpd.wire import jsonrpc
-from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError
+from mcpd.wire.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, McpdError, own_error
 from mcpd.wire.jsonrpc import Json, Members, build, members
+from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LIST_CHANGES, LISTEN, LISTS
 
+_TOOLS = "tools/list"
 _REFRESH_DELAY = 0.5  # Changes come in bursts.
 # A list that nobody has asked for is given up after so many pages. Tools are worth more of them,
 # since every host lists those, and a server's resources may be a whole database.
@@ -27,12 +31,16 @@ _LIST_FILTERS = frozenset(f"{kind}ListChanged" for kind in LIST_CHANGES.values()
 class Catalog:
     def __init__(self, table: CallTable, cached: Snapshot | None) -> None:
         self._table = table
-        self.snapshot: Snapshot | None = cached
+        self.snapshot: Snapshot | None = None
         # These lists are being fetched, each with what is to be done afterwards.
         self.fetching: dict[str, list[Callable[[], None]]] = {}
         self._stale: set[str] = set()
         self._unasked: set[str] = set()  # Of the lists being fetched, nobody waits for these.
         self._session: Session | None = None
+        self._has_news = False  # The snapshot has changed since it was last reported whole.
+        self.screened = pin.ScreenedTools()
+        self._tools_asked_at = -inf  # When the tools in the snapshot were asked for.
+        self.replace(cached)
 
     def fresh(self, method: str) -> tuple[bool, bytes] | None:
         """Whether the list could be had, and its result or error. None if it may be outdated."""
@@ -43,12 +51,16 @@ class Catalog:
     def replace(self, cached: Snapshot | None) -> None:
         self.snapshot = cached
         self._stale.clear()
+        self.screen_tools()
 
     def on_ready(
         self, session: Session, known: dict[str, tuple[bool, bytes]] | None = None
     ) -> None:
         self._session = session
         self.snapshot = Snapshot(session.handshake, dict(known or {}))
+        self.screened, self._tools_asked_at = pin.ScreenedTools(), -inf
+        if self._table.policy.pin:
+            self.snapshot.lists.pop(_TOOLS, None)  # The known list lacks what was withheld.
         self._stale = LISTS.keys() - self.snapshot.lists.keys()
         offered = session.handshake.capabilities
         if known is None or any(LISTS[method][0] in offered for method in self._stale):
@@ -83,6 +95,8 @@ class Catalog:
         if method not in self.fetching:
             self.fetching[method] = []
             self._stale.discard(method)
+            if method == _TOOLS:
+                self.fetching[method].append(partial(self._note_age, self._table.now))
             self._ask_for_page(session, PagedList(method), {})
         if then:
             self.fetching[method].append(then)
@@ -116,11 +130,62 @@ class Catalog:
 
     def _keep(self, method: str, ok: bool, body: bytes) -> None:
         followers = self.fetching.pop(method)
-        if self.snapshot:
-            self.snapshot.lists[method] = (ok, body)
-        self._table.notify(CatalogChanged())
+        if snapshot := self.snapshot:
+            if method != _TOOLS or not self._table.policy.pin:
+                snapshot.lists[method], self._has_news = (ok, body), True
+            elif not ok or body != snapshot.offered_tools:  # Under a pin, each call asks again.
+                snapshot.lists[method], self._has_news = (ok, body), True
+                snapshot.unscreened_tools = None
+                self.screen_tools()
+        if self._has_news:
+            self._table.notify(CatalogChanged())
+            self._has_news = bool(self.fetching)
         for follower in followers:
             follower()
+
+    # Under `pin = true`
+
+    def _note_age(self, asked_at: float) -> None:
+        self._tools_asked_at = asked_at
+
+    def screen_tools(self) -> None:
+        """Leaves only the accepted tools in the snapshot's list, and announces any difference."""
+        table, snapshot, earlier = self._table, self.snapshot, self.screened
+        self.screened = pin.ScreenedTools()
+        if not table.policy.pin or not snapshot or snapshot.offered_tools is None:
+            return
+        snapshot.unscreened_tools = snapshot.offered_tools
+        self.screened = pin.screen(snapshot.unscreened_tools, table.policy.accepted_tools)
+        snapshot.lists[_TOOLS] = (True, self.screened.result)
+        if earlier != pin.ScreenedTools() and earlier.shown != self.screened.shown:
+            table.announce([client for client in table.clients if client.served], ["tools"])
+
+    def screen_page(self, result: Json) -> bytes:
+        """A client's own list may be the first to show that a tool has changed."""
+        page = pin.screen(result, self._table.policy.accepted_tools)
+        if self._session and not page.withheld <= self.screened.withheld:
+            self.fetch(self._session, _TOOLS)
+        return page.result
+
+    def can_judge(self, call: Call) -> bool:
+        """Whether the tools were asked for after this call came. If not, they now are."""
+        if call.method != "tools/call" or self._tools_asked_at >= call.started:
+            return True
+        if self._session:
+            self.fetch(self._session, _TOOLS)
+        return False
+
+    def refusal_of(self, call: Call) -> bytes | None:
+        """The error for a call whose tool is not among the accepted ones that the server lists."""
+        tool = jsonrpc.string(call.tool)
+        if call.method != "tools/call" or tool in self.screened.shown:
+            return None
+        if tool in self.screened.withheld:
+            return encode(own_error("not_accepted", pin.refusal(self._table.policy.name, tool)))
+        ok, body = self.snapshot.lists[_TOOLS] if self.snapshot else (True, b"")
+        return jsonrpc.error(INVALID_PARAMS, f"Unknown tool: {tool}") if ok else body
+
+    # While the server sleeps
 
     def serve_asleep(self, call: Call) -> bool:
         """Answers without a process, if that can be done."""

@@ -167,6 +167,8 @@ class Dispatcher:
         # A client cannot tell its roots before its handshake has been answered.
         if table.now < table.hold_until and call.method not in _HARMLESS:
             return False
+        if table.policy.pin and not self._catalog.can_judge(call):
+            return False
         if not table.policy.serialize or call.method in _HARMLESS or call.state is NOTIFICATION:
             return True
         return not table.callers or call.client in table.callers
@@ -174,6 +176,9 @@ class Dispatcher:
     def _dispatch(self, session: Session, call: Call) -> None:
         if call.state is NOTIFICATION:
             self._table.output.to_server.append(jsonrpc.notification(call.method, call.params))
+            return
+        if self._table.policy.pin and (refusal := self._catalog.refusal_of(call)):
+            self._table.answer(call, False, refusal)
             return
         client = call.client
         if not client.has_called or not (call.modern or client.legacy):

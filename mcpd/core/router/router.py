@@ -276,6 +276,8 @@ class Router:
         earlier, self._table.policy = self._table.policy, event.policy
         if isinstance(session := self._dispatcher.session, LegacySession):
             session.roots.on_policy(earlier)
+        if event.policy.accepted_tools != earlier.accepted_tools:
+            self.catalog.screen_tools()
 
     def _on_list_wanted(self, event: events.ListWanted) -> None:
         if session := self._dispatcher.session:

@@ -130,6 +130,8 @@ class ServerReader:
             self.has_served = True
         if ok and call.method == "tools/list" and table.policy.hides_tools:
             body = bridge.visible_tools(body, table.policy)
+            if table.policy.pin and call.client is not table.own:
+                body = self._catalog.screen_page(body)
         if session:
             session.on_reply(call, ok, body)
         else:

@@ -24,6 +24,7 @@ class Summary(Struct, kw_only=True):
     command: list[str]
     url: str | None = None
     reason: str | None = None
+    changed_tools: list[str] = []
 
     def report(self, figures: Report) -> Report:
         """`figures` are the counts and latencies of its calls."""

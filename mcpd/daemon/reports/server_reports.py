@@ -101,6 +101,7 @@ def summary(server: Server, usage: dict[int, Usage]) -> Report:
         command=server.secrets.mask_command(server.settings),
         url=server.secrets.mask_url(server.settings),
         reason=_reason(server),
+        changed_tools=server.review.changed(),
     )
     return fields.report(server.history.stats.total.figures(now))
 

@@ -52,12 +52,13 @@ def policy_for(name: str, profile: Profile, upstream: Description, only_era: str
         opens_modern=only_era == "modern" if only_era else wants_modern,
         is_for_everybody=not mode.follows_host,
         is_exclusive=bool(profile.key.connection),
-        hides_tools=bool(settings.deny_tools) or settings.allow_tools != ("*",),
+        hides_tools=settings.pin or bool(settings.deny_tools) or settings.allow_tools != ("*",),
         allow_tools=settings.allow_tools,
         deny_tools=settings.deny_tools,
+        pin=settings.pin,
         max_request=settings.max_request,
         max_reply=settings.max_reply,
-        keep_lists=may_sleep or profile.definition.origin is not Origin.NEW,
+        keep_lists=may_sleep or settings.pin or profile.definition.origin is not Origin.NEW,
     )
 
 

@@ -28,6 +28,7 @@ from mcpd.daemon.servers.planned_restart import watch_memory
 from mcpd.daemon.servers.policy import policy_for
 from mcpd.daemon.servers.restart_on import watch_files
 from mcpd.daemon.servers.start_limiter import Pacer
+from mcpd.daemon.servers.tool_review import Sighting, ToolReview
 from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.placement import Placement
 from mcpd.daemon.sharing.pool import Pool
@@ -76,6 +77,7 @@ class Server:
         self._name_is_free = name_is_free
         self._make_upstream = make_upstream
         self._cache = Cache(state, name)
+        self.review = ToolReview(folders.accepted_file(state, name), name, self.log, self._refresh)
         self._recorder: Recorder | None = None
         self._pane: Pane | None = None
         self.pool = Pool(name, definition, self._make_instance)
@@ -182,7 +184,12 @@ class Server:
     # What instances ask and report
 
     def policy(self, profile: Profile, upstream: Description) -> Policy:
-        return policy_for(self.name, profile, upstream, self._cache.only_era(profile.settings))
+        policy = policy_for(self.name, profile, upstream, self._cache.only_era(profile.settings))
+        return replace(policy, accepted_tools=self.review.pinned()) if policy.pin else policy
+
+    def _refresh(self) -> None:
+        for instance in self.instances:
+            instance.refresh()
 
     def on_era_refused(self, instance: Instance, era: str) -> None:
         self.log.note(f"exited when it was greeted in the {era} era, so the other is tried")
@@ -218,7 +225,16 @@ class Server:
             isinstance(notice, events.CatalogChanged) and catalog.snapshot and not catalog.fetching
         ):
             self._cache.store(instance.profile, catalog.snapshot)
+        if isinstance(notice, events.CatalogChanged):
+            self._review_tools(instance)
         self._placement.on_notice(instance, notice)
+
+    def _review_tools(self, instance: Instance) -> None:
+        """An unsaved server's tools are compared only under a pin, or when `diff` asks."""
+        profile, router = instance.profile, instance.router
+        is_reviewed = profile.definition.origin is Origin.SAVED or profile.settings.pin
+        if is_reviewed and (sighting := Sighting.of(router, profile.key)):
+            self.review.note(sighting, router.policy)
 
     def _on_ready(self, instance: Instance) -> None:
         profile, router = instance.profile, instance.router
@@ -269,8 +285,7 @@ class Server:
         self.pool.failure = ""
         if self.refusal_reason:
             self.refusal_reason = None
-            for instance in self.instances:
-                instance.refresh()
+            self._refresh()
             self._reconsider()  # Meanwhile every client was let through, to get its errors.
 
     def _reconsider(self) -> None:
@@ -281,6 +296,7 @@ class Server:
         """The next server of this name owes nothing to this one."""
         self.forget_cached()
         self._cache.remove()
+        self.review.forget()
 
     def forget_cached(self) -> None:
         self._cache.clear()

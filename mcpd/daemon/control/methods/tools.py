@@ -4,10 +4,13 @@ from typing import Literal
 
 from mcpd.core.groups import names, search
 from mcpd.core.groups.directory import Directory
+from mcpd.core.groups.names import Route
+from mcpd.core.router import pin
 from mcpd.core.snapshot import Handshake
 from mcpd.daemon.control import catalogs
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Named
+from mcpd.daemon.servers.tool_review import Sighting
 from mcpd.schemas import arguments, scalars
 from mcpd.schemas.schema import Schema
 from mcpd.wire import jsonrpc
@@ -31,21 +34,21 @@ def _verbatim(value: Json) -> Verbatim:
     return Verbatim(str(value, "utf-8"))
 
 
-class Arguments(Named, kw_only=True):
+class ToolArguments(Named, kw_only=True):
     tool: str
     given: list[tuple[str, Literal["text", "string", "json", "object"], str]] | None = None
     check: bool = True
     texts: dict[str, str] = {}
 
 
-async def _find_tool(control: Control, params: Arguments) -> tuple[Json | None, bool]:
+async def _find_tool(control: Control, params: ToolArguments) -> tuple[Json | None, bool]:
     """The tool's definition, and whether its server takes legacy tasks.
 
     A server that cannot list its tools may still run them. The definition is then None.
     """
     if params.name.startswith("@"):
         return await _find_tool_in_group(control, params)
-    server = await control.registry.arrived(params.name)
+    server = await control.registry.arrived(params.name, params.cwd)
     instance = control.instance(server, params.caller())
     catalog = instance.router.catalog
     ok, body = catalog.fresh(_TOOLS) or (False, b"")
@@ -58,6 +61,8 @@ async def _find_tool(control: Control, params: Arguments) -> tuple[Json | None, 
         if error.reason in ("timeout", "login_required"):
             raise error
         return None, False
+    if params.tool in catalog.screened.withheld:
+        raise McpdError(pin.refusal(server.name, params.tool), "not_accepted")
     if params.tool not in tools:
         advice = suggest(params.tool, list(tools))
         raise McpdError(f"{params.name} has no tool '{params.tool}'{advice}")
@@ -65,9 +70,9 @@ async def _find_tool(control: Control, params: Arguments) -> tuple[Json | None, 
     return tools[params.tool], takes_tasks
 
 
-async def _find_tool_in_group(control: Control, params: Arguments) -> tuple[Json | None, bool]:
+async def _find_tool_in_group(control: Control, params: ToolArguments) -> tuple[Json | None, bool]:
     """Asks only the members that may own the name. Their failures are the call's."""
-    group, name = await control.registry.group(params.name), params.tool
+    group, name = await control.registry.group(params.name, params.cwd), params.tool
     if group.view.search and name in search.TOOLS:
         return search.TOOLS[name], False
     owners = {
@@ -85,6 +90,10 @@ async def _find_tool_in_group(control: Control, params: Arguments) -> tuple[Json
             listings[server.name] = catalogs.listing_of(server, _TOOLS, body)
             directory = Directory(_TOOLS, listings, group.view.tool_filter)
     if name not in directory.routes:
+        for server, instance in owners.items():
+            withheld = [Route(server.name, t) for t in instance.router.catalog.screened.withheld]
+            if pinned := names.name_all(withheld, listings).get(name):
+                raise McpdError(pin.refusal(*pinned), "not_accepted")
         if not owners:
             directory = await _group_directory(control, params, _TOOLS)
         advice = suggest(name, list(directory.routes))
@@ -96,14 +105,14 @@ async def _find_tool_in_group(control: Control, params: Arguments) -> tuple[Json
 
 async def _group_directory(control: Control, params: Named, list_method: str) -> Directory:
     """Starts no process."""
-    group, caller = control.registry.groups.get(params.name), params.caller()
+    group, caller = control.registry.groups.get(params.name, params.cwd), params.caller()
     instances = {each: control.instance(each, caller) for each in group.members(caller).values()}
     directory, _ = await catalogs.gather(group, instances, list_method, may_start=False)
     return directory
 
 
-@method("tools/arguments", Arguments)
-async def build_arguments(control: Control, params: Arguments) -> object:
+@method("tools/arguments", ToolArguments)
+async def build_arguments(control: Control, params: ToolArguments) -> object:
     definition, takes_tasks = await _find_tool(control, params)
     tool = members(definition)
     root = jsonrpc.decode(tool.get("inputSchema"))
@@ -124,10 +133,13 @@ async def _known_list(control: Control, params: Named, list_method: str) -> byte
     """Starts no process. One that runs is asked, if its list is not known."""
     if params.name.startswith("@"):
         items = (await _group_directory(control, params, list_method)).items()
-        if list_method == _TOOLS and control.registry.groups.get(params.name).view.search:
+        if (
+            list_method == _TOOLS
+            and control.registry.groups.get(params.name, params.cwd).view.search
+        ):
             items += search.TOOLS.values()
         return jsonrpc.build({LISTS[list_method][1]: jsonrpc.build_array(items)})
-    server = control.registry.get(params.name)
+    server = control.registry.get(params.name, params.cwd)
     instance = control.instance(server, params.caller())
     if not instance.router.handshake and list_method == _TOOLS:
         instance = next((each for each in server.instances if each.router.handshake), instance)
@@ -145,23 +157,44 @@ async def cached_tools(control: Control, params: Named) -> object:
     return {"tools": [_verbatim(tool) for tool in tools.values()]}
 
 
-class Listed(Named, kw_only=True):
+class CachedList(Named, kw_only=True):
     method: Literal["tools/list", "prompts/list", "resources/list", "resources/templates/list"]
 
 
-@method("lists/cached", Listed)
-async def cached_list(control: Control, params: Listed) -> object:
+@method("lists/cached", CachedList)
+async def cached_list(control: Control, params: CachedList) -> object:
     body = await _known_list(control, params, params.method)
     items = jsonrpc.elements(members(body).get(LISTS[params.method][1]))
     return {"items": [_verbatim(item) for item in items if jsonrpc.is_object(item)]}
 
 
-@method("servers/info", Named)
-async def info(control: Control, params: Named) -> object:
-    server = await control.registry.arrived(params.name)
+class Diff(Named, kw_only=True):
+    accept: bool = False
+
+
+@method("tools/diff", Diff)
+async def diff(control: Control, params: Diff) -> object:
+    server = await control.registry.arrived(params.name, params.cwd)
+    instance, is_first = control.instance(server, params.caller()), not server.review.has_lists
+    _, body = await catalogs.fetch(server, instance, _TOOLS)
+    sighting = Sighting.of(instance.router, instance.profile.key)
+    if not sighting:
+        raise from_reply(jsonrpc.decode(body))
+    found = await server.review.compare(sighting, instance.router.policy, accept=params.accept)
+    changes = [{"tool": tool, "what": what, "breaking": breaks} for tool, what, breaks in found]
+    return {"changes": changes, "first": is_first}
+
+
+class Info(Named, kw_only=True):
+    start: bool = False
+
+
+@method("servers/info", Info)
+async def info(control: Control, params: Info) -> object:
+    server = await control.registry.arrived(params.name, params.cwd)
     instance = control.instance(server, params.caller())
     catalog = instance.router.catalog
-    if server.refusal_reason or not catalog.snapshot:
+    if params.start or server.refusal_reason or not catalog.snapshot:
         await catalogs.start(server, instance)
     if not catalog.snapshot:
         raise McpdError(f"{server.name} exited right after its handshake", "server_exited")
