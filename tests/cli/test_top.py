@@ -24,7 +24,7 @@ def test_without_a_terminal_it_prints_the_figures_once(mcpd):
 def test_it_starts_no_daemon(mcpd):
     assert "no servers" in mcpd("top").stderr
     mcpd.configure(saved={"command": PUPPET})
-    assert row_of(mcpd("top").stdout.splitlines(), "saved")["STATE"] == "stopped"
+    assert row_of(mcpd("top").stdout.splitlines(), "saved")["STATE"] == "idle"
     assert not mcpd.daemons()
 
 
@@ -85,3 +85,14 @@ def test_cpu_and_memory_are_those_of_the_process_tree(mcpd):
     mcpd.wire().send(tool_call(1, "shell", command=busy))
     wait_for(lambda: mcpd.status()["rss_bytes"] > alone + (100 << 20))
     wait_for(lambda: mcpd.status()["cpu_percent"] > 5)
+
+
+def test_the_tables_tell_an_idle_server_from_a_stopped_one(mcpd):
+    lazy = {"command": "true", "autostart": False}
+    mcpd.configure(lazy=lazy, halted=lazy)
+    mcpd("daemon", "start")
+    mcpd("stop", "halted")
+    for command in ("ls", "top"):
+        rows = [line.split()[:2] for line in mcpd(command).stdout.splitlines()[1:]]
+        assert rows == [["halted", "stopped"], ["lazy", "idle"]]
+    assert [server["state"] for server in mcpd.json("ls", "--json")] == ["stopped"] * 2

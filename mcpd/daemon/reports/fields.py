@@ -11,6 +11,7 @@ class Summary(Struct, kw_only=True):
 
     name: str
     state: str = "stopped"
+    stopped_by_hand: bool = False
     pid: int | None = None
     instances: int = 0
     protocol: str | None = None
@@ -38,7 +39,6 @@ class Detail(Struct, kw_only=True):
     share: str
     login: str | None = None
     login_ends: str | None = None
-    stopped_by_hand: bool = False
     socket: str | None = None
     log: str
     processes: list[Report] = []

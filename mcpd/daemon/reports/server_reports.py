@@ -83,6 +83,7 @@ def summary(server: Server, usage: dict[int, Usage]) -> Report:
     fields = Summary(
         name=server.name,
         state=_state(server),
+        stopped_by_hand=server.refusal_reason is not None,
         pid=pids[0] if len(pids) == 1 else None,
         instances=sum(bool(instance.description) for instance in instances),
         protocol=next((snapshot.handshake.version for snapshot in snapshots if snapshot), None),
@@ -113,7 +114,6 @@ def detail(server: Server, usage: dict[int, Usage], state: Path) -> Report:
         share=server.settings.share,
         login=store.standing(state, server.name, server.settings.url),
         login_ends=store.end_time(state, server.name, server.settings.url),
-        stopped_by_hand=server.refusal_reason is not None,
         socket=server.listener.path,
         log=str(server.log.path),
         processes=[
