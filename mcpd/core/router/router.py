@@ -296,7 +296,10 @@ class Router:
 
     def _on_timeout(self, call: Call) -> None:
         table, policy = self._table, self._table.policy
-        cause = f"{policy.name} gave no answer within its timeout of {policy.timeout:g}s"
+        cause = (
+            f"{policy.name} gave no answer within its timeout of {policy.timeout:g}s; "
+            f"to wait longer, run: mcpd set {policy.name} timeout=DURATION"
+        )
         error = encode(own_error("timeout", cause))
         if call.state is CallState.PARKED:
             self._suspended.on_timeout(call)

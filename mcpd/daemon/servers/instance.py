@@ -255,6 +255,9 @@ class Instance:
         lines = [f"{owner.name} {cause}", *(f"  {line}" for line in owner.log.stderr_since_start)]
         if self.lifecycle.has_timed_out and len(lines) == 1 and not self.settings.url:
             lines.append(f"  {_SILENCE_HINT if self._has_opened else _UNSTARTED_HINT}")
+        if self.lifecycle.has_timed_out:
+            lines.append(f"  to wait longer: mcpd set {owner.name} start_timeout=DURATION")
+            lines.append("  (for a server that is not there yet, give that setting to --set)")
         if self.settings.grants and (refused := owner.log.refused_hosts):
             cure = allow_command(owner.name, self.settings.grants, refused)
             lines.append(f"  its sandbox has refused {', '.join(refused)}; to allow that: {cure}")
