@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from support import MODERN_META, PUPPET, M, text_of, tool_call, wait_for
@@ -118,3 +119,44 @@ def test_only_folders_that_a_pattern_reaches_are_watched(mcpd):
 def test_a_pattern_that_cannot_be_read_is_logged(mcpd):
     mcpd.puppet(restart_on=["a\\"])
     wait_for(lambda: "restart_on cannot watch" in mcpd("logs", "p").stdout)
+
+
+def edited_puppet(mcpd):
+    """Starts a copy of the puppet, and returns the function that saves a tool into it."""
+    (project := mcpd.folder / "project").mkdir()
+    source = Path(PUPPET[1]).read_text()
+
+    def save(name, answer):
+        added = f"@tool\ndef {name}(request):\n    return text({answer!r})\n\n\ndef describe("
+        (project / "server.py").write_text(source.replace("def describe(", added))
+
+    save("version", "first")
+    mcpd("new", "p", "--set", "restart_on=*.py", "--", *PUPPET[:1], "server.py", cwd=project)
+    return save
+
+
+def test_a_call_that_follows_a_save_at_once_reaches_the_new_code(mcpd):
+    save, wire = edited_puppet(mcpd), mcpd.wire()
+    for number in range(3):
+        save("version", str(number))
+        assert [text_of(wire.call("version")) for _ in range(2)] == [str(number)] * 2
+    save("added", "new")
+    assert mcpd("call", "p", "added").stdout == "new\n"
+    assert restarts(mcpd, "p") == 4
+
+
+def test_a_job_is_waited_for_and_later_calls_and_jobs_get_the_new_code(mcpd):
+    save, wire, done = edited_puppet(mcpd), mcpd.wire(), mcpd.folder / "done"
+    job = mcpd("call", "p", "wait", f"path={done}", "--detach").stdout.strip()
+    wait_for(lambda: mcpd.status()["in_flight"])
+    wire.call("echo")  # The job's call has then passed its look at the files.
+    save("version", "second")
+    wire.send(tool_call(1, "version"))
+    later = mcpd.wire(None).ask("jobs/start", {"name": "p", "tool": "version"})["result"]["id"]
+    assert wait_for(lambda: mcpd.status()["pending_restart"]) == "server.py has changed"
+    assert "waits for the calls in flight" in mcpd("status", "p").stdout
+    assert wire.ask("tasks/get", {"taskId": "none"})["error"] and not wire.heard
+    done.touch()
+    assert mcpd("job", "wait", job).stdout == "released\n"
+    assert text_of(wire.reply(1)) == "second" and mcpd("job", "wait", later).stdout == "second\n"
+    assert mcpd.status()["pending_restart"] is None

@@ -2,7 +2,7 @@
 
 from mcpd.cli import output
 from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command
-from mcpd.cli.servers.reports import all_servers, how_to_begin, one_server, state_of
+from mcpd.cli.servers.reports import all_servers, how_to_begin, memory_of, one_server, state_of
 from mcpd.cli.ui import tables
 from mcpd.wire import jsontext
 
@@ -26,7 +26,7 @@ def _row(server: "dict[str, Any]") -> dict[str, object]:
         "PROTOCOL": server["protocol"],
         "CLIENTS": server["clients"],
         "UP": _uptime(server),
-        "MEMORY": tables.size(server["rss_bytes"]),
+        "MEMORY": tables.size(memory_of(server)),
         "COMMAND": server.get("url") or tables.command_line(server["command"]),
     }
 
@@ -91,8 +91,19 @@ def _changed_tools(server: "dict[str, Any]") -> str | None:
     return f"{', '.join(names[:_MAX_TOOLS_SHOWN])}{more}; see: mcpd diff {server['name']}"
 
 
+def _sandbox(sandbox: "dict[str, Any] | None") -> dict[str, list[object]]:
+    if not sandbox:
+        return {}
+    keys = [key for key in ("read", "write", "hosts") if sandbox[key]]
+    granted = [f"{key} {', '.join(sandbox[key])}" for key in keys] or ["nothing granted"]
+    facts: dict[str, list[object]] = {"sandbox": [*granted, f"its home is {sandbox['home']}"]}
+    if refused := sandbox["refused_hosts"]:
+        facts["refused"] = [", ".join(refused), f"to allow that: {sandbox['allow_command']}"]
+    return facts
+
+
 def _facts(server: "dict[str, Any]") -> dict[str, list[object]]:
-    last_exit = server["last_exit"]
+    last_exit, restart = server["last_exit"], server.get("pending_restart")
     open_calls: list[object] = [
         f"{call['client']} {call['tool'] or call['method']}, for {call['seconds']:.1f}s"
         for call in server["open_calls"]
@@ -102,17 +113,19 @@ def _facts(server: "dict[str, Any]") -> dict[str, list[object]]:
     return {
         "state": [state_of(server) + (" by hand" if server["stopped_by_hand"] else "")],
         "reason": [server["reason"]],
+        "restart": [restart and f"waits for the calls in flight and holds new ones; {restart}"],
         "command": [tables.command_line(server["command"]) or None],
         "url": [server.get("url")],
         "login": [server.get("login")],
         "login ends": [server.get("login_ends")],
         "changed": [_changed_tools(server)],
         "saved in": [server["file"]],
+        **_sandbox(server.get("sandbox")),
         "sharing": [_why_several(server)],
         "process": [_process(process) for process in server["processes"]],
         "protocol": [server["protocol"]],
         "up": [_uptime(server)],
-        "memory": [tables.size(server["rss_bytes"])],
+        "memory": [tables.size(memory_of(server))],
         "restarts": [server["restarts"]],
         "clients": [" ".join(clients)],
         "in flight": open_calls or [0],

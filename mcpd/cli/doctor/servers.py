@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from mcpd.cli.doctor import daemon, sandbox
 from mcpd.cli.doctor.findings import Finding, Report
-from mcpd.cli.servers.reports import state_of
+from mcpd.cli.servers.reports import memory_of, state_of
 from mcpd.cli.ui import tables
 from mcpd.config import endpoint, environment, folders, loader
 from mcpd.config.remote import set_command
@@ -151,7 +151,7 @@ def advise_on_sharing(name: str, report: Report) -> Iterator[Finding]:
         return
     if any(_takes_a_path(tool.get("inputSchema")) for tool in tools):
         return
-    memory = report.get("memory_bytes") or report["rss_bytes"]
+    memory = memory_of(report)
     saving = tables.size(memory * (len(processes) - 1) // report["instances"])
     text = f"{len(processes)} processes run, and none of its tools takes a path"
     if differences:

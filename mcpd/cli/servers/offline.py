@@ -8,7 +8,7 @@ from mcpd.config import folders, loader
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Table
 from mcpd.core.stats import Tally
-from mcpd.daemon.reports.fields import Detail, Summary
+from mcpd.daemon.reports.fields import Detail, Summary, sandbox_report
 from mcpd.oauth import store
 from mcpd.projects import approvals, sources
 from mcpd.projects.project import Project, no_such_server, warnings
@@ -84,5 +84,6 @@ def saved_server(name: str) -> dict[str, Any]:
         log=str(folders.log_file(state, name)),
         login=store.standing(state, name, saved.settings.url),
         login_ends=store.end_time(state, name, saved.settings.url),
+        sandbox=sandbox_report(name, saved.settings, state),
     )
     return detail.report(_summary(name, saved))

@@ -1,7 +1,14 @@
 """The fields of a server's report. The defaults describe a saved server while no daemon runs."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from msgspec import Struct
 from msgspec.structs import asdict
+
+from mcpd.config import folders
+from mcpd.config.sandbox import allow_command
+from mcpd.config.settings import Settings
 
 Report = dict[str, object]
 
@@ -19,6 +26,7 @@ class Summary(Struct, kw_only=True):
     clients: int = 0
     in_flight: int = 0
     uptime_seconds: float = 0
+    memory_bytes: int = 0
     rss_bytes: int = 0
     cpu_percent: float = 0
     saved: bool = True
@@ -32,6 +40,18 @@ class Summary(Struct, kw_only=True):
         return asdict(self) | figures
 
 
+def sandbox_report(
+    name: str, settings: Settings, state: Path, refused: Sequence[str] = ()
+) -> Report | None:
+    if not (grants := settings.grants):
+        return None
+    return asdict(grants) | {
+        "home": str(folders.sandbox_home(state, name)),
+        "refused_hosts": list(refused),
+        "allow_command": allow_command(name, grants, refused) if refused else None,
+    }
+
+
 class Detail(Struct, kw_only=True):
     """What `servers/status` adds to the summary."""
 
@@ -39,6 +59,8 @@ class Detail(Struct, kw_only=True):
     share: str
     login: str | None = None
     login_ends: str | None = None
+    sandbox: Report | None = None
+    pending_restart: str | None = None
     socket: str | None = None
     log: str
     processes: list[Report] = []

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mcpd.config.sharing import directory_of
 from mcpd.core.lifecycle import State
-from mcpd.daemon.reports.fields import Detail, Report, Summary
+from mcpd.daemon.reports.fields import Detail, Report, Summary, sandbox_report
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.process_key import differences
@@ -96,6 +96,7 @@ def summary(server: Server, usage: dict[int, Usage]) -> Report:
             for call in client.calls
         ),
         uptime_seconds=round(now - started, 1),
+        memory_bytes=sum(each.memory_bytes for each in used),
         rss_bytes=sum(each.resident_bytes for each in used),
         cpu_percent=_cpu_percent(server, cpu_seconds, now, started) if pids else 0.0,
         saved=server.file is not None,
@@ -114,6 +115,10 @@ def detail(server: Server, usage: dict[int, Usage], state: Path) -> Report:
         share=server.settings.share,
         login=store.standing(state, server.name, server.settings.url),
         login_ends=store.end_time(state, server.name, server.settings.url),
+        sandbox=sandbox_report(server.name, server.settings, state, server.log.refused_hosts),
+        pending_restart=next(
+            filter(None, (each.pending_restart for each in server.instances)), None
+        ),
         socket=server.listener.path,
         log=str(server.log.path),
         processes=[

@@ -105,8 +105,25 @@ def test_the_proxy_is_the_only_way_out(mcpd):
         assert [path for _, path, _ in listed.requests] == ["/a?b"] and not unlisted.requests
 
         (line,) = [each for each in mcpd("logs", "p").stdout.split("\n") if "refused" in each]
-        mcpd.shell(f"{line.partition('to allow it: ')[2]} >by-hand", status=2)
-        assert f'"{listed.address}", "{unlisted.address}"' in (mcpd.folder / "by-hand").read_text()
+        reported = mcpd.status()["sandbox"]
+        assert reported["refused_hosts"] == [unlisted.address]
+        assert line.endswith(reported["allow_command"])
+        assert reported["allow_command"] in mcpd("status", "p").stdout
+
+
+def test_a_failed_start_names_the_refused_host_and_the_command_that_cures_it(mcpd):
+    with site() as registry:
+        download = f"import urllib.request as r; r.urlopen('http://{registry.address}/')"
+        script = f'{sys.executable} -c "{download}" && exec "$@"'
+        readable = json.dumps([sys.prefix, sys.base_prefix, PUPPET[1]])
+        words = ["--set", f"sandbox.read={readable}", "--", "sh", "-c", script, "sh", *PUPPET]
+        error = mcpd("new", "p", *words, status=3).stderr
+        assert f"its sandbox has refused {registry.address};" in error
+        mcpd("add", "p", "--no-wait", *words)
+        mcpd.wait_for_state("p", "failed")
+        mcpd(*shlex.split(error.partition("to allow that: mcpd")[2].partition("\n")[0]))
+        status = mcpd.status()
+        assert (status["state"], status["sandbox"]["refused_hosts"]) == ("ready", [])
 
 
 HANDLES_SIGTERM = """
