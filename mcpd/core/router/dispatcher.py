@@ -9,7 +9,7 @@ What must stay true:
 
 - One client's calls reach the server in their order. Only a retry, a request about a task, or a
   call of a client that is being asked may overtake them, since the others may be waiting for it.
-- A call that has been sent is never queued again, since it may have run.
+- A call that has been sent may have run, so it waits again only if its server has refused it.
 """
 
 from collections import OrderedDict

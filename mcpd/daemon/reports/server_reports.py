@@ -88,11 +88,11 @@ def summary(server: Server, usage: dict[int, Usage]) -> Report:
         instances=sum(bool(instance.description) for instance in instances),
         protocol=next((snapshot.handshake.version for snapshot in snapshots if snapshot), None),
         restarts=sum(instance.lifecycle.restarts for instance in instances),
-        clients=sum(len(instance.pump.clients) for instance in instances),
+        clients=sum(len(instance.clients) for instance in instances),
         in_flight=sum(
             call.is_open
             for instance in instances
-            for client in instance.pump.clients
+            for client in instance.clients
             for call in client.calls
         ),
         uptime_seconds=round(now - started, 1),
@@ -124,9 +124,7 @@ def detail(server: Server, usage: dict[int, Usage], state: Path) -> Report:
         processes=[
             _process(server, instance) for instance in server.instances if instance.description
         ],
-        client_names=[
-            client.name for instance in server.instances for client in instance.pump.clients
-        ],
+        client_names=[client.name for instance in server.instances for client in instance.clients],
         open_calls=_open_calls(server, now)[:_MAX_CALLS_SHOWN],
         last_exit=server.last_exit,
         last_stderr=list(server.log.last_stderr),
@@ -167,7 +165,7 @@ def _open_calls(server: Server, now: float) -> list[Report]:
             "seconds": round(now - call.started, 3),
         }
         for instance in server.instances
-        for client in instance.pump.clients
+        for client in instance.clients
         for call in client.calls
         if call.is_open
     ]
