@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from serve_support import Modern, Serve
-from support import SERVERS, reason_of, text_of, wait_for
+from support import MODERN_META, SERVERS, reason_of, text_of, tool_call, wait_for
 
 
 def tool(name, description="", **more):
@@ -160,3 +160,24 @@ def test_damaged_lists_accept_nothing_and_a_removed_server_leaves_none(mcpd):
     wait_for(store(mcpd).with_name("t.json").exists)
     mcpd("rm", "t")
     assert list(store(mcpd).parent.iterdir()) == [store(mcpd)]
+
+
+@pytest.mark.parametrize("flags", [[], ["--modern"]], ids=["legacy", "modern"])
+def test_a_pin_changes_nothing_for_the_accepted_tools(mcpd, flags):
+    mcpd.puppet("p", *flags, pin=True)
+    assert "Ada" in mcpd("call", "p", "ask", "--answer", '{"name": "Ada"}').stdout
+    wire = mcpd.wire()
+    wire.send(*(tool_call(number, "echo", message=str(number)) for number in range(50)))
+    replies = [wire.until(lambda message: "id" in message) for _ in range(50)]
+    assert {reply["id"]: text_of(reply) for reply in replies} == {n: str(n) for n in range(50)}
+    assert "Unknown tool" in wire.call("unlisted")["error"]["message"]
+
+    modern = mcpd.wire()
+    modern.send(tool_call(1, "ask", MODERN_META))
+    asked = modern.reply(1)["result"]
+    answers = dict.fromkeys(asked["inputRequests"], {"action": "accept", "content": {"name": "Bo"}})
+    retry = tool_call(2, "ask", MODERN_META)
+    retry["params"] |= {"inputResponses": answers, "requestState": asked["requestState"]}
+    modern.send(retry)
+    assert "Bo" in text_of(modern.reply(2))
+    mcpd("diff", "p")
