@@ -5,7 +5,6 @@ query and the tool, plus a bonus for the words that they share.
 """
 
 import asyncio
-import unicodedata
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -14,10 +13,10 @@ from mcpd.config import folders
 from mcpd.core.groups.directory import Directory, Listing
 from mcpd.core.groups.names import Route
 from mcpd.daemon import background
-from mcpd.daemon.search.meaning import MeaningIndex, WordsOnly
 from mcpd.wire import jsonrpc
 
 if TYPE_CHECKING:
+    from mcpd.daemon.search.meaning import MeaningIndex
     from mcpd.daemon.search.word_index import ToolIndex
 
 WORD_BONUS = 0.2  # for the best match by words; the others get their share of it
@@ -30,7 +29,6 @@ class Finder:
         """`has_server` tells the names of those that exist. The index forgets the others."""
         self._has_server = has_server
         self._indexed: dict[str, Listing] = {}
-        self._meaning = MeaningIndex(folders.state_folder())
         # Two clients may have other lists of one server, so an update and its query go together.
         self._turn = asyncio.Lock()
 
@@ -42,6 +40,8 @@ class Finder:
         tell: Callable[[str], None] | None = None,
     ) -> list[Route]:
         """The best of the tools that the directory shows. `tell` hears why words rank alone."""
+        from mcpd.daemon.search.meaning import WordsOnly
+
         count = max(limit, CANDIDATES)
         async with self._turn:
             by_words = await background.in_thread(lambda: self._by_words(directory, query, count))
@@ -54,15 +54,20 @@ class Finder:
         return combine(query, by_words, cosines)[:limit]
 
     async def _by_meaning(self, directory: Directory, query: str, count: int) -> dict[Route, float]:
-        if not _is_in_latin_letters(query):
-            return {}  # The small models know English, and would spoil what the words have found.
         hidden = sum(map(len, directory.listings.values())) - len(directory.names)
         cosines = await self._meaning.nearest(directory.listings, query, count + hidden)
         return {route: cosine for route, cosine in cosines.items() if route in directory.names}
 
+    # Both indexes are loaded at the first search, since SQLite alone costs a daemon megabytes.
+
+    @cached_property
+    def _meaning(self) -> "MeaningIndex":
+        from mcpd.daemon.search.meaning import MeaningIndex
+
+        return MeaningIndex(folders.state_folder())
+
     @cached_property
     def _words(self) -> "ToolIndex":
-        # SQLite would cost every daemon megabytes.
         from mcpd.daemon.search.word_index import ToolIndex
 
         return ToolIndex()
@@ -97,7 +102,3 @@ def combine(query: str, by_words: dict[Route, float], cosines: dict[Route, float
 
     near = [route for route, cosine in cosines.items() if cosine >= MIN_COSINE]
     return sorted(dict.fromkeys([*by_words, *near]), key=rank, reverse=True)
-
-
-def _is_in_latin_letters(query: str) -> bool:
-    return all("LATIN" in unicodedata.name(letter, "") for letter in query if letter.isalpha())

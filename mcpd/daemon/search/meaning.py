@@ -9,6 +9,7 @@ import asyncio
 import os
 import sys
 import time
+import unicodedata
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,8 @@ class MeaningIndex:
         self, listings: dict[str, Listing], query: str, count: int
     ) -> dict[Route, float]:
         """The cosines of the `count` tools that are nearest to the query."""
+        if any("LATIN" not in unicodedata.name(each, "") for each in query if each.isalpha()):
+            return {}  # The small models know English, and would spoil what the words have found.
         await self._check_setup()
         while True:
             if self._failure and time.monotonic() < self._retry_at:

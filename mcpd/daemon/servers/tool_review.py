@@ -84,19 +84,15 @@ class ToolReview:
         if not self._has_read_pins:
             self._has_read_pins = True
             try:
-                lists = self._read()
+                lists = _read(self._file, self._name)
                 self._pinned = lists.digests() if lists.accepted else None
             except McpdError:
                 self._pinned = frozenset()
         return self._pinned
 
     def changed(self) -> list[str]:
-        """What waits for acceptance: the names of tools, and `(instructions)`."""
         if self._changed is None:
-            try:
-                self._changed = _subjects(self._read().changes(lambda tool: True))
-            except McpdError:
-                return ["(the accepted lists cannot be read)"]
+            self._changed = changed_in(self._file)
         return self._changed
 
     def note(self, sighting: Sighting, policy: Policy) -> None:
@@ -141,7 +137,7 @@ class ToolReview:
         self, sighting: Sighting, policy: Policy, accept: bool
     ) -> tuple[AcceptedLists, list[Change]]:
         try:
-            lists = self._read()
+            lists = _read(self._file, self._name)
         except McpdError:
             if not accept:
                 raise
@@ -167,24 +163,33 @@ class ToolReview:
             raise McpdError(f"cannot write {self._file}: {error.strerror}") from None
         return lists, found
 
-    def _read(self) -> AcceptedLists:
-        """`json` reads what msgspec refuses and servers send: NaN, and halves of characters."""
-        try:
-            lists = msgspec.convert(json.loads(self._file.read_bytes()), AcceptedLists)
-            offers = lists.accepted + lists.waiting
-            if any(d not in lists.definitions for each in offers for d in each.tools.values()):
-                raise ValueError("a definition is missing")
-        except FileNotFoundError:
-            return AcceptedLists()
-        except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
-            cure = f"`mcpd diff {self._name} --accept` replaces it with the present tools"
-            raise McpdError(f"cannot read {self._file}: {error}; {cure}") from None
-        return lists
-
     def forget(self) -> None:
         self._is_forgotten = True
         with suppress(OSError):
             self._file.unlink()
+
+
+def _read(file: Path, name: str) -> AcceptedLists:
+    """`json` reads what msgspec refuses and servers send: NaN, and halves of characters."""
+    try:
+        lists = msgspec.convert(json.loads(file.read_bytes()), AcceptedLists)
+        offers = lists.accepted + lists.waiting
+        if any(d not in lists.definitions for each in offers for d in each.tools.values()):
+            raise ValueError("a definition is missing")
+    except FileNotFoundError:
+        return AcceptedLists()
+    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+        cure = f"`mcpd diff {name} --accept` replaces it with the present tools"
+        raise McpdError(f"cannot read {file}: {error}; {cure}") from None
+    return lists
+
+
+def changed_in(file: Path) -> list[str]:
+    """What waits for acceptance: the names of tools, and `(instructions)`."""
+    try:
+        return _subjects(_read(file, file.stem).changes(lambda tool: True))
+    except McpdError:
+        return ["(the accepted lists cannot be read)"]
 
 
 def _subjects(found: list[Change]) -> list[str]:
