@@ -112,6 +112,7 @@ def test_a_changed_tool_is_hidden_on_every_route_until_it_is_accepted(mcpd, how)
     assert set(calls(mcpd)) == {"announce"}
 
     mcpd("daemon", "stop")
+    assert "mcpd diff s" in mcpd("doctor", status=1).stdout
     assert names(mcpd.json("tools", "s", "--json")) == ["announce"]
     assert mcpd.status("s")["state"] == "stopped"  # That list came from the cache.
     assert mcpd.status("s")["changed_tools"] == ["new", "notes"]
@@ -175,7 +176,9 @@ def test_a_pin_changes_nothing_for_the_accepted_tools(mcpd, flags):
     modern = mcpd.wire()
     modern.send(tool_call(1, "ask", MODERN_META))
     asked = modern.reply(1)["result"]
-    answers = dict.fromkeys(asked["inputRequests"], {"action": "accept", "content": {"name": "Bo"}})
+    answers = {
+        key: {"action": "accept", "content": {"name": "Bo"}} for key in asked["inputRequests"]
+    }
     retry = tool_call(2, "ask", MODERN_META)
     retry["params"] |= {"inputResponses": answers, "requestState": asked["requestState"]}
     modern.send(retry)

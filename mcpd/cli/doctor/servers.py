@@ -8,12 +8,14 @@ from collections.abc import Iterator
 
 from mcpd.cli.doctor import daemon, sandbox
 from mcpd.cli.doctor.findings import Finding, Report
+from mcpd.cli.servers import offline
 from mcpd.cli.servers.reports import memory_of, state_of
 from mcpd.cli.ui import tables
 from mcpd.config import endpoint, environment, folders, loader
 from mcpd.config.remote import set_command
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
+from mcpd.daemon.servers.tool_review import changed_in
 from mcpd.oauth import store
 from mcpd.wire.errors import McpdError
 
@@ -128,7 +130,9 @@ def _fault_in_settings(
 
 
 def check_tools(name: str, report: Report) -> Iterator[Finding]:
-    if report.get("changed_tools"):
+    """Without a daemon's report, the accepted lists on the disk tell."""
+    file = folders.accepted_file(offline.state_folder_of(name), name)
+    if report.get("changed_tools") or ("changed_tools" not in report and changed_in(file)):
         text = "its tools or instructions have changed since they were accepted"
         yield Finding(f"server {name}", text, f"read `mcpd diff {name}`, then run it with --accept")
 
