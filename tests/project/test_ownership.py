@@ -33,6 +33,8 @@ def test_only_its_owner_writes_a_field():
     writers = {}
     for folder in ("core", "daemon"):
         for path in (ROOT / "mcpd" / folder).rglob("*.py"):
+            if path.name == "client_record.py":
+                continue  # That module builds a new client, which has no owners yet.
             for holder, field in written(ast.parse(path.read_text())):
                 is_clients = holder.endswith("client") and field in OWNERS
                 if is_clients or (holder.endswith("call") and field == "state"):
