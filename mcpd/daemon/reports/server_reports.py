@@ -115,7 +115,7 @@ def detail(server: Server, usage: dict[int, Usage], state: Path) -> Report:
         share=server.settings.share,
         login=store.standing(state, server.name, server.settings.url),
         login_ends=store.end_time(state, server.name, server.settings.url),
-        sandbox=sandbox_report(server.name, server.settings, state, server.log.refused_hosts),
+        sandbox=_sandbox(server, state),
         pending_restart=next(
             filter(None, (each.pending_restart for each in server.instances)), None
         ),
@@ -131,6 +131,13 @@ def detail(server: Server, usage: dict[int, Usage], state: Path) -> Report:
         tools=server.history.stats.per_tool(now),
     )
     return fields.report(summary(server, usage))
+
+
+def _sandbox(server: Server, state: Path) -> Report | None:
+    """Hosts may define one name in several ways, so a sandbox is claimed only if all have one."""
+    if not all(instance.settings.sandbox for instance in server.instances):
+        return None
+    return sandbox_report(server.name, server.settings, state, server.log.refused_hosts)
 
 
 def _process(server: Server, instance: Instance) -> Report:

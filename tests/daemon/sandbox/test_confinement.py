@@ -211,3 +211,15 @@ def test_doctor_tries_bubblewrap_and_the_grants(mcpd):
     assert "ok     sandbox: bubblewrap works" in printed and printed.count("FAULT") == 1
     assert "FAULT  server wide: '~' in sandbox.read would show mcpd's sockets" in printed
     assert "would show mcpd's sockets" in mcpd("start", "wide", status=3).stderr
+
+
+def test_whoever_asks_for_a_sandbox_never_gets_a_process_without_one(mcpd):
+    asking = ["--set", "sandbox=true", "--", *PUPPET]
+    for made_by, verbs in {"new": ["new", "connect"], "add": ["add", "new", "connect"]}.items():
+        mcpd(made_by, made_by, "--", *PUPPET)
+        for verb in verbs:
+            assert "has no sandbox" in mcpd(verb, made_by, *asking, status=2).stderr
+
+    hosts = [mcpd.connect("p", "--", *PUPPET), mcpd.connect("p", *asking)]
+    pids = [json.loads(text_of(host.call("about")))["pid"] for host in hosts]
+    assert pids[0] > 2 and pids[1] == 2 and mcpd.status()["sandbox"] is None

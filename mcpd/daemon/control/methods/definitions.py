@@ -102,6 +102,7 @@ async def add(control: Control, params: New) -> object:
     elif not sharing.is_same_command(saved.settings, wanted):
         other = "another url or other headers" if saved.settings.url else "another command"
         raise McpdError(f"{name} is saved with {other} in {path}; --replace replaces it")
+    _refuse_missing_sandbox(saved.settings, wanted, params)
     undo: Undo = restore_file
     if not known or (known.settings, known.file) != (saved.settings, path):
         undo = define(registry, name, Definition.of_saved(saved), path, restore_file)
@@ -181,7 +182,16 @@ def _refuse_other_command(server: Server, wanted: Settings, params: New) -> None
         )
 
 
+def _refuse_missing_sandbox(actual: Settings, wanted: Settings, params: New) -> None:
+    """A note, as for any other setting that is not met, would not do: no host shows one."""
+    is_asked_for = "sandbox" in [*params.settings, *params.unmet(wanted, actual)]
+    if is_asked_for and wanted.sandbox and not actual.sandbox:
+        cure = f"mcpd set {params.name} sandbox=true"
+        raise McpdError(f"{params.name} exists and has no sandbox; to give it one: {cure}")
+
+
 async def _join(control: Control, server: Server, wanted: Definition, params: New) -> object:
+    _refuse_missing_sandbox(server.settings, wanted.settings, params)
     if params.connect:
         control.leases.bring(server, server.definition, params.caller())
     result = await _start(control, server, params, None)
