@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """These load at first use, since every shell call imports this file."""
+        """The clients load at first use, since every shell call imports this file."""
         if name == "Client":
             from mcpd.client.api import Client
 

@@ -69,7 +69,7 @@ def _become_daemon_command(
         # The daemon must keep none of the host's descriptors open.
         for name in os.listdir("/dev/fd"):
             os.closerange(max(3, int(name)), int(name) + 1)
-        # It runs in the folder that holds this package, so that `-m` finds no other one.
+        # The daemon runs in the folder that holds this package, so that `-m` finds no other one.
         os.chdir(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
         os.execve(sys.executable, [sys.executable, "-m", "mcpd", "daemon", *words], environment)
     except OSError as error:

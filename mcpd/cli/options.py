@@ -31,7 +31,7 @@ def set_alarm(seconds: float) -> None:
         raise McpdError(f"timed out after {seconds:g}s", "timeout")
 
     _signal.signal(_signal.SIGALRM, on_alarm)
-    # It rings again, in case the first error is caught by code that expects another.
+    # The alarm rings again, in case the first error is caught by code that expects another.
     _signal.setitimer(_signal.ITIMER_REAL, seconds, 2)
 
 

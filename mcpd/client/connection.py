@@ -90,7 +90,7 @@ def check_that_daemon_answers() -> None:
     except (TimeoutError, DaemonFrozen):
         raise DaemonFrozen from None
     except McpdError as error:
-        if error.reason == "timeout":  # That is the command's own --timeout.
+        if error.reason == "timeout":  # The command's own --timeout has passed.
             raise
 
 
@@ -98,7 +98,7 @@ class Connection:
     def __init__(self, socket: _socket.socket) -> None:
         self.socket = socket
         self.while_waiting: Callable[[], object] | None = None  # is called after each silent tick
-        self._unfinished: list[bytes] = []  # It needs no limit, since the daemon has applied them.
+        self._unfinished: list[bytes] = []  # The daemon has already limited a line's size.
         self._unread: list[bytes] = []  # last line first
         self._silence = 0
 

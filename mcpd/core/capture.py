@@ -33,7 +33,7 @@ class Capture:
         self.size = size
         self.seq = 0
         self.time = 0.0  # The router sets this to the wall clock before each event.
-        self.unrecorded: list[Entry] | None = None  # These entries wait for a recording.
+        self.unrecorded: list[Entry] | None = None  # The entries wait for a recording.
         self._blocks: deque[tuple[list[Entry], int]] = deque()  # Each block has its bytes.
         self._used = 0
         self._open_block: list[Entry] = []

@@ -48,7 +48,7 @@ from mcpd.wire.jsonrpc import Json
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import ACKNOWLEDGED, LIST_CHANGES
 
-# These limits count for each client.
+# Each client has the following limits to itself.
 MAX_OPEN_CALLS = 20_000
 MAX_RETAINED = 128 << 20
 

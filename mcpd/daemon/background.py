@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _STUCK_TIMEOUT = 0.05  # After this long, a call no longer makes the next one wait.
-_MAX_THREADS = 4096  # It is never meant to be reached: one stuck call must not keep others waiting.
+_MAX_THREADS = 4096  # The limit is high, so that stuck calls keep no others waiting.
 
 _running: set[asyncio.Task[Any]] = set()  # The loop itself keeps only weak references.
 _shared: dict[Hashable, asyncio.Task[Any]] = {}
 _turn = asyncio.Lock()
-# These threads last as long as the daemon. A server may ask Linux to be ended with its parent,
+# The threads last as long as the daemon. A server may ask Linux to be ended with its parent,
 # and Linux takes that to be the thread which started it.
 THREADS = ThreadPoolExecutor(_MAX_THREADS, "blocking")
 

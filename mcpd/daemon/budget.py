@@ -37,7 +37,7 @@ class Budget:
         self.limit = limit
         self.total = 0
         self.clock = clock
-        self.note: Callable[[str], None] | None = None  # It writes to the daemon's log.
+        self.note: Callable[[str], None] | None = None  # A note goes to the daemon's log.
         self.accounts: set[Account] = set()  # Only those that hold something.
         self._references: dict[int, int] = {}  # How many queues hold a message, by its identity.
         self._is_due = False

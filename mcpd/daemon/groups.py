@@ -27,7 +27,7 @@ from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.profile import Caller
 from mcpd.wire.errors import McpdError, suggest
 
-# It also fits behind `python -m`, `uvx` or `sh -c`, and with options before the group's name.
+# The pattern also fits after `python -m`, `uvx` or `sh -c`, and with options before the group.
 _CONNECTS_TO_A_GROUP = re.compile(r"(?:^|[ /])mcpd connect(?: --\w\S*(?: [^\s@-]\S*)?)* @")
 
 

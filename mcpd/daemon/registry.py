@@ -188,7 +188,7 @@ class Registry:
             return changes
 
     def _identity_of(self, name: str) -> tuple[Server, int] | None:
-        """It differs once the server has been made, replaced or removed."""
+        """The value differs once the server has been made, replaced or removed."""
         server = self.servers.get(name)
         return (server, server.generation) if server else None
 

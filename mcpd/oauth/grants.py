@@ -23,7 +23,7 @@ from mcpd.wire.errors import McpdError
 _RENEWAL_MARGIN = 60.0
 _PASSING_ERRORS = ("temporarily_unavailable", "server_error", "internal_error", "slow_down")
 _DEAD_GRANT = ("invalid_grant", "invalid_refresh_token", "bad_refresh_token")
-# These types of token need a proof of possession. Any other name is used as a bearer token.
+# A bound token needs a proof of possession. A token of any other type is used as a bearer token.
 _BOUND_TOKENS = ("dpop", "mac", "pop", "n_a")
 
 

@@ -18,7 +18,7 @@ MAX_DEPTH = 12  # Arguments that are nested deeper are not named one by one.
 
 _ABSENT = object()
 _UNORDERED = ("required", "enum", "type", "anyOf", "oneOf", "allOf")
-_DATA = ("default", "const", "examples")  # These keywords hold values, whose order counts.
+_DATA = ("default", "const", "examples")  # Each keyword holds values, whose order counts.
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _LEAST_COUNTS = ("minLength", "minItems", "minProperties")
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", *_LEAST_COUNTS)

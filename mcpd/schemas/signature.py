@@ -62,7 +62,7 @@ class _SignatureWriter:
                 if not variant.choices():
                     texts += [name for name in variant.types() if name != "null"]
             return "|".join(dict.fromkeys(texts))
-        # That an argument may be null says little more than the question mark does.
+        # The type null says little more about an argument than the question mark does.
         types = [name for name in types if name != "null"] or types
         return "|".join(self._of_type(schema, name, depth) for name in types) or "any"
 

@@ -16,7 +16,7 @@ from mcpd.wire.http_headers import HEADER_MISMATCH, NAME_PARAMS, ParamHeaders
 from mcpd.wire.jsonrpc import Json, members, string
 from mcpd.wire.protocol import CAPABILITIES_KEY, MODERN_REVISION, VERSION_KEY
 
-# These methods build a session, which a modern caller does not have.
+# The removed methods build a session, which a modern caller does not have.
 _REMOVED_METHODS = frozenset(
     {"initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"}
 )

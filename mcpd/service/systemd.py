@@ -100,7 +100,7 @@ class Systemd(Manager):
         return Program(command, _assignments(pairs))
 
     def variables(self) -> dict[str, str]:
-        from mcpd.config.environment import read_env_file  # That module is slow to load.
+        from mcpd.config.environment import read_env_file  # The module is slow to load.
 
         variables = self.read().environment
         for value in _values(self._text(), "EnvironmentFile"):

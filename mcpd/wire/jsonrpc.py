@@ -33,7 +33,7 @@ class Envelope(msgspec.Struct, gc=False):
 
 
 open_envelope = msgspec.json.Decoder(Envelope).decode
-# It copies a value out of its line, in a fraction of the time that `bytes()` takes.
+# `to_bytes` copies a value out of its line, in a fraction of the time that `bytes()` takes.
 to_bytes: Callable[[Json], bytes] = b"".__add__
 _quote_method = lru_cache(encode)
 _split: Callable[[Json], Members] = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode  # type: ignore[assignment]
@@ -154,7 +154,7 @@ def canonical(value: Json) -> bytes:
     """One spelling for equal values, so that they can be compared as bytes."""
     try:
         return msgspec.json.encode(decode(value), order="sorted")
-    except (ValueError, OverflowError):  # It holds what msgspec cannot write.
+    except (ValueError, OverflowError):  # The value holds what msgspec cannot write.
         return bytes(value)
 
 

@@ -153,7 +153,7 @@ class _Sender:
             self._deadlines.pop(request.id or "", None)
         if message.is_response:
             if not request and message.id != "null":
-                return  # It crossed its cancellation.
+                return  # The reply has crossed its request's cancellation.
             self._judge(message.fields)
         if request or message.id is not None or self._prints_all:
             output.line(line)

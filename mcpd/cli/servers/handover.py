@@ -70,12 +70,12 @@ def _idle_servers(connection: Connection) -> list[str]:
     except McpdError as error:
         if error.reason != "daemon_exited":
             raise
-        return []  # It is stopping already.
+        return []  # The daemon is stopping already.
     return [server["name"] for server in servers if server["state"] not in _RUNNING]
 
 
 def _is_alive(pid: int) -> bool:
-    import psutil  # It is slow to load, and needless while no daemon runs.
+    import psutil  # psutil is slow to load, and needless while no daemon runs.
 
     with suppress(psutil.Error, SystemError):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
@@ -135,7 +135,7 @@ def _carry(meanwhile: Callable[[], None]) -> int:
         carried = shut_down(handover=True)
         try:
             meanwhile()
-        except Exception as error:  # It is raised once the servers are back.
+        except Exception as error:  # The error is raised once the servers are back.
             failure = error
         try:
             connection, faults = _deliver(carried)
@@ -178,7 +178,7 @@ def _restore(connection: Connection, carried: Carried) -> dict[str, str]:
         try:
             connection.ask_text("servers/stop", params)
         except McpdError as error:
-            if error.reason != "unknown_server":  # It may have been removed from the config.
+            if error.reason != "unknown_server":  # The server may have left the config.
                 raise
     return faults
 

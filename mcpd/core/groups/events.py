@@ -18,7 +18,7 @@ class View(NamedTuple):
 
 
 class GroupChanged(Event):
-    """These are now the group's settings and members."""
+    """The group's settings or members have changed, and are now as given."""
 
     view: View
     members: list[str]

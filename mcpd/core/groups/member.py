@@ -69,7 +69,7 @@ class Member:
         self._owner = owner
         self._port = owner.port
         self._meta: Members = {}  # The `_meta` of the last fetch serves for its retries too.
-        self._unasked: list[str] = []  # These lists wait for the handshake.
+        self._unasked: list[str] = []  # The lists that wait for the handshake.
         self._last_id = 0
         self._start_failure = ""
         self._patient_until: float | None = None

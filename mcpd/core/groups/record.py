@@ -32,7 +32,7 @@ class GroupSessionRecord(Struct, kw_only=True):
     members: dict[str, MemberRecord] = {}
     unannounced: set[str] = set()
     subscribed: dict[str, Route] = {}
-    listens: list[GroupListenRecord] = []  # They are in the order of the client's own.
+    listens: list[GroupListenRecord] = []  # The order is that of the client's listens.
     task_owners: dict[str, set[str]] = {}
 
 

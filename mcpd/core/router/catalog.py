@@ -32,7 +32,7 @@ class Catalog:
     def __init__(self, table: CallTable, cached: Snapshot | None) -> None:
         self._table = table
         self.snapshot: Snapshot | None = None
-        # These lists are being fetched, each with what is to be done afterwards.
+        # Each list that is being fetched has the actions that wait for it.
         self.fetching: dict[str, list[Callable[[], None]]] = {}
         self._stale: set[str] = set()
         self._unasked: set[str] = set()  # Of the lists being fetched, nobody waits for these.

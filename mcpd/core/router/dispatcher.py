@@ -29,9 +29,9 @@ _MAX_QUEUED = 128 << 20  # The bytes that may wait, for all clients together.
 # Waiting calls are sent in bursts of this size, so that other servers get their turn in between.
 _MAX_BURST = 1 << 20
 
-# These methods cause no question, so `serialize` lets them by.
+# A harmless method causes no question, so `serialize` lets it by.
 _HARMLESS = frozenset({"initialize", "server/discover", "ping", "logging/setLevel", LISTEN})
-# These methods leave nothing in a server that their client would miss in another process.
+# A stateless method leaves nothing in a server that its client would miss in another process.
 _STATELESS = _HARMLESS.union(LISTS)
 
 

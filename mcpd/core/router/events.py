@@ -23,7 +23,7 @@ class ClientJoined(Event):
 
 
 class ClientRestored(Event):
-    """These requests built the client's session with the last daemon. They get no answers."""
+    """The requests that built the client's session with the last daemon. None gets an answer."""
 
     client: ClientState
     lines: list[bytes]

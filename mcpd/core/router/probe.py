@@ -37,7 +37,7 @@ class Probe:
         self._silent_steps = 0
         self._is_known_to_answer = session.handshake.modern
         if session.handshake.modern:
-            table.probe_with("server/discover")  # That era has no ping.
+            table.probe_with("server/discover")  # The modern era has no ping.
         if self._interval:
             table.after(self._interval, self._look)
 

@@ -27,7 +27,7 @@ class UnplacedClients:
         self._table = table
         self._dispatcher = dispatcher
         self._suspended = suspended
-        self._wanted: set[ClientState] = set()  # These clients' roots are to be found out.
+        self._wanted: set[ClientState] = set()  # The clients whose roots are needed.
         self._asked: dict[ClientState, bytes] = {}  # Each client has the id of its question.
 
     def on_call(self, call: Call) -> None:

@@ -121,7 +121,7 @@ class Attachment:
 
 
 def _polls_a_task(line: object) -> bool:
-    """It looks only where mcpd's own clients write the method, as a request may be huge."""
+    """Looks only where mcpd's own clients write the method, as a request may be huge."""
     return isinstance(line, bytes) and b'"method":"tasks/get"' in line[:100]
 
 

@@ -50,7 +50,7 @@ class Pane:
         return not client.awaits_reply and all(listen.acknowledged for listen in client.listens)
 
     async def settled(self) -> None:
-        """It watches the pane and not a process, since the pane may be moved to another one."""
+        """Watches the pane and not a process, since the pane may be moved to another one."""
         while self.attachment.is_attached and not self.is_settled:
             self._has_changed.clear()
             await self._has_changed.wait()

@@ -47,7 +47,7 @@ class SocketClient:
     ) -> None:
         """A `detached` client's calls outlast it, and their replies reach only the capture."""
         self.is_tagged = False
-        self.follow_files: Callable[[], None] | None = None  # It applies a project's edits.
+        self.follow_files: Callable[[], None] | None = None  # A call applies a project's edits.
         self._peer = peer
         self._log = log
         self._is_detached = peer.is_read_to_the_end = detached

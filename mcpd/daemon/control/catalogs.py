@@ -76,7 +76,7 @@ async def gather(
         try:
             listings[server.name] = listing_of(server, method, _known(server, instance, method))
         except McpdError as error:
-            listings[server.name] = {}  # It keeps its prefix, so that the others keep their names.
+            listings[server.name] = {}  # The server keeps its prefix, so no other name changes.
             missing[server.name] = str(error)
     directory = group.directories.get(method)
     if not directory or directory.listings != listings:

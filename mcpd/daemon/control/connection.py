@@ -53,11 +53,11 @@ class Control:
         self.peer = Peer(connection, _MAX_REQUEST)
         self.peer.hand_to(self)
         self.woken = asyncio.Event()  # set when the socket has drained or closed
-        # It takes the connection over after the reply.
+        # The successor takes the connection over after the reply.
         self.successor: Callable[[], None] | None = None
         self._requests: deque[bytes | Oversize] = deque()
         self._account = Account(self.peer.holder, "{}, whose requests wait", self._drop)
-        self._worker: asyncio.Task[None] | None = None  # It is there while requests are served.
+        self._worker: asyncio.Task[None] | None = None  # The task exists while requests do.
         self.leases = Leases()
 
     def instance(self, server: Server, caller: Caller) -> Instance:

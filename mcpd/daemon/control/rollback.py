@@ -113,7 +113,7 @@ def _way_back(registry: Registry, server: Server) -> Undo:
         server.has_been_ready = had_been_ready
         for instance, starter in starters.items():
             instance.starter = starter
-        # It may have been stopped by hand before the replacement, or while that started.
+        # The server may have been stopped by hand before the replacement, or during its start.
         if refusal := server.refusal_reason or earlier_refusal:
             server.stop(refusal)
         elif was_running:

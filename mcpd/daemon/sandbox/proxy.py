@@ -157,7 +157,7 @@ class Proxy:
     def _parent_for(self, head: _Head) -> str | None:
         if not self._variables:
             return None
-        from mcpd.web import network  # It loads urllib.request, which few users need.
+        from mcpd.web import network  # The module loads urllib.request, which few users need.
 
         scheme = "https" if head.is_tunnel else "http"
         return network.proxy_for(f"{scheme}://{head.authority}/", self._variables)

@@ -13,7 +13,7 @@ from mcpd.daemon.sandbox.view import FileView
 PROXY_PORT = 3128  # The manual names the port, for programs that ignore the proxy variables.
 
 _GIT_TIMEOUT = 5
-# These variables lead to places that the sandbox does not have.
+# The variables named here lead to places that the sandbox does not have.
 _OUTSIDE_PLACES = re.compile(
     r"TMPDIR|XDG_\w+_(HOME|DIR)|(WAYLAND_)?DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS|SSH_AUTH_SOCK"
 )

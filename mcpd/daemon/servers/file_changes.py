@@ -47,7 +47,7 @@ class WatchedFiles:
         # A leading slash ties a pattern to the directory, so `*.py` reaches into no folder.
         self._wanted = GitIgnoreSpec.from_lines(f"/{each}" for each in patterns)
         self._pattern_parts = [each.rstrip("/").split("/") for each in patterns]
-        # It leaves out .git, .venv, __pycache__, node_modules and editors' temporary files.
+        # The filter leaves out .git, .venv, __pycache__, node_modules and editors' temporary files.
         self._filter = watchfiles.DefaultFilter()
         self._lock = threading.Lock()
         self._folders, files = self._scan()

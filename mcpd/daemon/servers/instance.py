@@ -70,7 +70,7 @@ class InstanceOwner(Protocol):
     def on_exit(self, status: int | None, cause: str) -> None: ...
 
     def on_resting(self, instance: "Instance") -> None:
-        """It has no process, and will start none by itself."""
+        """The instance has no process, and will start none by itself."""
 
 
 class Instance:
@@ -85,17 +85,17 @@ class Instance:
         self.router = Router(owner.policy(profile, Description()), owner.history, cached)
         self.pump = Pump(self.router, owner.history, self)
         self.lifecycle = Lifecycle(self.settings.start_timeout, self.settings.restart)
-        self.description: Description | None = None  # It is there while an upstream is open.
+        self.description: Description | None = None  # Only an open upstream has one.
         self.leases = 0
         self.starter = Caller()  # Its next start takes what the daemon lacks from this caller.
         self.attended_at = 0.0  # When the last host that had called it left.
         self.was_called = self.has_served_a_shell = False  # By clients that have left.
-        self.is_spare = False  # It was started for nobody, or its client has had to move on.
+        self.is_spare = False  # A spare was started for nobody, or its client has moved on.
         self.projects: set[str | None] = set()  # Where its clients were.
         self.closed_because: str | None = None
         self.pending_restart: str | None = None  # Why a restart waits for the calls in flight.
         self.on_disposed: Callable[[Instance], None] | None = None
-        self.watchers: set[Callable[[], None]] = set()  # They are called after every event.
+        self.watchers: set[Callable[[], None]] = set()  # Each is called after every event.
         self.paused = PausedClients(self.watchers)
         self._owner = owner
         self._make_upstream = make_upstream

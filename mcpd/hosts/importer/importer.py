@@ -192,7 +192,8 @@ class Importer:
                 kept = [] if is_only_origin else self._kept_timeouts(name, file, meaning)
                 table = reimport.mended(file.table, meaning.translation.table, kept)
                 if file.is_earlier_import and meaning.translation.has_moving_cwd:
-                    table["share"] = table["share"].replace("cwd", "auto")  # 0.2.0 wrote that.
+                    # The import of 0.2.0 chose the mode `cwd` here, and today's chooses `auto`.
+                    table["share"] = table["share"].replace("cwd", "auto")
                 if is_only_origin or file.version1_checksum:
                     digest = meaning.digest
             origins = list(dict.fromkeys([*origins, meaning.origin]))

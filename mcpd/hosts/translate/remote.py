@@ -46,7 +46,7 @@ _UNSUPPORTED = (
 _RUNNERS = ("npx", "bunx", "pnpx", "pnpm", "yarn", "npm")
 _RUNNER_WORDS = ("dlx", "exec", "-y", "--yes", "-q", "--quiet", "--silent", "--")
 _MCP_REMOTE = re.compile(r"mcp-remote(@[\w.^~-]+)?")
-# These options of mcp-remote choose what mcpd finds out by itself, or concern its own output.
+# Some options of mcp-remote choose what mcpd finds out by itself, or concern its own output.
 _NEEDLESS_FLAGS = ("--allow-http", "--debug", "--silent", "--enable-proxy")
 _NEEDLESS_OPTIONS = ("--transport", "--auth-timeout")
 
@@ -107,7 +107,7 @@ def _oauth(value: dict[str, Any], setting: Callable[[str], str]) -> Table:
                 oauth[key] = _port(entries.text(found, place), place)
             else:
                 oauth[key] = setting(entries.text(found, place))
-    if oauth.get("grant") == "authorization_code":  # That is the default.
+    if oauth.get("grant") == "authorization_code":  # The default grant need not be saved.
         del oauth["grant"]
     return oauth
 

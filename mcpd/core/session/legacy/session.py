@@ -189,7 +189,7 @@ class LegacySession(Session):
         if method != "roots/list":
             self._questions.on_question(id, method, params, request)
         elif table.policy.awaits_roots and self._has_one_modern_caller_with_roots():
-            # That caller can be asked only through the call that it has open.
+            # The caller can be asked only through the call that it has open.
             self._questions.on_question(id, method, params, request)
             table.notify(events.RootsAsked())
         else:

@@ -33,7 +33,7 @@ class SuspendedCalls:
     def __init__(self, table: CallTable) -> None:
         self._table = table
         self._by_state: dict[str, _Parked] = {}
-        self._running: dict[Call, _Parked] = {}  # These calls have no outcome yet.
+        self._running: dict[Call, _Parked] = {}  # The calls that have no outcome yet.
         self._by_question: dict[bytes, _Parked] = {}
         self._parkings = 0
 

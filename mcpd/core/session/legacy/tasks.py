@@ -44,8 +44,8 @@ class LegacyTasks:
         self._tools_that_require_one: set[str | None] = set()
         self._tasks: OrderedDict[str, _Task] = OrderedDict()
         self._by_token: dict[bytes, Call] = {}
-        self._task_of: dict[Call, str] = {}  # These calls ask about a task.
-        self._awaited_by: dict[str, dict[Call, None]] = {}  # These calls wait for a task's result.
+        self._task_of: dict[Call, str] = {}  # The task that each call asks about.
+        self._awaited_by: dict[str, dict[Call, None]] = {}  # The calls that await a task's result.
 
     def save(self, record: SessionRecord) -> None:
         for id, task in self._tasks.items():

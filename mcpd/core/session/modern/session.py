@@ -34,7 +34,7 @@ class ModernSession(Session):
         self.served["resources/subscribe"] = self._subscribe
         self._listens = Listens(table, handshake)
         self._inputs = InputRequests(table)
-        self._cancelled_logs = LoggedCalls()  # These calls are cancelled, and may still log.
+        self._cancelled_logs = LoggedCalls()  # A cancelled call may still log.
         self._tasks = tasks.ModernTasks(self, self._inputs, self._give_result)
         extensions = members(handshake.capabilities.get("extensions"))
         self._has_tasks = bridge.TASKS_EXTENSION in extensions

@@ -80,7 +80,7 @@ class LegacyCarrier:
         except Unreachable:
             raise
         except McpdError:
-            pass  # That says nothing of the session, so the first error stands.
+            pass  # Such an error says nothing of the session, so the first one stands.
         return None
 
     async def _check_session(self, error: HttpError) -> None:

@@ -82,7 +82,7 @@ class ModernCarrier:
         try:
             return await self.channel.post(message.body, headers)
         except HttpError as error:
-            # These two refusals come before the request runs, and may not hold for a second try.
+            # Both refusals below come before the request runs, and may not hold for a second try.
             if is_call and error.code == http_headers.HEADER_MISMATCH:
                 self._tools.is_complete = False
                 await self._list_tools(fields)
