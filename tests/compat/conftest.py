@@ -14,6 +14,8 @@ import pytest
 import support
 from support import ROOT
 
+from mcpd.version import VERSION
+
 COMMITS = {"0.1.0": "e6cc9e7", "0.2.0": "9ab9c57"}
 
 
@@ -32,9 +34,6 @@ def package_of(tmp_path_factory):
         package = tmp_path_factory.mktemp("release") / "mcpd"
         if version == "current":
             shutil.copytree(ROOT / "mcpd", package)
-            # Until its own release the working tree has the number of the last one.
-            with open(package / "version.py", "a") as file:
-                file.write('VERSION += "+current"\n')
         else:
             extract(COMMITS[version], package.parent)
         compileall.compile_dir(package, quiet=1)
@@ -70,7 +69,7 @@ def install(mcpd, monkeypatch, package_of):
         shutil.rmtree(site, ignore_errors=True)
         shutil.copytree(package, site / "mcpd")
         monkeypatch.setattr(support, "MCPD", str(script))
-        assert mcpd("--version").stdout.endswith(f"{version}\n")
+        assert mcpd("--version").stdout.split()[-1] == (version if version in COMMITS else VERSION)
 
     return install
 
