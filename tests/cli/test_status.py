@@ -35,6 +35,11 @@ def test_a_traceback_keeps_its_indentation(mcpd):
             [{"differs": ["env.KEY"]}, {"differs": ["cwd"]}],
             "its clients differ in cwd and env.KEY",
         ),
+        (
+            "auto",
+            [{"differs": ["cwd", "roots"]}, {"differs": [f"env.{name}" for name in "ABCDE"]}],
+            "its clients differ in cwd, roots, env.A, env.B and 3 more variables",
+        ),
         ("none", [{}, {}], "share=none gives each client its own"),
         ("cwd", [{}, {}], "share=cwd gives each directory its own"),
         ("all", [{}, {"session": "a"}], "each session has its own"),

@@ -2,7 +2,14 @@
 
 from mcpd.cli import output
 from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command
-from mcpd.cli.servers.reports import all_servers, how_to_begin, memory_of, one_server, state_of
+from mcpd.cli.servers.reports import (
+    all_servers,
+    how_to_begin,
+    in_words,
+    memory_of,
+    one_server,
+    state_of,
+)
 from mcpd.cli.ui import tables
 from mcpd.wire import jsontext
 
@@ -58,7 +65,7 @@ def _process(process: "dict[str, Any]") -> str:
     if process.get("session"):
         parts.append(f"session {process['session']}")
     if process.get("differs"):
-        parts.append(f"differs in {' and '.join(process['differs'])}")
+        parts.append(f"differs in {in_words(process['differs'])}")
     return ", ".join(parts)
 
 
@@ -73,7 +80,7 @@ def _why_several(server: "dict[str, Any]") -> str | None:
         if server["share"] == "none":
             causes.append("share=none gives each client its own")
         elif differences:
-            causes.append(f"its clients differ in {' and '.join(differences)}")
+            causes.append(f"its clients differ in {in_words(differences)}")
         elif server["share"] == "cwd":
             causes.append("share=cwd gives each directory its own")
     if len(unlabelled) < len(processes):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from mcpd.cli.doctor import daemon, sandbox
 from mcpd.cli.doctor.findings import Finding, Report
 from mcpd.cli.servers import offline
-from mcpd.cli.servers.reports import memory_of, state_of
+from mcpd.cli.servers.reports import in_words, memory_of, state_of
 from mcpd.cli.ui import tables
 from mcpd.config import endpoint, environment, folders, loader
 from mcpd.config.remote import set_command
@@ -159,7 +159,7 @@ def advise_on_sharing(name: str, report: Report) -> Iterator[Finding]:
     saving = tables.size(memory * (len(processes) - 1) // report["instances"])
     text = f"{len(processes)} processes run, and none of its tools takes a path"
     if differences:
-        text += f"; they differ in {', '.join(differences)}"
+        text += f"; they differ in {in_words(differences)}"
     text += f"; one for all would save about {saving}"
     yield Finding(f"server {name}", text, advice=f"mcpd set {name} share=all")
 

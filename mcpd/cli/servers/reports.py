@@ -11,6 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_MAX_VARIABLES_NAMED = 3
+
 
 def all_servers() -> "list[dict[str, Any]]":
     """The user's servers, and those of this directory's project."""
@@ -84,3 +86,14 @@ def server_state(connection: Connection, name: str) -> "dict[str, Any] | None":
         if error.reason != "unknown_server":
             raise
         return None
+
+
+def in_words(differences: list[str]) -> str:
+    """The parts in which processes differ. Two shells may differ in dozens of variables."""
+    variables = [part for part in differences if part.startswith("env.")]
+    parts = [part for part in differences if part not in variables]
+    if len(variables) > _MAX_VARIABLES_NAMED:
+        named = _MAX_VARIABLES_NAMED - 1
+        variables = [*variables[:named], f"{len(variables) - named} more variables"]
+    *others, last = parts + variables
+    return f"{', '.join(others)} and {last}" if others else last
