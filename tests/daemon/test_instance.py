@@ -6,6 +6,7 @@ import json
 import pytest
 from support import reason_of, tool_call
 
+from mcpd import paths
 from mcpd.config.settings import Settings
 from mcpd.core.lifecycle import State
 from mcpd.daemon.servers.server import Server
@@ -67,7 +68,9 @@ def run(mcpd, monkeypatch):
         is_free = asyncio.get_running_loop().create_future()
         is_free.set_result(None)
         definition = Definition(settings=Settings(command=("none",)))
-        server = Server("m", definition, mcpd.home, is_free, MemoryUpstream)
+        server = Server(
+            "m", definition, mcpd.home, paths.server_socket("m"), is_free, MemoryUpstream
+        )
         attachment = server.attach(sink := QueueSink(), Caller())
 
         async def call(id, tool, **arguments):

@@ -45,6 +45,8 @@ class New(Named, kw_only=True):
             project=project_of(self.directory) if self.directory else caller.project,
             is_host=self.connect,
             has_command=self.connect,
+            chosen_cwd=self.cwd if self.cwd_is_set else None,
+            chosen_env=self.env,
             introduction=self._introduction(),
         )
 

@@ -36,7 +36,13 @@ class Leases:
         """The caller with all that is settled of it, such as its definition."""
         if server in self._brought:
             definition, first = self._brought[server]
-            caller = replace(caller, has_command=True, introduction=first.introduction)
+            caller = replace(
+                caller,
+                has_command=True,
+                chosen_cwd=first.chosen_cwd,
+                chosen_env=first.chosen_env,
+                introduction=first.introduction,
+            )
             if definition.origin is Origin.CONNECT and modes.of(server.settings).follows_host:
                 # With `--cwd`, the directory that the host means is not the one that it is in.
                 cwd = first.cwd if definition.cwd_is_set else caller.cwd

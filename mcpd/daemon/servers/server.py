@@ -337,23 +337,19 @@ class Server:
         for instance in self.instances:
             await instance.stopped()
 
-    def add_definition(self, definition: Definition) -> None:
-        """Takes the definition of one more host."""
+    def add_definition(self, definition: Definition) -> Undo:
+        """Takes the definition of one more host, and returns what takes that back."""
         self.secrets.add_settings(definition.settings)
-        self.pool.definitions.add(definition, self.pool.definitions_in_use())
+        displaced = self.pool.definitions.add(definition, self.pool.definitions_in_use())
+        return lambda: self.pool.definitions.drop(definition, displaced)
 
     def redefine(self, definition: Definition) -> None:
         """Its clients stay connected, unless they are now to be divided up differently."""
         pool = self.pool
         is_of_host = definition.origin is Origin.CONNECT and modes.of(self.settings).follows_host
-        if definition.settings.share != self.settings.share:
-            why = f"{self.name} is now shared differently; connect again"
-        elif pool.definitions.are_of_hosts or is_of_host:
-            why = f"{self.name} was replaced; connect again"
-        else:
-            why = ""
-        for instance in self.instances if why else ():
-            pool.close(instance, why)
+        self._close_if_shared_differently(definition)
+        if pool.definitions.are_of_hosts or is_of_host:
+            self._close_instances(f"{self.name} was replaced; connect again")
         pool.definitions.all = [definition]
         self.has_been_ready, self.undo_change = False, None
         self.amend(lambda earlier: definition)
@@ -374,10 +370,19 @@ class Server:
         return True
 
     def amend(self, change: Callable[[Definition], Definition]) -> None:
-        """Changes each of its definitions, and restarts its processes. The mode stays the same."""
+        """Changes each of its definitions, and restarts its processes."""
+        self._close_if_shared_differently(change(self.definition))
         self.pool.amend(change)
         self.generation += 1
         self._restart_with_new_settings()
+
+    def _close_if_shared_differently(self, wanted: Definition) -> None:
+        if wanted.settings.share != self.settings.share:
+            self._close_instances(f"{self.name} is now shared differently; connect again")
+
+    def _close_instances(self, why: str, reason: str = "server_exited") -> None:
+        for instance in self.instances:
+            self.pool.close(instance, why, reason)
 
     def _restart_with_new_settings(self) -> None:
         self._take_on_settings()
@@ -394,7 +399,6 @@ class Server:
         self.is_gone = True
         self.listener.close()
         self.refusal_reason = why
-        for instance in self.instances:
-            self.pool.close(instance, why, reason)
+        self._close_instances(why, reason)
         for follower in self.followers:
             follower.set()

@@ -6,7 +6,9 @@ What must stay true: nobody runs another project's definition in that project's 
 nobody gets another definition than before because the daemon was restarted.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
@@ -17,24 +19,37 @@ from mcpd.wire.errors import McpdError
 _MAX_UNUSED = 1000  # Each holds a whole environment. The oldest go first.
 
 
+class _Digests(NamedTuple):
+    entry: str  # What the host's config says, as opposed to what its window has inherited.
+    whole: str
+
+
+# Every client of every group compares these whenever a host comes.
+_digests: WeakKeyDictionary[Definition, _Digests] = WeakKeyDictionary()
+
+
 def fingerprint(definition: Definition) -> str:
     """The same for two hosts that are twins, in every daemon and whatever the defaults are."""
-    settings = definition.settings
-    inherited = variables.counted(definition.inherited or {}, ["PWD"])
-    return modes.digest((_entry(definition), settings.cwd, sorted(inherited.items())))
+    return _digests_of(definition).whole
 
 
-def _entry(definition: Definition) -> object:
-    """What the host's config says, as opposed to what its window has inherited."""
-    settings = definition.settings
-    sources = (settings.env_file, settings.env_command, settings.headers, settings.oauth)
-    own = variables.counted(_entry_variables(definition), ["PWD", "PATH"])
-    return settings.argv, settings.url, sources, sorted((own | settings.env).items())
+def _digests_of(definition: Definition) -> _Digests:
+    if definition not in _digests:
+        settings = definition.settings
+        sources = (settings.env_file, settings.env_command, settings.headers, settings.oauth)
+        own = variables.counted(_entry_variables(definition), ["PATH"]) | settings.env
+        entry = modes.digest((settings.argv, settings.url, sources, sorted(own.items())))
+        inherited = variables.counted(definition.inherited or {}, ["PWD"])
+        whole = modes.digest((entry, settings.cwd, sorted(inherited.items())))
+        _digests[definition] = _Digests(entry, whole)
+    return _digests[definition]
 
 
 def _entry_variables(definition: Definition) -> dict[str, str]:
+    """A host sets those that name its project for every server, so they are not the entry's."""
     inherited, names = definition.inherited or {}, definition.entry_variables
-    return {name: value for name, value in inherited.items() if names is None or name in names}
+    own = set(inherited if names is None else names) - {"PWD", modes.PROJECT_VARIABLE}
+    return {name: value for name, value in inherited.items() if name in own}
 
 
 class Definitions:
@@ -48,12 +63,18 @@ class Definitions:
         newest = self.all[-1]
         return newest.origin is Origin.CONNECT and modes.of(newest.settings).follows_host
 
-    def add(self, definition: Definition, in_use: Iterable[Definition]) -> None:
-        """Takes a host's definition. Of the unused ones, each directory keeps only its newest."""
-        used, mark = set(in_use), fingerprint(definition)
+    def has_twin(self, definition: Definition) -> bool:
+        return any(_is_twin(each, definition) for each in self.all)
+
+    def add(self, definition: Definition, in_use: Iterable[Definition]) -> list[Definition]:
+        """Takes a host's definition, and returns the earlier ones that this has displaced.
+
+        Of the unused ones, each directory keeps only its newest.
+        """
+        used, earlier = set(in_use), self.all
         places = {(definition.project, definition.settings.cwd)}
         kept = [definition]
-        for other in reversed(self.all):
+        for other in reversed(earlier):
             place = (other.project, other.settings.cwd)
             if other.origin is not Origin.CONNECT:
                 kept.append(other)
@@ -61,14 +82,16 @@ class Definitions:
                 if other in used or len(places) < _MAX_UNUSED:
                     kept.append(other)
                     places.add(place)
-            elif other in used and not _is_twin(other, definition, mark):
+            elif other in used and not _is_twin(other, definition):
                 kept.append(other)
-        self.all = kept[::-1]
+        self.all, still_here = kept[::-1], set(kept)
+        return [each for each in earlier if each not in still_here]
 
-    def drop(self, definition: Definition) -> None:
-        """A server always keeps one, and the one that `new` has given it."""
-        if definition.origin is Origin.CONNECT:
-            self.all = [other for other in self.all if other is not definition] or self.all
+    def drop(self, definition: Definition, displaced: Sequence[Definition] = ()) -> None:
+        """Takes `add` back. A server always keeps one, and the one that `new` has given it."""
+        if definition.origin is Origin.CONNECT and definition in self.all:
+            at = self.all.index(definition)
+            self.all = [*self.all[:at], *displaced, *self.all[at + 1 :]] or self.all
 
     def for_caller(self, caller: Caller, *, may_borrow: bool) -> Definition:
         """Raises McpdError if there is none that the caller can safely run."""
@@ -87,12 +110,9 @@ class Definitions:
             return max(reversed(here), key=lambda each: each.settings.cwd == caller.cwd)
         if own:
             return self._checked(own, caller)
-        newest = candidates[-1]
-        is_one = all(_entry(each) == _entry(newest) for each in candidates)
-        is_tied = any(each.names_relative_path for each in candidates)
-        if not may_borrow or not is_one or is_tied or caller.project is None:
+        if not may_borrow or caller.project is None or not _can_be_lent(candidates):
             raise self._elsewhere(candidates)
-        return _borrowed(newest, caller)
+        return _borrowed(candidates[-1], caller)
 
     def _as_before(
         self, candidates: list[Definition], caller: Caller, former: str | None
@@ -128,11 +148,18 @@ def mark_for(definition: Definition, caller: Caller) -> str:
     """What a client keeps in order to get this definition again, or to borrow it again."""
     if caller.project in (None, definition.project):
         return fingerprint(definition)
-    return modes.digest(_entry(definition))
+    return _digests_of(definition).entry
 
 
-def _is_twin(other: Definition, definition: Definition, mark: str) -> bool:
-    return other.settings == definition.settings and fingerprint(other) == mark
+def _is_twin(other: Definition, definition: Definition) -> bool:
+    is_here = other.origin is Origin.CONNECT and other.project == definition.project
+    is_alike = is_here and other.settings == definition.settings
+    return is_alike and fingerprint(other) == fingerprint(definition)
+
+
+def _can_be_lent(definitions: list[Definition]) -> bool:
+    is_one = len({_digests_of(each).entry for each in definitions}) == 1
+    return is_one and not any(each.names_relative_path for each in definitions)
 
 
 def _projects(definitions: list[Definition]) -> list[str]:

@@ -30,7 +30,7 @@ MODERN_ERA = Introduction(True, b"")
 LEGACY_ERA = Introduction(False, b"")
 
 # A saved server gets this without naming it, and it must never be another project's.
-_PROJECT_VARIABLE = "CLAUDE_PROJECT_DIR"
+PROJECT_VARIABLE = "CLAUDE_PROJECT_DIR"
 
 
 class Mode(NamedTuple):
@@ -77,12 +77,14 @@ def profile_for(definition: Definition, caller: Caller) -> Profile:
     return profile.greeted_as(handshake_for(profile, caller.introduction))
 
 
+def settings_for(definition: Definition, caller: Caller) -> Settings:
+    return environment.with_values(definition.settings, _entry_values(definition, caller))
+
+
 def setup_for(profile: Profile, starter: Caller) -> Setup:
     """`starter` gives what the daemon lacks, where the mode takes no variables from clients."""
-    definition, caller, settings = profile.definition, profile.caller, profile.settings
-    directory = _directory(definition, caller)
-    if entry_values := _entry_values(settings, caller):
-        settings = environment.with_values(settings, entry_values)
+    definition, caller = profile.definition, profile.caller
+    settings, directory = settings_for(definition, caller), _directory(definition, caller)
     if directory and of(settings).merges_twins:
         # Relative programs and env files are then the client's too.
         settings = replace(settings, cwd=literal(directory))
@@ -96,13 +98,14 @@ def setup_for(profile: Profile, starter: Caller) -> Setup:
         if of(settings).merges_twins and caller.environment is not None:
             known = _known_to_saved(definition, caller)
     setup = Setup(settings, _inherited(definition, caller), known, directory)
-    if of(settings).follows_host and profile.key.cwd not in ("", caller.cwd):
-        return _with_pwd(setup, profile.key.cwd)
-    return setup
+    if not of(settings).follows_host or not profile.key.cwd:
+        return setup
+    own = (caller.environment or {}) if profile.key.cwd == caller.cwd else {}
+    return _with_pwd(setup, own.get("PWD", profile.key.cwd))
 
 
 def _with_pwd(setup: Setup, directory: str) -> Setup:
-    """A server that reads PWD must not be sent to wherever its first client happened to be."""
+    """A server that reads PWD must not be sent to wherever another client happened to be."""
     if "PWD" in sharing.variables_used(setup.settings):
         return setup
     inherited, known = (
@@ -129,6 +132,8 @@ def _directory(definition: Definition, caller: Caller) -> str | None:
     mode = of(definition.settings)
     if not mode.follows_host:
         return caller.cwd if mode.follows_place else None
+    if caller.chosen_cwd and _takes_all(definition, caller):
+        return caller.chosen_cwd
     if definition.cwd_is_set:
         return None
     if mode.is_exclusive:
@@ -184,9 +189,9 @@ def _taken_by_saved(definition: Definition, caller: Caller) -> dict[str, str]:
     if not sharing.has_directory(settings):
         lacking.intersection_update(environment.NETWORK_VARIABLES)
     elif definition.cwd_is_set:
-        lacking.discard(_PROJECT_VARIABLE)
+        lacking.discard(PROJECT_VARIABLE)
     else:
-        lacking.add(_PROJECT_VARIABLE)
+        lacking.add(PROJECT_VARIABLE)
     if definition.is_of_project:
         lacking.add("PATH")  # A file that a team shares cannot hold this machine's.
     globs = ("*",) if _takes_all(definition, caller) else settings.pass_env
@@ -202,15 +207,18 @@ def _known_to_saved(definition: Definition, caller: Caller) -> dict[str, str]:
 
 
 def _base_of_daemon() -> dict[str, str]:
-    base = (name for name in environment.BASE_VARIABLES if name != _PROJECT_VARIABLE)
+    base = (name for name in environment.BASE_VARIABLES if name != PROJECT_VARIABLE)
     return {name: os.environ[name] for name in base if name in os.environ}
 
 
-def _entry_values(settings: Settings, caller: Caller) -> dict[str, str]:
+def _entry_values(definition: Definition, caller: Caller) -> dict[str, str]:
     """What a host's entry sets in place of a saved server's `env`, where that differs."""
-    if not settings.entry_env or not of(settings).follows_host:
+    settings = definition.settings
+    if not of(settings).follows_host:
         return {}
     values = environment.entry_values(settings, caller.environment or {}, caller.entry_variables)
+    if _takes_all(definition, caller):
+        values |= caller.chosen_env
     return {
         name: value
         for name, value in values.items()
@@ -230,7 +238,7 @@ def _variables_part(definition: Definition, caller: Caller) -> dict[str, str]:
     part = variables.counted(taken, settings.ignore_env)
     if "PWD" not in used:
         part.pop("PWD", None)  # The directory is a part of its own.
-    return part | settings.env | _entry_values(settings, caller)
+    return part | settings.env | _entry_values(definition, caller)
 
 
 def has_same_named_values(profile: Profile, wanted: Profile) -> bool:

@@ -73,8 +73,12 @@ class Placement:
         if here.refusal_reason:
             here.place(client)  # There its calls get their errors.
             return
-        is_awaited = here.profile.key.roots == PENDING and not self._settle_roots(here)
         step, profile = self._decide(attachment)
+        is_awaited = False
+        # A newcomer that has yet to tell its roots settles nothing, and need not look at the rest.
+        if here.profile.key.roots == PENDING and (step is not Step.ASK or client.has_called):
+            is_awaited = not self._settle_roots(here)
+            step, profile = self._decide(attachment)
         if step is Step.RETAKE:
             here.take_profile(profile)
         elif profile.key != here.profile.key:
@@ -179,7 +183,8 @@ class Placement:
 
     def _seeker(self, attachment: Attachment) -> Seeker:
         client, answer = attachment.client, _roots_of(attachment.client)
-        others = (each for each in self._pool.attached_to(attachment.instance) if each.is_placed)
+        attached = (self._pool.attachments[each] for each in attachment.instance.clients)
+        others = (each for each in attached if each.is_placed)
         return Seeker(
             roots=None if answer is None else roots_part(answer),
             is_modern=bool(client.introduction and client.introduction.modern),

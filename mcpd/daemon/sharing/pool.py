@@ -1,4 +1,4 @@
-"""The instances of one server: which one a caller starts at, and how long each is kept.
+"""The instances of one server: which one a caller starts at, and who has leased each.
 
 What must stay true: no two open instances have the same key, and an instance stays in the pool for
 as long as anybody has leased it or its process runs.
@@ -13,18 +13,15 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from mcpd.config.project_folder import home_project
-from mcpd.core.lifecycle import State
 from mcpd.core.state import ClientState
 from mcpd.daemon.clients.attachment import Attachment
 from mcpd.daemon.servers.instance import Instance
-from mcpd.daemon.sharing import modes
+from mcpd.daemon.sharing import lifetime, modes
 from mcpd.daemon.sharing.definitions import Definitions
 from mcpd.daemon.sharing.process_key import PENDING, REFUSED, UNASKED, ProcessKey
-from mcpd.daemon.sharing.profile import Caller, Definition, Origin, Profile
+from mcpd.daemon.sharing.profile import Caller, Definition, Profile
 from mcpd.wire.errors import McpdError
 
-UNATTENDED_TIMEOUT = 600.0
-_SESSION_TIMEOUT = 3600.0
 _SPARE_DELAY = 0.5
 
 _connections = itertools.count(1)
@@ -116,7 +113,7 @@ class Pool:
             )
         # Perhaps one could not start without a client's variables. That is no news any more.
         for instance in list(self.instances):
-            if instance.is_resting and not instance.leases and not _is_lasting(instance):
+            if instance.is_resting and not instance.leases and not lifetime.is_lasting(instance):
                 self._discard(instance)
         instance = self._make_instance(profile)
         # A host that has not yet made its handshake may have to move on.
@@ -197,7 +194,7 @@ class Pool:
         del self.attachments[attachment.client]
         if attachment.client.has_called:
             instance.was_called = True
-            if _is_editor(attachment.caller):
+            if lifetime.is_editor(attachment.caller):
                 instance.attended_at = time.monotonic()
             else:
                 instance.has_served_a_shell = True
@@ -216,7 +213,7 @@ class Pool:
         self.on_resting(instance)
         self.trim()
 
-    # Keeping the processes few
+    # Ending processes. `lifetime` has the rules.
 
     async def give_way(self, instance: Instance) -> None:
         """Holds back the start of a process that nobody has asked for.
@@ -236,62 +233,23 @@ class Pool:
 
     def trim(self) -> None:
         """Ends the processes that were started for nobody, and those past `max_processes`."""
-        if len(self.instances) < 2:
-            return
-        unused = [each for each in self.instances if not each.leases and each.lifecycle.is_running]
-        for instance in unused:
-            if instance.is_spare and not instance.was_called and not _is_lasting(instance):
-                others = (each for each in self.instances if each is not instance)
-                if any(each.lifecycle.state is State.READY for each in others):
-                    self.close(instance, "another process has taken its place")
-        unused = [each for each in unused if not each.closed_because]
-        excess = len(unused) - self.definitions.all[-1].settings.max_processes
-        if excess > 0:
-            free = [each for each in unused if not (each.profile.key.session or _is_lasting(each))]
-            for instance in sorted(free, key=lambda each: each.router.last_used)[:excess]:
-                self.close(instance, "the server has reached max_processes")
+        for instance in lifetime.needless_spares(self.instances):
+            self.close(instance, "another process has taken its place")
+        limit = self.definitions.all[-1].settings.max_processes
+        for instance in lifetime.beyond(limit, self.instances):
+            self.close(instance, "the server has reached max_processes")
 
     def _end_superseded(self) -> None:
-        """Ends unused processes whose hosts have come back with other values, such as a new key."""
-        if not modes.of(self.definitions.all[-1].settings).merges_twins:
-            return
-        hosted: set[ProcessKey] = set()  # These are newer than the one that is looked at.
-        for instance in self.instances[::-1]:
-            but_for_values = replace(instance.profile.key, env=())
-            if instance.profile.key.session:
-                continue
-            if instance.leases:
-                if self._has_host(instance):
-                    hosted.add(but_for_values)
-            elif but_for_values in hosted and not _serves_scripts(instance):
+        if modes.of(self.definitions.all[-1].settings).merges_twins:
+            for instance in lifetime.superseded(self.instances, self._has_host):
                 self.close(instance, "its variables have changed")
 
     def idle_limit(self, instance: Instance) -> tuple[float, float]:
-        """For how long it may be unused, where 0 is for ever, and since when it has been."""
-        definition = instance.profile.definition
-        last_used = max(instance.router.last_used, instance.attended_at)
-        if limit := definition.settings.idle_timeout:
-            return limit, last_used
-        if instance.profile.key.session:
-            return _SESSION_TIMEOUT, last_used
-        is_on_demand = definition.origin is Origin.CONNECT
-        if modes.of(definition.settings).merges_twins:
-            is_on_demand = True
-            if not (instance.is_called or definition.idle_timeout_is_set):
-                # Hosts list and ping whether or not anybody wants the server.
-                return UNATTENDED_TIMEOUT, instance.lifecycle.started_at
-        if is_on_demand:
-            # A host that has called a process may come back for the state that it left there.
-            callers = (each for each in self.attached_to(instance) if each.client.has_called)
-            is_kept = definition.idle_timeout_is_set or _serves_scripts(instance)
-            is_kept = is_kept or any(_is_editor(each.caller) for each in callers)
-        else:
-            is_kept = bool(instance.leases) or _is_lasting(instance)
-        return (0 if is_kept else UNATTENDED_TIMEOUT), last_used
+        return lifetime.idle_limit(instance, (self.attachments[each] for each in instance.clients))
 
     def on_resting(self, instance: Instance) -> None:
         """An instance that has failed stays, so that the next client is spared the same wait."""
-        if not instance.is_resting or instance.leases or _is_lasting(instance):
+        if not instance.is_resting or instance.leases or lifetime.is_lasting(instance):
             return
         if instance.closed_because or not instance.lifecycle.reason:
             self._discard(instance)
@@ -312,25 +270,6 @@ class Pool:
                 instance.end_listens(attachment.client)
             attachment.leave()
         self.on_resting(instance)
-
-
-def _is_lasting(instance: Instance) -> bool:
-    """Whether it is the one process that the user has named for everybody."""
-    profile = instance.profile
-    if instance.closed_because or profile.key.session or profile.key.connection:
-        return False
-    is_plain = not profile.key.handshake
-    return is_plain and not modes.of(profile.settings).follows_place
-
-
-def _serves_scripts(instance: Instance) -> bool:
-    """Scripts rely on the state of a server that the user has named, however long they pause."""
-    return instance.has_served_a_shell and instance.profile.definition.origin is not Origin.CONNECT
-
-
-def _is_editor(caller: Caller) -> bool:
-    """Whether it is a host behind `connect`. One on the server's socket may well be a script."""
-    return caller.is_host and caller.cwd is not None
 
 
 def _preference(instance: Instance, caller: Caller) -> tuple[bool, bool, bool, bool, bool, float]:

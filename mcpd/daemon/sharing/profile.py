@@ -17,7 +17,7 @@ class Origin(StrEnum):
     CONNECT = "connect"  # A host's entry has `mcpd connect NAME -- CMD`.
 
 
-class Definition(Struct, frozen=True, eq=False, kw_only=True):
+class Definition(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
     """One way to run a server. A name that `connect` made has one for each differing host."""
 
     settings: Settings
@@ -62,6 +62,9 @@ class Caller(Struct, frozen=True, kw_only=True):
     is_host: bool = False
     introduction: Introduction | None = None  # Its handshake, if `connect` has sent that ahead.
     has_command: bool = False  # It has come with `-- CMD`.
+    # What it has given beside that command, with `--cwd` and `--env`.
+    chosen_cwd: str | None = None
+    chosen_env: dict[str, str] = {}
     is_of_group: bool = False
     # By server, the fingerprints of the definitions that it had before it lost its connection.
     former_definitions: dict[str, str] | None = None

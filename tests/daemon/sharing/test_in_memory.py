@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from support import M, request, tool_call
 
+from mcpd import paths
 from mcpd.config.settings import settle
 from mcpd.core import lifecycle
 from mcpd.core.session.legacy import roots
@@ -20,7 +21,7 @@ from mcpd.daemon.control.definition import New
 from mcpd.daemon.control.rollback import try_beside_hosts
 from mcpd.daemon.servers import start_limiter
 from mcpd.daemon.servers.server import Server
-from mcpd.daemon.sharing import pool
+from mcpd.daemon.sharing import lifetime, placement
 from mcpd.daemon.sharing.profile import Caller, Definition
 from mcpd.daemon.upstream.base import Description
 from mcpd.wire.errors import McpdError
@@ -155,7 +156,7 @@ def run(tmp_path, monkeypatch):
     async def main(script, first):
         is_free = asyncio.get_running_loop().create_future()
         is_free.set_result(None)
-        server = Server("s", first, tmp_path, is_free, Upstream)
+        server = Server("s", first, tmp_path, paths.server_socket("s"), is_free, Upstream)
         try:
             await asyncio.wait_for(script(server), 30)
         finally:
@@ -372,10 +373,25 @@ def test_a_shell_in_the_first_of_many_projects_gets_its_own(run):
     run(script, made_in(0))
 
 
+def test_placing_a_crowd_of_twins_with_roots_takes_a_few_steps_for_each(run, monkeypatch):
+    looks, roots_of = itertools.count(), placement._roots_of
+    monkeypatch.setattr(placement, "_roots_of", lambda client: (next(looks), roots_of(client))[1])
+
+    async def visit(host):
+        return (await (await host.initialize()).call("roots"))["process"]
+
+    async def script(server):
+        hosts = [Host(server, A) for _ in range(100)]
+        assert len(set(await asyncio.gather(*map(visit, hosts)))) == 1
+        assert next(looks) < 20 * len(hosts)
+
+    run(script, definition("--roots"))
+
+
 def test_only_the_processes_that_nobody_has_called_sleep_while_hosts_are_connected(
     run, monkeypatch
 ):
-    monkeypatch.setattr(pool, "UNATTENDED_TIMEOUT", 0.05)
+    monkeypatch.setattr(lifetime, "UNATTENDED_TIMEOUT", 0.05)
 
     async def script(server):
         caller = await Host(server, cwd="/a").initialize()

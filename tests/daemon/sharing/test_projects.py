@@ -80,6 +80,41 @@ def test_a_name_of_other_projects_is_borrowed_only_if_that_is_safe(mcpd):
     assert str(a) in mcpd("call", "w", "about", cwd=c, status=2).stderr
 
 
+def test_what_names_a_place_is_never_another_projects(mcpd):
+    a, b = projects(mcpd, "a", "b")
+    of_a, of_b = ({"PWD": str(each), "CLAUDE_PROJECT_DIR": str(each)} for each in (a, b))
+    Host(mcpd, "w", "--", *WITNESS, cwd=a, env=of_a)
+    assert of_b.items() <= mcpd.json("call", "w", "about", cwd=b, env=of_b)["env"].items()
+    mcpd("new", "n", "--set", "share=auto", "--", *WITNESS, cwd=a, env=of_a)
+    assert mcpd.json("call", "n", "about", cwd=b, env=of_b)["env"]["PWD"] == str(b)
+
+
+def test_a_host_whose_start_fails_leaves_its_project_the_earlier_definition(mcpd):
+    a, b = projects(mcpd, "a", "b")
+    definer(mcpd, a).leave(), definer(mcpd, b).leave()
+    mcpd("stop", "w"), mcpd("start", "w", cwd=b)
+    mcpd("connect", "w", "--", "false", cwd=a, status=3)
+    assert place(mcpd.json("call", "w", "about", cwd=a)) == ("a", "a")
+
+
+def test_each_project_keeps_its_definition_between_auto_and_none(mcpd):
+    a, b = projects(mcpd, "a", "b")
+    definer(mcpd, a).leave(), definer(mcpd, b).leave()
+    for share, processes in (("none", 2), ("auto", 1)):
+        mcpd("set", "w", f"share={share}", cwd=b)
+        seen = [mcpd.json("call", "w", "about", cwd=a) for _ in range(2)]
+        assert place(seen[0]) == ("a", "a") and len({each["pid"] for each in seen}) == processes
+
+
+def test_a_host_that_brings_a_saved_servers_command_gets_its_own_env_and_cwd_options(mcpd):
+    a, b = projects(mcpd, "a", "b")
+    mcpd.configure(w={"command": WITNESS, "share": "auto", "env": {"KEY": "saved"}})
+    plain = Host(mcpd, "w", "--", *WITNESS, cwd=a)
+    own = Host(mcpd, "w", "--env", "KEY=own", "--cwd", str(b), "--", *WITNESS, cwd=a)
+    assert (place(plain.call()), place(own.call())) == (("a", "saved"), ("b", "own"))
+    assert own.leave() == ""
+
+
 def test_set_changes_the_definition_of_every_host_and_of_later_ones(mcpd):
     a, b = projects(mcpd, "a", "b")
     first, second = definer(mcpd, a, key="one"), definer(mcpd, a, key="other")

@@ -193,19 +193,23 @@ def _refuse_missing_sandbox(actual: Settings, wanted: Settings, params: New) -> 
 async def _join(control: Control, server: Server, wanted: Definition, params: New) -> object:
     _refuse_missing_sandbox(server.settings, wanted.settings, params)
     if params.connect:
+        server.secrets.add_named(params.env)
         control.leases.bring(server, server.definition, params.caller())
     result = await _start(control, server, params, None)
-    return result | {"ignored": params.unmet(wanted.settings, server.settings)}
+    actual = modes.settings_for(server.definition, params.caller())
+    return result | {"ignored": params.unmet(wanted.settings, actual)}
 
 
 async def _add_definition(
     control: Control, server: Server, wanted: Definition, params: New
 ) -> object:
     own = params.definition(control.registry.config.defaults, beside=server.definition)
-    server.add_definition(own)
-    control.registry.groups.refresh()
+    is_news = not server.pool.definitions.has_twin(own)
+    undo = server.add_definition(own)
+    if is_news:
+        control.registry.groups.refresh()
     control.leases.bring(server, own, params.caller())
-    result = await _start(control, server, params, partial(server.pool.definitions.drop, own))
+    result = await _start(control, server, params, undo)
     return result | {"ignored": params.unmet(wanted.settings, own.settings)}
 
 

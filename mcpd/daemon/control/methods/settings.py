@@ -21,6 +21,7 @@ from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Named
 from mcpd.daemon.control.rollback import check_can_start, define
 from mcpd.daemon.servers.server import Server, Undo
+from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.profile import Caller, Definition
 from mcpd.wire.errors import McpdError
 from mcpd.wire.text import decode, encode_like
@@ -124,7 +125,7 @@ async def _apply(
     was_failing = not was_running and any(each.lifecycle.reason for each in server.instances)
     if _can_start(server.name, known, caller):  # A shell may lack what the server's hosts have.
         check_can_start(server.name, wanted, caller)
-    if server.pool.definitions.are_of_hosts and wanted.settings.share == known.settings.share:
+    if server.pool.definitions.are_of_hosts and modes.of(wanted.settings).follows_host:
         undo = _amend_each(server, change)
     else:
         undo = define(control.registry, server.name, wanted, server.file)
