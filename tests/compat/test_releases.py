@@ -10,12 +10,15 @@ import support
 from serve_support import Legacy, Modern, Serve
 from support import DEMO, PUPPET, json_lines, reason_of, request, text_of, wait_for
 
+from mcpd.version import VERSION
+
 pytestmark = pytest.mark.slow
 
 
 def daemon_version(mcpd):
     """Like the argument of `install`."""
-    return mcpd.json("daemon", "status", "--json")["version"].rpartition("+")[2]
+    version = mcpd.json("daemon", "status", "--json")["version"]
+    return "current" if version == VERSION else version
 
 
 def do_everyday_work(mcpd):
