@@ -112,7 +112,7 @@ async def _request_tokens(http: HttpClient, login: Login, form: dict[str, str]) 
         answer = await post()
     if answer.is_success and "access_token" in answer.document:
         return _with_tokens(login, answer, asked_at)
-    if _is_about_form(answer):
+    if _is_about_form(answer) and answer.error not in _DEAD_GRANT:
         answer = first  # The amendments did not help, and may have caused a refusal of their own.
     sent = [form.get(key, "") for key in ("refresh_token", "code", "code_verifier")]
     sent += [secret, headers.get("Authorization", "").removeprefix("Basic ")]
@@ -128,7 +128,9 @@ def _is_passing(answer: ProviderAnswer) -> bool:
 
 def _is_about_form(answer: ProviderAnswer) -> bool:
     """Whether the request was refused before its grant was looked at, and so used nothing up."""
-    return answer.status >= 400 and not _is_passing(answer) and answer.error not in _DEAD_GRANT
+    # Some providers call the grant invalid when it is only the `scope` parameter that they refuse.
+    is_dead = answer.error in _DEAD_GRANT and not answer.mentions("scope")
+    return answer.status >= 400 and not _is_passing(answer) and not is_dead
 
 
 def _is_about_client(answer: ProviderAnswer) -> bool:

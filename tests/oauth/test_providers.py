@@ -80,6 +80,12 @@ def no_scope_in_a_refresh(issuer, server):
     )
 
 
+def a_scope_in_a_refresh_as_a_dead_grant(issuer, server):
+    issuer.quirks["/token"] = refuses(
+        error("invalid_grant", "The 'scope' parameter is invalid."), lambda asked: "scope" in asked
+    )
+
+
 def only_the_granted_scope_in_a_refresh(issuer, server):
     issuer.tokens["scope"] = "less"
     issuer.quirks["/token"] = refuses(
@@ -105,6 +111,7 @@ def other_json_at_the_first_address(issuer, server):
         *(a_final_slash, a_final_slash_in_the_metadata, a_token_type_of_its_own),
         *(a_secret_with_no_method_and_201, one_method_at_a_time, the_id_beside_basic),
         *(scope_in_a_refresh, no_scope_in_a_refresh, only_the_granted_scope_in_a_refresh),
+        a_scope_in_a_refresh_as_a_dead_grant,
         *(a_failing_first_address, other_json_at_the_first_address),
     ],
 )
