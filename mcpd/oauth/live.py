@@ -38,7 +38,7 @@ class LiveLogin:
 
     @property
     def is_on_disk(self) -> bool:
-        return not self.renewal and not self._next_save
+        return not self._next_save and (not self.renewal or self.renewal.done())
 
     def save_if_due(self) -> None:
         if self._next_save:

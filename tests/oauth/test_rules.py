@@ -1,10 +1,11 @@
 """The rules of OAuth that need no server."""
 
+import asyncio
 import json
 
 import pytest
 
-from mcpd.oauth import store
+from mcpd.oauth import live, store
 from mcpd.oauth.discovery import Challenge, bearer_challenge
 from mcpd.oauth.requests import ProviderAnswer, check_address
 from mcpd.wire.errors import McpdError
@@ -78,3 +79,14 @@ def test_version_1_of_the_store_opens(tmp_path):
         with pytest.raises(McpdError, match=fault):
             store.save(path, loaded)
         assert path.read_text() == text
+
+
+def test_a_refresh_holds_up_an_upgrade_only_while_it_runs(tmp_path):
+    async def scenario():
+        login = live.LiveLogin(tmp_path / "r.json", store.LoginOwner("https://r.example", "", ""))
+        login.renewal = asyncio.create_task(asyncio.sleep(0))
+        assert not login.is_on_disk
+        await login.renewal
+        assert login.is_on_disk
+
+    asyncio.run(scenario())
