@@ -234,8 +234,9 @@ class Importer:
         if server.file != loader.saved_file(self._config.folder, name):
             outcome.details.append(f"not changed; see: {reimport.set_command(name, chosen)}")
             return file.table
-        (text,) = toml_editor.edit(file.text, {("servers", name): table})
-        files.write_private(server.file, text.encode())
+        edited = files.EditedFile(server.file)
+        (text,) = toml_editor.edit(edited.text, {("servers", name): table})
+        edited.write(text)
         return table
 
     def _chosen_settings(self, entry: Entry, table: Table, meaning: _Meaning | None) -> Table:

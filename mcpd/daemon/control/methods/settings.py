@@ -6,14 +6,12 @@ since its cure may take several steps.
 """
 
 import difflib
-import re
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from mcpd import inputs
 from mcpd.config import files, loader, toml_editor
 from mcpd.config.project_folder import OWN_FILE
 from mcpd.config.settings import Settings, Table, assign, parse_toml, settle, unassign
@@ -24,7 +22,6 @@ from mcpd.daemon.servers.server import Server, Undo
 from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.profile import Caller, Definition
 from mcpd.wire.errors import McpdError
-from mcpd.wire.text import decode, encode_like
 
 
 class SettingChanges(Named, kw_only=True):
@@ -178,10 +175,8 @@ class _FileEdit:
     """A config file's text before and after the changes. Its comments and its encoding stay."""
 
     def __init__(self, path: Path, name: str, params: SettingChanges, defaults: Table) -> None:
-        self._path = path
-        self._content = inputs.read_bytes(str(path))
-        # The config may end its lines with a carriage return alone, which TOML does not allow.
-        self._before = re.sub("\r(?!\n)", "\n", decode(self._content, str(path)))
+        self._file = files.EditedFile(path)
+        self._before = self._file.text
         try:
             table = toml_editor.loads(self._before)["servers"][name]
             settle(table, defaults)
@@ -194,14 +189,7 @@ class _FileEdit:
         self.sets_idle_timeout = "idle_timeout" in defaults | table
 
     def write(self) -> None:
-        if self._after == self._before:
-            return
-        if inputs.read_bytes(str(self._path)) != self._content:
-            raise McpdError(f"{self._path} was edited meanwhile; run the command again")
-        try:
-            files.replace_content(self._path.resolve(), encode_like(self._content, self._after))
-        except OSError as error:
-            raise McpdError(f"cannot write {self._path}: {error.strerror}") from None
+        self._file.write(self._after)
 
     def instructions(self, server: Server) -> dict[str, object] | None:
         """The lines to take out and those to write, each under its table's header."""
@@ -215,7 +203,7 @@ class _FileEdit:
                 _add_with_header(remove, before, i, j)
                 _add_with_header(write, after, k, m)
         return {
-            "file": str(self._path),
+            "file": str(self._file.path),
             "then": "mcpd reload",
             "remove": [server.secrets.mask(line) for line in remove],
             "write": [server.secrets.mask(line) for line in write],
