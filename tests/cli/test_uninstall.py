@@ -1,8 +1,10 @@
 """Arriving and leaving: each step names the next, and `uninstall` takes all of them back."""
 
 import json
+import os
 import re
 import shlex
+from codecs import BOM_UTF8
 from pathlib import Path
 
 import pytest
@@ -87,7 +89,7 @@ def test_a_file_that_cannot_be_restored_keeps_its_backup_and_its_server(mcpd, ho
     done = mcpd("uninstall", "--purge", "--yes", "--json", status=2)
     assert json.loads(done.stdout)["left"][0] == str(broken) and "invalid JSON" in done.stderr
     assert all(file.read_text() == hosts[file] for file in others)
-    assert [server["name"] for server in mcpd.json("ls", "--json")] == ["one"]
+    assert "one" in [server["name"] for server in mcpd.json("ls", "--json")]
     broken.write_text(rewritten)
     mcpd("uninstall", "--purge", "--yes")
     assert files_of(mcpd) == hosts
@@ -111,3 +113,47 @@ def test_an_entry_that_has_lost_its_server(mcpd, hosts):
     assert hosts.items() <= files_of(mcpd).items()
     mcpd("doctor")
     assert mcpd("rm", "one").stderr == ""
+
+
+def test_a_home_that_holds_other_things_keeps_them(mcpd, tmp_path):
+    home, elsewhere = Path(mcpd.env["MCPD_HOME"]), tmp_path / "elsewhere"
+    mcpd("add", "added", "--", *PUPPET)
+    mcpd("add", "extended", "--", *PUPPET)
+    mcpd("call", "added", "echo", "message=" + "x" * 99, "--max-output", "9")
+    extended = home / "servers.d/extended.toml"
+    texts = {extended: extended.read_text() + '[servers.mine]\ncommand = "mine"\n'}
+    names = ("notes.txt", "folders.json", "run/job.sh", "state/app.db", "state/logs/notes.txt")
+    texts |= {home / name: "mine" for name in (*names, "state/output/report.txt")}
+    texts[elsewhere / "mine.jsonl"] = "mine"
+    elsewhere.mkdir()
+    (home / "state/recordings").symlink_to(elsewhere)
+    for file, text in texts.items():
+        file.write_text(text)
+        os.utime(file, (0, 0))
+    mcpd("call", "added", "echo", "message=" + "x" * 99, "--max-output", "9")
+
+    said = mcpd("uninstall", "--purge", "--yes").stderr
+    found = [path for path in (*home.rglob("*"), *elsewhere.iterdir()) if path.is_file()]
+    assert {path: path.read_text() for path in found} == texts
+    assert f"{home}/state/recordings" in said.partition("did not write")[2]
+
+
+def test_a_damaged_record_keeps_the_servers_that_it_would_name(mcpd, hosts):
+    mcpd("import", "cursor", "--rewrite")
+    (record,) = Path(mcpd.env["HOME"]).rglob("rewrites.json")
+    record.write_text("{")
+    before = files_of(mcpd)
+    assert "damaged" in mcpd("uninstall", "--purge", "--yes", status=2).stderr
+    assert files_of(mcpd) == before
+
+
+def test_an_import_edits_a_linked_file_where_it_is(mcpd, hosts, tmp_path):
+    mcpd("import", "cursor")
+    link, kept = Path(mcpd.env["HOME"], ".config/mcpd/servers.d/one.toml"), tmp_path / "one.toml"
+    kept.write_text(link.read_text(), encoding="utf-8-sig", newline="\r\n")
+    link.unlink()
+    link.symlink_to(kept)
+    mcpd("import", "cursor", "--share", "none")
+    content = kept.read_bytes()
+    assert link.is_symlink() and b'share = "none"' in content
+    assert content.startswith(BOM_UTF8) and content.count(b"\n") == content.count(b"\r\n")

@@ -47,7 +47,8 @@ def uninstall(arguments: Arguments) -> int:
         if service.is_installed():
             service.remove()
         shut_down()
-        undeleted = _purge(own, unfinished) if purges else []
+        # A host that is not restored still needs its servers, with their logins and their data.
+        undeleted = _purge(own) if purges and not unfinished else []
     except KeyboardInterrupt:
         output.note("Interrupted. Nothing that a host needs is lost; run the command again.")
         raise
@@ -76,20 +77,15 @@ def _confirm(is_agreed: bool) -> None:
         raise McpdError("nothing was changed")
 
 
-def _purge(own: OwnFiles, unfinished: list[Path]) -> list[Path]:
-    """Returns what is left. A host that could not be restored still needs its servers."""
+def _purge(own: OwnFiles) -> list[Path]:
+    """Returns what could not be deleted."""
     from mcpd.cli.servers.removal import delete
     from mcpd.hosts.importer import rewrites
 
-    needed = {
-        own.server_file(name) for record in unfinished for name in rewrites.servers_in(record)
-    }
-    left = []
+    left: list[Path] = []
     for path in own.listing():
-        if path in needed:
-            left.append(path)
         # The next run can find what is left only through this file, which comes last.
-        elif path != own.folder_memory or not (left or rewrites.records(own.state)):
+        if path not in own.folder_memory or not (left or rewrites.records(own.state)):
             try:
                 delete(path)
             except OSError as error:
@@ -109,6 +105,8 @@ def _say_what_stays(own: OwnFiles, steps: list[str], left: list[str], purges: bo
             output.note(f"{source.document.path} still runs mcpd for {names}; edit it by hand.")
     if left:
         output.complain("\n  ".join(["these are left; mend the cause, and run it again:", *left]))
+        if purges and own.listing():
+            output.note("What --purge has not deleted is deleted then.")
         return
     if not purges and own.listing():
         output.note("Saved servers, keys, logins and logs stay; --purge deletes them.")
@@ -116,6 +114,9 @@ def _say_what_stays(own: OwnFiles, steps: list[str], left: list[str], purges: bo
         output.note(f"The backups in {own.backups} stay, and may hold keys. Delete them yourself.")
     if purges and any(own.config.rglob("*.toml")):
         output.note(f"The files that you wrote stay in {own.config}")
+    if purges and own.strangers():
+        lines = ["These stay, since mcpd did not write them:", *map(str, own.strangers())]
+        output.note("\n  ".join(lines))
     if steps:
         output.note("Done. Restart the hosts that are open, or they will start mcpd again.")
     else:

@@ -5,18 +5,33 @@ import shutil
 import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import tomli_w
 
 from mcpd import paths
 from mcpd.cli import output
+from mcpd.cli.ui import overflow
 from mcpd.config import files, folders
 from mcpd.hosts.formats.document import dig
 from mcpd.hosts.importer import rewrites
 from mcpd.wire.errors import McpdError
 
 _HEADINGS = ("# Saved by `mcpd add`", "# Written by `mcpd import`", "# Imported from a host's")
+
+# MCPD_HOME may be a folder that holds other things, and on macOS the config is in the state folder.
+# So a purge goes by the names that this release and the earlier ones write.
+_IN_STATE = (
+    *("daemon.log", "daemon.log.[1-9]", "serve-token", ".draft-*", "*/.draft-*"),
+    *("logs/*.log", "logs/*.log.[1-9]", "recordings/*.jsonl", "recordings/*.jsonl.[1-9]"),
+    *("logins/*.json", "accepted/*.json", f"output/{overflow.FILE_PATTERN}"),
+    *("cache/*", "history/*", "homes/*", "projects/*", "search/*"),
+)
+_IN_RUN = (
+    *("daemon.lock", "handover.lock", "control.sock"),
+    *("servers/*.sock", "processes/*.json", "*/.draft-*"),
+)
 
 
 def undo_rewrites(records: list[Path]) -> bool:
@@ -61,24 +76,24 @@ class OwnFiles:
     def __init__(self) -> None:
         self.config, self.state = folders.config_folder(), folders.state_folder()
         self.backups = rewrites.backup_folder(self.state)
-        self.folder_memory = Path(paths.base_folder(), "folders.json")
-
-    def server_file(self, name: str) -> Path:
-        return self.config / "servers.d" / f"{name}.toml"
+        self._run = Path(paths.run_folder())
 
     def listing(self) -> list[Path]:
         """All but the backups, which each undo deletes once it no longer needs them."""
         saved = filter(_is_saved_by_mcpd, sorted(self.config.glob("servers.d/*.toml")))
         drafts = self.config.glob("servers.d/.draft-*")
-        found = [*saved, *drafts, *self._in_state(), Path(paths.run_folder()), self.folder_memory]
-        return list(filter(os.path.lexists, found))
+        found = [*saved, *drafts, *_matching(self.state, _IN_STATE), *_matching(self._run, _IN_RUN)]
+        return found + list(filter(os.path.lexists, self.folder_memory))
 
-    def _in_state(self) -> Iterator[Path]:
-        for path in sorted(self.state.glob("*")):
-            # On macOS the config and the state have one folder.
-            is_users = path.name.startswith(("config.toml", "servers.d")) or "env" in path.name
-            if path != self.backups and not (is_users and self.state == self.config):
-                yield path
+    @property
+    def folder_memory(self) -> list[Path]:
+        """The file that says where the folders are. With MCPD_HOME there is none."""
+        return [] if paths.custom_home() else [Path(paths.base_folder(), "folders.json")]
+
+    def strangers(self) -> list[Path]:
+        """After a purge, what is in the state folder that mcpd did not write."""
+        known = (self.backups, self.config / "servers.d", self.config / "config.toml")
+        return [path for path in sorted(self.state.glob("*")) if path not in known]
 
     def delete_empty_folders(self) -> None:
         base, of_hosts = Path(paths.base_folder()), self.backups.glob("*")
@@ -86,6 +101,7 @@ class OwnFiles:
             *of_hosts,
             self.backups,
             self.state,
+            self._run,
             self.config / "servers.d",
             self.config,
             base,
@@ -94,16 +110,36 @@ class OwnFiles:
                 folder.rmdir()
 
 
+def _matching(folder: Path, patterns: Collection[str]) -> Iterator[Path]:
+    """A subfolder that holds nothing else is given whole. A link is the user's, and leads away."""
+    subfolders = {os.path.dirname(pattern) for pattern in patterns}
+
+    def matches(path: Path) -> bool:
+        name = str(path.relative_to(folder))
+        return any(fnmatchcase(name, pattern) for pattern in patterns) and not path.is_symlink()
+
+    for path in sorted(folder.glob("*")):
+        if path.name in subfolders and path.is_dir() and not path.is_symlink():
+            inside = sorted(path.glob("*"))
+            yield from [path] if all(map(matches, inside)) else filter(matches, inside)
+        elif matches(path):
+            yield path
+
+
 def _is_saved_by_mcpd(path: Path) -> bool:
+    """A file to which the user has added another server is the user's."""
     if path.is_symlink() or not path.is_file():
         return False
     with suppress(McpdError, ValueError):
         text = files.read_text(path)
+        data = tomllib.loads(text)
+        servers = data.get("servers")
+        if not isinstance(servers, dict) or list(servers) != [path.stem]:
+            return False
         if any(line.startswith(_HEADINGS) for line in text.splitlines()):
             return True
         # The `add` of 0.1.0 wrote no heading. Its files are known by their PATH and their form.
-        data = tomllib.loads(text)
-        return bool(dig(data, "servers", path.stem, "env", "PATH")) and tomli_w.dumps(data) == text
+        return bool(dig(servers, path.stem, "env", "PATH")) and tomli_w.dumps(data) == text
     return False
 
 

@@ -18,6 +18,7 @@ Kind = Literal["txt", "json", "bin"]
 MAX_AGE = 24 * 3600
 MAX_FILES = 1000
 MAX_TOTAL_SIZE = 256 << 20
+FILE_PATTERN = f"*-{'[0-9a-f]' * 8}.*"
 
 
 def shorten(whole: bytes, limit: int, kind: Kind, stem: str) -> bytes:
@@ -57,7 +58,7 @@ def _delete_older(newest: Path) -> None:
     """Keeps the folder within its bounds. Another command may be doing the same."""
     found = {}
     with suppress(OSError):
-        for path in newest.parent.iterdir():
+        for path in newest.parent.glob(FILE_PATTERN):
             with suppress(OSError):
                 found[path] = path.stat()
     total_size = 0

@@ -80,19 +80,13 @@ def unfinished(state: Path) -> list[Path]:
     return found
 
 
-def servers_in(record_file: Path) -> list[str]:
-    """The servers that the file's entries were pointed at, as far as the record can be read."""
-    with suppress(McpdError):
-        return [name for step in _read_record(record_file).rewrites for _, name in step.servers]
-    return []
-
-
 def rewritten_entries(state: Path) -> dict[str, list[Entry]]:
     """The entries that a rewrite has pointed at a server, and that still use it, by its name."""
     found: dict[str, list[Entry]] = {}
     for record_file in records(state):
         with suppress(McpdError):
-            names = servers_in(record_file)
+            steps = _read_record(record_file).rewrites
+            names = [name for step in steps for _, name in step.servers]
             for entry in sources.identify(Document(file_of(record_file))).entries():
                 name = connected_to(entry.value)
                 if name and name in names:
