@@ -32,7 +32,7 @@ def launch(connect: Callable[[], T | None]) -> T:
         if connection := _poll(connect, _RESPAWN_DELAY):
             return connection
     message = f"a daemon holds the lock in {paths.run_folder()}, but does not open its socket"
-    raise McpdError(message, "daemon_exited")
+    raise McpdError(f"{message}; try again, or end the process `mcpd daemon run`", "daemon_exited")
 
 
 def await_service(connect: Callable[[], T | None]) -> T | None:

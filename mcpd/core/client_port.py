@@ -100,7 +100,8 @@ class ClientPort:
             client.by_id[call.id] = call
         open_calls = len(client.calls) + len(client.lingering)
         if open_calls > MAX_OPEN_CALLS or client.retained > MAX_RETAINED:
-            self.answer_own_error(call, "overloaded", "this client has too many calls open")
+            message = "this client has too many calls open; wait for some of their replies"
+            self.answer_own_error(call, "overloaded", message)
             return False
         return True
 
@@ -207,7 +208,7 @@ class ClientPort:
         client, limit = batch.client, self.policy.max_reply
         room = min(limit - batch.size, max(limit, MAX_RETAINED) - client.retained)
         if len(reply) > room:
-            cause = "the replies that wait for their batch together are larger than max_reply"
+            cause = "the batch's replies together are larger than max_reply; send smaller batches"
             reply = jsonrpc.response(id or b"null", False, encode(own_error("too_large", cause)))
         if self.tap:
             self.tap.add(client.name, TO_CLIENT, reply)

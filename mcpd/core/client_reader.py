@@ -42,7 +42,10 @@ class ClientReader:
         for line in event.lines:
             try:
                 if not isinstance(line, bytes):
-                    raise parse.refuse_oversize(line, "max_request", self._port.policy.max_request)
+                    policy = self._port.policy
+                    raise parse.refuse_oversize(
+                        line, "max_request", policy.max_request, policy.name
+                    )
                 if line and not line.isspace():
                     self._on_line(client, line, None)
             except parse.BatchRefusal as refusal:

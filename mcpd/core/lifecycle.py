@@ -151,7 +151,7 @@ class Lifecycle:
             self._young_deaths += 1
         if self._young_deaths >= MAX_YOUNG_DEATHS and not self._one_try:
             if not self.is_remote:
-                self.reason = f"keeps dying young: {reason}"
+                self.reason = f"keeps failing soon after it starts: {reason}"
         elif self.restart and not hopeless and not self._one_try:
             return self._terminate(State.BACKOFF)
         if self.is_remote and self.restart and (self.has_timed_out or not hopeless):

@@ -183,7 +183,8 @@ class Follower:
     def _ask(self, questions: dict[str, Verbatim]) -> Step:
         for question in questions.values():
             if (method := _string(member(question, "method"))) != "elicitation/create":
-                return _failure(f"the server needs {method}, which a shell lacks", METHOD_NOT_FOUND)
+                fault = f"the server needs {method}, which a shell lacks; call it from an MCP host"
+                return _failure(fault, METHOD_NOT_FOUND)
         for key, question in questions.items():
             self._questions[key] = str(member(question, "params") or "{}")
         return self._go_on()

@@ -70,7 +70,8 @@ class Registry:
         """The server that has this name in that directory. With None, it is the user's."""
         if name.startswith("@"):
             self.groups.get(name, directory)
-            raise McpdError(f"{name} is a group, and this takes one server", "unknown_server")
+            fault = f"{name} is a group, and this takes one server; name one of its servers"
+            raise McpdError(fault, "unknown_server")
         checkout = self.projects.around(directory)
         if name in (servers := self.visible(checkout)):
             return servers[name]

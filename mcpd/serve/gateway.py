@@ -133,7 +133,7 @@ class Gateway:
             await posts.read_body(request, body, limit)
         size = max(size, len(body))
         if size > limit:
-            raise HttpRefusal(413, parse.too_large("request", size, "max_request", limit))
+            raise HttpRefusal(413, parse.too_large("request", size, "max_request", limit, name))
         return bytes(body)
 
     # Sessions
@@ -168,7 +168,8 @@ class Gateway:
         if len(self._sessions) >= MAX_SESSIONS:
             idle = [other for other in self._sessions.values() if not other.open_streams()]
             if not idle:
-                raise McpdError(f"all of {MAX_SESSIONS} sessions are in use", "overloaded")
+                fault = f"all of {MAX_SESSIONS} sessions are in use; end one with DELETE"
+                raise McpdError(fault, "overloaded")
             min(idle, key=lambda other: other.last_used).close()
             self._forget_closed()
         self._sessions[session.id] = session

@@ -57,7 +57,8 @@ def _listen(host: str, port: int, *, is_guarded: bool) -> socket.socket:
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or str(error)
         cause = cause.partition(" (while attempting")[0]
-        raise McpdError(f"cannot listen on '{host}', port {port}: {cause}") from None
+        fault = f"cannot listen on '{host}', port {port}: {cause}"
+        raise McpdError(f"{fault}; choose another --host or --port") from None
 
 
 async def _run(gateway: Gateway, listener: socket.socket, announce: Callable[[str], None]) -> None:

@@ -76,7 +76,8 @@ class HttpSession(ABC):
     def check_room(self) -> None:
         self.last_used = time.monotonic()
         if self.link.backlog > MAX_UNSENT:
-            raise McpdError(f"{self.name} is not reading its requests", "overloaded")
+            fault = f"{self.name} is not reading its requests; try again later"
+            raise McpdError(fault, "overloaded")
 
     def send(self, line: bytes, stream: Stream, ids: Iterable[bytes], is_lasting: bool) -> None:
         """Sends a request or a batch, whose replies are to go to that stream."""

@@ -31,6 +31,10 @@ _CODE_AND_EXIT = {
 }
 _EXIT_BY_OWN_CODE = {code: status for code, status in _CODE_AND_EXIT.values() if code > -32000}
 
+OUT_OF_DESCRIPTORS = (
+    "the daemon has run out of file descriptors; close some clients, or raise `ulimit -Hn`"
+)
+
 
 class McpdError(Exception):
     """A failure with a message for people and a `reason` for programs.

@@ -57,11 +57,11 @@ def no_memory(what: str, size: int) -> bytes:
     return jsontext.encode(own_error("too_large", message))
 
 
-def too_large(what: str, size: int, key: str, limit: int) -> bytes:
+def too_large(what: str, size: int, key: str, limit: int, name: str) -> bytes:
     """A line within its limit is dropped only if there was no memory for it."""
     if size <= limit:
         return no_memory(what, size)
-    return jsontext.encode(own_error("too_large", past_limit(what, size, key, limit)))
+    return jsontext.encode(own_error("too_large", past_limit(what, size, key, limit, name)))
 
 
 def too_deep(what: str) -> bytes:
@@ -162,8 +162,8 @@ def refuse_too_deep(line: bytes) -> Refusal:
     return Refusal(too_deep("request"), *recover_id(line))
 
 
-def refuse_oversize(line: Oversize, key: str, limit: int) -> Refusal:
-    return Refusal(too_large("request", line.size, key, limit), *recover_id(line))
+def refuse_oversize(line: Oversize, key: str, limit: int, name: str = "NAME") -> Refusal:
+    return Refusal(too_large("request", line.size, key, limit, name), *recover_id(line))
 
 
 def read_from_server(line: bytes, answered: Container[bytes]) -> tuple[Envelope | None, bytes]:

@@ -33,19 +33,21 @@ def recover_id(line: bytes | Oversize) -> tuple[bytes, bool]:
     return found if is_utf8 else b"", b'"result"' in leading or b'"error"' in leading
 
 
-def past_limit(what: str, size: int, key: str, limit: int) -> str:
-    """`key` is a server's setting, or else the part of mcpd that has this limit."""
+def past_limit(what: str, size: int, key: str, limit: int, name: str) -> str:
+    """`key` is a setting of the server or group `name`, or the part of mcpd that has this limit."""
     message = f"the {what} has {size:,} bytes, and {key} allows {limit:,}"
-    if key.startswith("max_"):
-        message += f"; to allow more, run: mcpd set NAME {key}=SIZE"
-    return message
+    if not key.startswith("max_"):
+        return message
+    if name.startswith("@"):
+        return f"{message}; to allow more, run for a server of {name}: mcpd set NAME {key}=SIZE"
+    return f"{message}; to allow more, run: mcpd set {name} {key}=SIZE"
 
 
-def refuse_oversize_request(line: Oversize, key: str, limit: int) -> bytes:
+def refuse_oversize_request(line: Oversize, key: str, limit: int, name: str = "NAME") -> bytes:
     """The reply to a line that is past the limit which the setting `key` sets."""
     id, is_response = recover_id(line)
     # A response's id is the other side's: an error under it would answer some other request.
     if is_response or not id:
         id = b"null"
-    error = own_error("too_large", past_limit("request", line.size, key, limit))
+    error = own_error("too_large", past_limit("request", line.size, key, limit, name))
     return b'{"jsonrpc":"2.0","id":%b,"error":%b}\n' % (id, jsontext.encode(error))

@@ -96,7 +96,9 @@ def test_a_server_that_is_gone_gets_errors_until_it_is_back(mcpd):
 def test_a_request_past_the_limit_is_refused_with_its_id(mcpd):
     mcpd.puppet(max_request=1000)
     host = mcpd.connect("p")
-    assert reason_of(host.call("echo", message="x" * 200_000)) == "too_large"
+    refused = host.call("echo", message="x" * 200_000)
+    assert reason_of(refused) == "too_large"
+    assert "run: mcpd set p max_request=SIZE" in refused["error"]["message"]
     host.send(b"{oops")
     assert host.reply(None)["error"]["code"] == -32700
     assert host.ask("ping")["result"] == {}

@@ -23,7 +23,11 @@ def test_backoff_doubles_up_to_a_cap_and_ends_in_failed(life):
         now = life.due
         assert life.tick(now) is Action.SPAWN
     assert waits == [0.1, 0.2, 0.4, 0.8, 1.6, 2]
-    assert (life.state, life.reason, life.restarts) == (State.FAILED, "keeps dying young: died", 6)
+    assert (life.state, life.reason, life.restarts) == (
+        State.FAILED,
+        "keeps failing soon after it starts: died",
+        6,
+    )
     assert life.demand(now) is Action.SPAWN
     die(life, now)
     assert life.state is State.FAILED

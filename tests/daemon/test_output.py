@@ -93,6 +93,7 @@ def test_sixty_mebibytes_pass_and_more_than_the_limit_does_not(mcpd):
         (wire.call("big", size=64 << 20), "max_reply"),
         (wire.call("echo", message="x" * (61 << 20)), "max_request"),
     ]:
-        assert reason_of(reply) == "too_large" and key in reply["error"]["message"]
+        assert reason_of(reply) == "too_large"
+        assert f"run: mcpd set p {key}=SIZE" in reply["error"]["message"]
     assert text_of(wire.call("echo", message="next")) == "next"
     assert mcpd.status()["restarts"] == 0

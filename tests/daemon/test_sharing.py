@@ -174,13 +174,13 @@ def test_a_question_reaches_neither_of_two_callers(mcpd):
         wire.initialize(elicitation={})
     first.send(tool_call(1, "wait"))
     first.ask("ping")
-    assert "serialize = true" in text_of(second.call("ask"))
+    assert "mcpd set p serialize=true" in text_of(second.call("ask"))
     first.send(cancellation(1))  # it still counts, until it is answered
     first.ask("ping")
-    assert "serialize = true" in text_of(second.call("ask"))
+    assert "mcpd set p serialize=true" in text_of(second.call("ask"))
     first.ask("ping")
     assert first.heard == second.heard == []
-    assert "serialize = true" in mcpd("logs", "p").stdout
+    assert "mcpd set p serialize=true" in mcpd("logs", "p").stdout
 
 
 def test_serialize_gives_each_caller_its_own_question(mcpd):

@@ -102,7 +102,7 @@ def test_a_server_that_keeps_dying_fails_and_a_request_tries_again(mcpd):
     (mcpd.folder / "broken").touch()
     os.kill(mcpd.status()["pid"], signal.SIGKILL)
     status = mcpd.wait_for_state("p", "failed")
-    assert status["reason"] == "keeps dying young: exited with status 5"
+    assert status["reason"] == "keeps failing soon after it starts: exited with status 5"
     assert (status["last_stderr"][-1], status["last_exit"]["status"]) == ("no licence", 5)
     assert "no licence" in mcpd("call", "p", "echo", status=3).stderr
     (mcpd.folder / "broken").unlink()

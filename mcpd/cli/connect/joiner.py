@@ -55,7 +55,7 @@ class Joiner:
     ) -> None:
         """`definition` goes to `servers/new`, and `options` to `servers/connect`."""
         self.server: dict[str, Any] = {}  # the last result of `servers/connect`
-        self._name = name
+        self.name = name
         self._definition = definition
         self._options = options
         self._entry: dict[str, list[str]] = {}
@@ -123,7 +123,7 @@ class Joiner:
             if is_first and outcome:
                 tell(outcome)
         options = self._entry | self._options | resumption(self.server, session)
-        self.server = connection.attach(self._name, None, host=True, **options)
+        self.server = connection.attach(self.name, None, host=True, **options)
         self._daemon_pid = self._daemon["pid"]
         connection.while_waiting = None
         for notice in self.server.get("notices", []):
@@ -136,7 +136,7 @@ class Joiner:
         require_support(connection, params)
         self._say_once(_OLD_DAEMON)
         try:
-            status = connection.ask("servers/status", name=self._name)
+            status = connection.ask("servers/status", name=self.name)
             is_due = is_first and not status["stopped_by_hand"]
         except McpdError as error:
             if error.reason != "unknown_server":
@@ -161,7 +161,7 @@ class Joiner:
             return False
         lines = state["last_stderr"]
         for line in _after_overlap(self._shown_stderr, lines):
-            output.note(f"{self._name}: {line}")
+            output.note(f"{self.name}: {line}")
         self._shown_stderr = lines
         return True
 
@@ -171,7 +171,7 @@ class Joiner:
             if connection := Connection.existing():
                 with connection:
                     connection.socket.settimeout(TICK)
-                    return dict(connection.ask("servers/state", name=self._name, **caller()))
+                    return dict(connection.ask("servers/state", name=self.name, **caller()))
         except TimeoutError:
             pass
         except McpdError as error:

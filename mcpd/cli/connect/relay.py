@@ -102,8 +102,8 @@ class Relay:
                 if self._connection:
                     self._unsent += line + b"\n"
             else:
-                limit = self._joiner.server["max_request"]
-                output.write_bytes(refuse_oversize_request(line, "max_request", limit))
+                name, limit = self._joiner.name, self._joiner.server["max_request"]
+                output.write_bytes(refuse_oversize_request(line, "max_request", limit, name))
         if error:
             reason = "daemon_exited" if error.reason == "daemon_exited" else "server_unavailable"
             output.write_bytes(self._tracker.fail_all(reason, str(error)))

@@ -231,7 +231,8 @@ class GroupSession:
 
     def _refuse(self, call: Call) -> None:
         self._stop_waiting(call)
-        message = f"this client has too much open at {self._group.view.name}"
+        name = self._group.view.name
+        message = f"this client has too much open at {name}; wait for some of the replies"
         self._port.answer_own_error(call, "overloaded", message)
 
     def _on_tick(self, event: client_events.Event) -> None:

@@ -92,7 +92,7 @@ class Dispatcher:
         elif self._may_use_catalog(call) and self._serve_from_catalog(call):
             _note_served(call, leaves_state=False)
         elif self._queued > _MAX_QUEUED:
-            message = f"too many requests are waiting for {table.policy.name}"
+            message = f"too many requests are waiting for {table.policy.name}; try again later"
             table.answer_own_error(call, "overloaded", message)
         else:
             self._enqueue(call)

@@ -75,12 +75,14 @@ class ServerReader:
 
     def _fail_oversize(self, line: Oversize) -> None:
         """Whoever waits gets an error: a client for a reply, and the server for a request."""
-        table, limit = self._table, self._table.policy.max_reply
+        table = self._table
+        limit, name = table.policy.max_reply, table.policy.name
         id, is_response = recover_id(line)
         if is_response:
-            self._fail_unreadable(line, parse.too_large("reply", line.size, "max_reply", limit))
+            error = parse.too_large("reply", line.size, "max_reply", limit, name)
+            self._fail_unreadable(line, error)
         elif id and b'"method"' in line.head:
-            error = parse.too_large("request", line.size, "max_reply", limit)
+            error = parse.too_large("request", line.size, "max_reply", limit, name)
             table.answer_server(id, False, error, own=True)
 
     def _fail_unreadable(self, line: bytes | Oversize, error: bytes) -> None:

@@ -48,6 +48,6 @@ def on_legacy_error(table: CallTable, call: Call, error: Json) -> Json | None:
         return None
     advice = cure(policy) or "; --session LABEL gives a shell a process of its own"
     if policy.protocol != "auto":
-        advice = "; protocol pins it to that era"
+        advice = f"; to let mcpd choose the era, run: mcpd set {policy.name} protocol=auto"
     text = f"{message} (this process runs in the legacy era{advice})"
     return build(fields | {"message": encode(text)})

@@ -39,7 +39,8 @@ async def fetch(server: Server, instance: Instance, method: str) -> tuple[bool, 
             await instance.until(lambda: method not in router.catalog.fetching)
             if router.handshake is handshake and router.catalog.snapshot:
                 return router.catalog.snapshot.lists.get(method, (False, b"{}"))
-    raise McpdError(f"{server.name} exited while it answered {method}", "server_exited")
+    fault = f"{server.name} exited while it answered {method}; see: mcpd logs {server.name}"
+    raise McpdError(fault, "server_exited")
 
 
 def listing_of(server: Server, method: str, body: bytes) -> Listing:

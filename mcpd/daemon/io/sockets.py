@@ -18,7 +18,7 @@ from mcpd.daemon.budget import Holder
 from mcpd.daemon.io.pipes import Lines, Reader, Writer
 from mcpd.daemon.lock import peer_uid
 from mcpd.wire import jsonrpc, jsontext
-from mcpd.wire.errors import own_error
+from mcpd.wire.errors import OUT_OF_DESCRIPTORS, own_error
 
 _HANG_UP_POLL = 0.1
 # With many peers the looks grow rarer, so that their cost does not grow.
@@ -27,7 +27,7 @@ _ACCEPTS_AT_ONCE = 16
 _NO_DESCRIPTORS = jsonrpc.response(
     b"null",
     False,
-    jsontext.encode(own_error("overloaded", "the daemon has run out of file descriptors")),
+    jsontext.encode(own_error("overloaded", OUT_OF_DESCRIPTORS)),
 )
 
 

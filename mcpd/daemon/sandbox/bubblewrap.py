@@ -31,7 +31,7 @@ from mcpd.daemon.sandbox.links import follow
 from mcpd.daemon.sandbox.surroundings import PROXY_PORT, git_config, variables_inside
 from mcpd.daemon.sandbox.view import plan_view
 from mcpd.daemon.upstream.stdio.process import Child, with_pipes
-from mcpd.wire.errors import McpdError
+from mcpd.wire.errors import OUT_OF_DESCRIPTORS, McpdError
 
 # Without `--cap-drop`, root would keep the power to mount over its sandbox.
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL")
@@ -178,7 +178,7 @@ def _bind_inside(pid: int) -> int:
             raise McpdError(f"its sandbox's proxy cannot listen: {_last_line(done.stderr)}")
         descriptors = socket.recv_fds(ours, 1, 1)[1]
     if not descriptors:
-        raise McpdError("the daemon has run out of file descriptors")
+        raise McpdError(OUT_OF_DESCRIPTORS)
     os.set_inheritable(descriptors[0], False)
     return descriptors[0]
 

@@ -92,7 +92,10 @@ class Questions:
             (client,) = callers
             self._ask(question, client, self._calls_at_server(client))
         else:
-            cause = "several clients have calls in flight; serialize = true is the cure"
+            cause = (
+                "several clients have calls in flight, and any of them may be meant; to take one "
+                f"client's calls at a time, run: mcpd set {self._table.policy.name} serialize=true"
+            )
             self._refuse(question, cause)
 
     def _calls_at_server(self, client: ClientState) -> list[Call]:

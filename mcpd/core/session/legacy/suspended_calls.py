@@ -121,7 +121,9 @@ class SuspendedCalls:
         cause = f"no answer to the server's question within {self._patience:g}s"
         self._table.note(f"cancelled a call of {call.client.name}, which gave {cause}")
         self._refuse_questions(parked)
-        self._keep_outcome(parked, False, encode(own_error("timeout", f"the call got {cause}")))
+        cure = f"to wait longer, run: mcpd set {self._table.policy.name} timeout=DURATION"
+        error = own_error("timeout", f"the call got {cause}; {cure}")
+        self._keep_outcome(parked, False, encode(error))
 
     def on_exit(self, reason: str, message: str) -> None:
         for parked in self._by_state.values():

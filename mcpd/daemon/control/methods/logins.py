@@ -34,7 +34,7 @@ _begun: "WeakKeyDictionary[Control, tuple[Flow, Server, Begin]]" = WeakKeyDictio
 def _remote_server(control: Control, params: Named) -> Server:
     server = control.registry.get(params.name, params.cwd)
     if not server.settings.url:
-        raise McpdError(f"{server.name} is a command; only a server with a url has a login")
+        raise McpdError(f"{server.name} runs locally, and only a server with a url has a login")
     return server
 
 

@@ -3,6 +3,7 @@
 import re
 from http.client import responses
 
+from mcpd.config.remote import set_command
 from mcpd.config.secrets import Secrets
 from mcpd.daemon.upstream.http import messages
 from mcpd.daemon.upstream.http.remote_session import RemoteSession
@@ -142,12 +143,13 @@ def reason_of_loss(error: McpdError) -> str:
     return "server_unavailable"
 
 
-def with_advice(error: McpdError) -> str:
+def with_advice(error: McpdError, name: str) -> str:
     """A refused handshake is most often a slip in the settings, so the message says where."""
     if isinstance(error, HttpError) and error.status in (401, 403):
         return f"{error}; check the key or token in its headers or url"
     if isinstance(error, HttpError) and (error.status in (404, 405) or error.status < 300):
         return f"{error}; check the path in its url"
     if isinstance(error, HttpError) and error.status in (400, 422):
-        return f"{error}; it may refuse what mcpd declares in client_capabilities"
+        cure = set_command(name, "client_capabilities={}")
+        return f"{error}; if it minds what mcpd declares, run: {cure}"
     return str(error)

@@ -225,7 +225,9 @@ class SessionKeeper:
                     raise RunLost("has lost the session, and refuses a new one")
                 await self._tell_initialized(carrier, _INITIALIZED)
         except TimeoutError:
-            raise RunLost(f"gave no new session within its start_timeout of {limit:g}s") from None
+            fault = f"gave no new session within its start_timeout of {limit:g}s"
+            cure = f"mcpd set {self._recipe.name} start_timeout=DURATION"
+            raise RunLost(f"{fault}; to wait longer, run: {cure}") from None
         return result
 
     def _adopt(self, carrier: SessionCarrier, result: bytes, cause: str) -> None:

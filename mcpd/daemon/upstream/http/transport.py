@@ -164,7 +164,8 @@ class Transport:
             if failures.may_be_the_other_era(message.method, error) and not is_repeated:
                 self._fail(message.request_id, error)
             else:
-                self.lose(failures.with_advice(error), failures.reason_of_loss(error))
+                cause = failures.with_advice(error, self._recipe.name)
+                self.lose(cause, failures.reason_of_loss(error))
 
     async def _carry(self, message: Outgoing, is_call: bool) -> None:
         try:
@@ -214,7 +215,7 @@ class Transport:
     async def _tell(self, message: Outgoing, carrier: Carrier | None = None) -> None:
         """A message about one session's request or question goes to that session's `carrier`."""
         if self._open_answers >= MAX_OPEN_ANSWERS:
-            raise RunLost("takes none of the notifications and answers that it is sent")
+            raise RunLost("has stopped accepting notifications and answers")
         self._open_answers += 1
         try:
             await (carrier or await self._keeper.ready()).carry(message)
