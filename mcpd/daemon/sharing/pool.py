@@ -84,10 +84,8 @@ class Pool:
         is_auto = modes.of(wanted.settings).merges_twins
         if is_auto and caller.is_host and caller.introduction:
             return key.with_roots(UNASKED) == wanted.key
-        if is_auto and not caller.has_command and caller.project in instance.projects:
-            is_shell = not caller.is_host or caller.cwd is None
-            if is_shell and modes.has_same_named_values(instance.profile, wanted):
-                return True
+        if is_auto and _serves_shell(instance, wanted):
+            return True
         if key.has_roots or (key.handshake and not is_auto):
             return False
         return key.at_connection() == wanted.key.at_connection()
@@ -270,6 +268,18 @@ class Pool:
                 instance.end_listens(attachment.client)
             attachment.leave()
         self.on_resting(instance)
+
+
+def _serves_shell(instance: Instance, wanted: Profile) -> bool:
+    """A shell, or a client of the server's socket, takes a process that its project has used."""
+    caller = wanted.caller
+    if caller.has_command or lifetime.is_editor(caller) or caller.project not in instance.projects:
+        return False
+    # What was borrowed gives way to the project's own definition.
+    is_borrowed = instance.profile.definition.project != caller.project
+    if is_borrowed and wanted.definition.project == caller.project:
+        return False
+    return modes.has_same_named_values(instance.profile, wanted)
 
 
 def _preference(instance: Instance, caller: Caller) -> tuple[bool, bool, bool, bool, bool, float]:

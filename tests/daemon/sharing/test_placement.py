@@ -1,6 +1,7 @@
 """Roots and handshakes, which only a client's messages tell."""
 
 import json
+from pathlib import Path
 
 import pytest
 from sharing_support import WITNESS, Host, differs, projects
@@ -101,6 +102,16 @@ def test_that_a_server_lacks_the_modern_era_is_found_out_once(mcpd, flag):
         assert host(mcpd, flag, cwd=cwd, modern=True).call()["is_modern"] is False
         mcpd("daemon", "stop")
     assert mcpd("logs", "w").stdout.count(" a discover") == 1
+
+
+def test_the_era_of_one_checkouts_script_says_nothing_of_anothers(mcpd):
+    old, new = projects(mcpd, "old", "new")
+    source = Path(WITNESS[1]).read_text()
+    (old / "server.py").write_text("import sys; sys.argv.append('--legacy')\n" + source)
+    (new / "server.py").write_text(source)
+    for cwd in (old, new):
+        seen = Host(mcpd, "w", "--", WITNESS[0], "server.py", cwd=cwd, modern=True).call()
+        assert seen["is_modern"] == (cwd == new)
 
 
 def test_a_server_that_refuses_initialize_and_exits_is_started_as_modern(mcpd):

@@ -80,6 +80,14 @@ def test_a_name_of_other_projects_is_borrowed_only_if_that_is_safe(mcpd):
     assert str(a) in mcpd("call", "w", "about", cwd=c, status=2).stderr
 
 
+def test_a_shell_stops_borrowing_once_a_host_of_its_project_has_defined_the_name(mcpd):
+    a, b = projects(mcpd, "a", "b")
+    definer(mcpd, a, "--of-a")
+    assert place(mcpd.json("call", "w", "about", cwd=b)) == ("b", "a")
+    definer(mcpd, b, "--of-b")
+    assert place(mcpd.json("call", "w", "about", cwd=b)) == ("b", "b")
+
+
 def test_what_names_a_place_is_never_another_projects(mcpd):
     a, b = projects(mcpd, "a", "b")
     of_a, of_b = ({"PWD": str(each), "CLAUDE_PROJECT_DIR": str(each)} for each in (a, b))
