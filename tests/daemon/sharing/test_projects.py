@@ -114,6 +114,22 @@ def test_each_project_keeps_its_definition_between_auto_and_none(mcpd):
         assert place(seen[0]) == ("a", "a") and len({each["pid"] for each in seen}) == processes
 
 
+def test_a_change_of_share_that_does_not_start_is_taken_back_for_every_host(mcpd):
+    a, b = projects(mcpd, "a", "b")
+    in_a, _ = definer(mcpd, a), definer(mcpd, b)
+    os.mkfifo(gate := mcpd.folder / "gate")
+    failing = json.dumps(["-c", f"open({str(gate)!r}).read(); exit(1)"])
+    change = mcpd.spawn("set", "w", "share=none", f"args={failing}", cwd=b)
+    wait_for(lambda: mcpd.status("w")["share"] == "none")
+    in_a.wire.send({"id": "ping", "method": "ping"})  # The host comes back during the trial.
+    wait_for(lambda: mcpd.status("w")["clients"])
+    with open(gate, "w"):
+        gate.unlink()
+    assert change.wait() == 3 and mcpd.status("w")["share"] == "auto"
+    assert place(mcpd.json("call", "w", "about", cwd=a)) == ("a", "a")
+    assert place(definer(mcpd, a).call()) == ("a", "a")
+
+
 def test_a_host_that_brings_a_saved_servers_command_gets_its_own_env_and_cwd_options(mcpd):
     a, b = projects(mcpd, "a", "b")
     mcpd.configure(w={"command": WITNESS, "share": "auto", "env": {"KEY": "saved"}})

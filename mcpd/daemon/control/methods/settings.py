@@ -128,7 +128,7 @@ async def _apply(
         undo = define(control.registry, server.name, wanted, server.file)
     if server.refusal_reason or not (was_running or was_failing):
         return undo, None
-    starting = [instance for instance in server.instances if not instance.is_resting]
+    starting = [instance for instance in server.pool.open_instances() if not instance.is_resting]
     if not starting and server.is_member_for(caller):
         starting = [control.instance(server, caller)]
         starting[0].start()
@@ -160,7 +160,17 @@ def _amend_each(server: Server, change: Callable[[Definition], Definition]) -> U
         return changed
 
     server.amend(remember)
-    return lambda: server.amend(lambda changed: earlier.get(changed, changed))
+    pool, amended = server.pool, server.pool.definitions.all
+
+    def undo() -> None:
+        # A host that has come meanwhile has the change in its definition, so it must come again.
+        if not earlier.keys() >= set(pool.definitions_in_use()):
+            for instance in server.instances:
+                pool.close(instance, f"{server.name} has its earlier settings back; connect again")
+        pool.definitions.all = amended
+        server.amend(lambda changed: earlier.get(changed, changed))
+
+    return undo
 
 
 def _can_start(name: str, definition: Definition, caller: Caller) -> bool:
