@@ -42,7 +42,7 @@ class Home(ExitStack, Sandbox):
         self.log = self.folder / "stderr.log"
         self.callback(self.kill_processes)
 
-    def run(self, *command: Word, stdin: bytes = b"") -> Finished:
+    def run(self, *command: Word, stdin: bytes = b"", cwd: Path | None = None) -> Finished:
         """Times a command from its start to its exit."""
         # Files, since a daemon that the command starts might hold a pipe open.
         with (
@@ -62,7 +62,7 @@ class Home(ExitStack, Sandbox):
                     stdout=output,
                     stderr=errors,
                     env=self.env,
-                    cwd=self.folder,
+                    cwd=cwd or self.folder,
                 )
                 status = process.wait()
                 seconds = time.perf_counter() - start

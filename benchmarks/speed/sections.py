@@ -8,6 +8,7 @@ from .footprint import connect, idle
 from .groups import groups
 from .looking import crowded, looking
 from .neighbours import neighbours
+from .projects import projects
 from .remote import remote
 from .results import Outcome
 from .scale import scale
@@ -17,6 +18,7 @@ from .wire import large, roundtrip, throughput
 
 SECTIONS: dict[str, Callable[[Setting], Outcome]] = {
     "shell": shell,
+    "projects": projects,
     "looking": looking,
     "crowded": crowded,
     "roundtrip": roundtrip,

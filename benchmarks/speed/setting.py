@@ -46,6 +46,7 @@ class Sizes:
     servers: int = 50
     other_processes: int = 2000
     tools: int = 5000
+    trusted_projects: int = 1000
     idle_servers: int = 10
     idle_seconds: float = 65  # takes in one health probe of each server
     pressure: Pressure = Pressure()

@@ -20,6 +20,7 @@ from mcpd.wire.errors import McpdError
 
 # A host that sends without pause has its project's files read only this often, in seconds.
 _MIN_INTERVAL = 0.005
+_MAX_REMEMBERED = 100  # Past this many projects, those without a server are forgotten.
 
 
 class Checkout:
@@ -90,11 +91,12 @@ class Projects:
     def keep_up(self, watched: Iterable[str | None]) -> None:
         """`watched` are the projects of the groups' clients."""
         folders = set(watched)
-        for folder, checkout in list(self.by_folder.items()):
-            if checkout.is_in_use:
-                folders.add(folder)
-            elif not (checkout.servers or checkout.project.groups or folder in folders):
-                del self.by_folder[folder]
+        folders.update(folder for folder, each in self.by_folder.items() if each.is_in_use)
+        if len(self.by_folder) > _MAX_REMEMBERED:
+            for folder in self.by_folder.keys() - folders:
+                checkout = self.by_folder[folder]
+                if not checkout.servers and not checkout.project.groups:
+                    del self.by_folder[folder]
         for each in folders:
             self.current(each)
 

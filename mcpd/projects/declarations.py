@@ -16,6 +16,10 @@ from mcpd.hosts.translate import entries
 from mcpd.wire.errors import McpdError
 from mcpd.wire.text import decode
 
+# The daemon reads the files of any repository that a caller is in, so the work must stay small.
+MAX_ENTRIES = 200
+_MAX_DOTS = 200  # In one line. A dotted key costs tomllib the square of its length.
+
 # A project has no say in `autostart`, since its servers start on first use.
 _WITHOUT_EFFECT = ("autostart",)
 # With an empty value, these say nothing.
@@ -47,7 +51,10 @@ def parse(files: dict[str, bytes], folder: str) -> Declarations:
         if name in files:
             path = Path(folder, name)
             text = decode(files[name], str(path)).replace("\r\n", "\n").replace("\r", "\n")
-            add(declared, path, text)
+            try:
+                add(declared, path, text)
+            except RecursionError:
+                raise McpdError(f"{path}: nested too deeply") from None
     by_lower_case: dict[str, str] = {}
     for name, entry in list(declared.entries.items()):
         # Some file systems would give two such servers one socket and one login.
@@ -63,7 +70,7 @@ def _add_mcp_json(declared: Declarations, path: Path, text: str) -> None:
     from mcpd.hosts.translate import mcp_json
 
     try:
-        tables, skipped = mcp_json.read(text, path.parent)
+        tables, skipped = mcp_json.read(text, path.parent, MAX_ENTRIES)
     except McpdError as error:
         raise McpdError(f"{path}: {error}") from None
     for written, reason in skipped.items():
@@ -77,7 +84,14 @@ def _add_mcp_json(declared: Declarations, path: Path, text: str) -> None:
 
 
 def _add_toml(declared: Declarations, path: Path, text: str) -> None:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.count(".") > _MAX_DOTS:
+            raise McpdError(f"{path}: line {number}: too many dots; a line may have {_MAX_DOTS}")
     document = loader.parse(text, path, ["servers", "defaults", "groups"])
+    written = [(kind, name) for kind in ("servers", "groups") for name in document.get(kind, ())]
+    if len(written) > MAX_ENTRIES:
+        number = toml_editor.line_of(text, written[MAX_ENTRIES])
+        raise McpdError(f"{path}: line {number}: too many entries; the file may have {MAX_ENTRIES}")
 
     def located(error: McpdError, *keys: str) -> str:
         """The error of a setting starts with the keys that lead to it."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from mcpd.config.project_folder import FILE_NAMES, why_ignored
 from mcpd.wire.errors import McpdError
 
-MAX_FILE_SIZE = 256 << 10  # The daemon serves nobody while it parses one.
+MAX_FILE_SIZE = 64 << 10  # The daemon serves nobody while it parses one.
 APPROVALS = "trust.json"
 
 _MAX_PATH = 4096

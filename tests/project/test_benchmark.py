@@ -38,6 +38,7 @@ TINY = Setting(
         servers=2,
         other_processes=5,
         tools=40,
+        trusted_projects=2,
         idle_servers=2,
         idle_seconds=0.05,
         pressure=Pressure(

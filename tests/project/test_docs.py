@@ -36,6 +36,7 @@ def matches(shown, output):
         "docs/control-api.md",
         "docs/groups.md",
         "docs/calling.md",
+        "docs/guides/projects.md",
         "docs/guides/server-author.md",
         "mcpd/cli/topics/agents.md",
     ],

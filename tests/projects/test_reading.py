@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from fnmatch import fnmatchcase
 
 import pytest
@@ -74,6 +75,9 @@ def test_an_approved_table_means_what_the_file_does(tmp_path):
         ("mcpd.toml", "\n# caf\udce9", "line 2 is not valid UTF-8"),
         ("mcpd.toml", '[servers.a]\n"\\u001b\\n" = 1', "servers.a.\\x1b\\n: unknown key"),
         (".mcp.json", '{\n"mcpServers": {\n"a" {}}}', "line 3"),
+        ("mcpd.toml", "\na" + ".a" * 300 + " = 1", "line 2: too many dots"),
+        ("mcpd.toml", "".join(f"[servers.s{n}]\n" for n in range(300)), "line 201: too many"),
+        (".mcp.json", json.dumps({"mcpServers": dict.fromkeys(range(300))}), "too many entries"),
         (".mcp.json", "[]", "line 1"),
     ],
     ids=lambda value: ascii(value[:24]),
@@ -82,6 +86,20 @@ def test_a_fault_is_named_with_its_line(tmp_path, name, text, cause):
     read = sources.Sources(str(tmp_path), {name: text.encode("utf-8", "surrogateescape")})
     (fault,) = Project(read, {}).faults
     assert fault.startswith(f"{tmp_path}/{name}: ") and cause in fault
+
+
+pieces = st.sampled_from([*"[]{}\"'.,=:#\\\n\0$", "", "1", "null", "true", "inf", "a", "servers"])
+
+
+@given(st.sampled_from([("mcpd.toml", TOML), (".mcp.json", JSON)]), st.data())
+def test_no_damage_to_a_file_ends_in_anything_but_a_fault(sample, data):
+    name, text = sample
+    words = re.findall(r"\w+|\W", text)
+    for _ in range(data.draw(st.integers(1, 3))):
+        words[data.draw(st.integers(0, len(words) - 1))] = data.draw(pieces)
+    project = Project(sources.Sources("/", {name: "".join(words).encode()}), {})
+    assert not project.servers
+    assert all(fault.startswith(f"/{name}: ") and fault.isprintable() for fault in project.faults)
 
 
 def test_a_file_of_another_user_neither_counts_nor_marks_a_project(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ from mcpd.cli.options import Command
 MODULES = {
     "manage": ("new", "add", "set", "rm", "start", "stop", "restart", "kill", "reload", "socket"),
     "wait": ("wait",),
+    "trust": ("trust",),
     "status": ("ls", "status"),
     "call": ("call",),
     "job": ("job",),

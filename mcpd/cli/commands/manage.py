@@ -155,7 +155,7 @@ COMMANDS = {
         "NAME -- CMD [ARG...]",
         "run a server and save it, with this directory and PATH",
         "mcpd add time --set idle_timeout=10m -- mcp-server-time",
-        (*DEFINING, _NO_WAIT, TIMEOUT),
+        (*DEFINING, _PROJECT, _NO_WAIT, TIMEOUT),
     ),
     "set": Command(
         set_settings,

@@ -1,11 +1,11 @@
 """`ls` and `status`. Scripts run them in loops, so they import as little as `call` does."""
 
 from mcpd.cli import output
-from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command
+from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
 from mcpd.cli.servers.reports import (
-    all_servers,
     how_to_begin,
     in_words,
+    listing,
     memory_of,
     one_server,
     state_of,
@@ -25,9 +25,10 @@ def _uptime(server: "dict[str, Any]") -> str | None:
     return tables.duration(server["uptime_seconds"]) if server["instances"] else None
 
 
-def _row(server: "dict[str, Any]") -> dict[str, object]:
+def _row(server: "dict[str, Any]", shows_project: bool) -> dict[str, object]:
     return {
         "NAME": server["name"],
+        **({"PROJECT": server.get("project")} if shows_project else {}),
         "STATE": state_of(server),
         "PID": f"({server['instances']})" if server["instances"] > 1 else server["pid"],
         "PROTOCOL": server["protocol"],
@@ -39,14 +40,18 @@ def _row(server: "dict[str, Any]") -> dict[str, object]:
 
 
 def ls(arguments: Arguments) -> None:
-    servers = all_servers()
+    found = listing(of_all=arguments.has("--all"))
+    servers, notices = found["servers"], found.get("notices", [])
+    has_projects = any(server.get("project") for server in servers)
     if arguments.has("--json"):
         output.line(jsontext.dumps(servers))
-    elif not servers:
-        output.note(f"no servers yet; {how_to_begin()}")
-    else:
-        rows = [_row(server) for server in servers]
+    elif servers:
+        rows = [_row(server, has_projects) for server in servers]
         tables.print_table(list(rows[0]), [list(row.values()) for row in rows])
+    elif not notices:
+        output.note(f"no servers yet; {how_to_begin()}")
+    if has_projects or not arguments.has("--json"):
+        output.tell_notices(found)
 
 
 def _figures(tally: "dict[str, Any]") -> str:
@@ -126,6 +131,7 @@ def _facts(server: "dict[str, Any]") -> dict[str, list[object]]:
         "login": [server.get("login")],
         "login ends": [server.get("login_ends")],
         "changed": [_changed_tools(server)],
+        "project": [server.get("project")],
         "saved in": [server["file"]],
         **_sandbox(server.get("sandbox")),
         "sharing": [_why_several(server)],
@@ -160,7 +166,13 @@ def status(arguments: Arguments) -> None:
 
 
 COMMANDS = {
-    "ls": Command(ls, "", "list the servers", "mcpd ls --json", (JSON, TIMEOUT)),
+    "ls": Command(
+        ls,
+        "",
+        "list your servers, and this project's",
+        "mcpd ls --json",
+        (Option("--all", "with those of every project"), JSON, TIMEOUT),
+    ),
     "status": Command(
         status, "NAME", "show one server in detail", "mcpd status time", (JSON, TIMEOUT)
     ),

@@ -35,13 +35,16 @@ def trust(arguments: Arguments) -> int:
         )
     if project.fault:
         raise McpdError(project.faults[0])
-    changes = [Change(project, name, config.defaults) for name in project.declared.entries]
+    names = sorted(project.declared.entries, key=lambda name: (name.startswith("@"), name))
+    changes = [Change(project, name, config.defaults) for name in names]
+    if not names and not project.faults:
+        output.note("the project's files declare no server")
     if arguments.has("--json"):
         report = {"project": folder, "entries": [change.report() for change in changes]}
         output.line(jsontext.dumps(report | {"faults": project.faults}))
     else:
         _print(project, changes, config, in_full=arguments.has("--show"))
-    waiting = ", ".join(project.waiting)
+    waiting = ", ".join(name for name in names if name in project.waiting)
     if not arguments.has("--show"):
         project = _approve(project, state, config)
         output.note(f"approved: {waiting}" if waiting else "nothing has changed")

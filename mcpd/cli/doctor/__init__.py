@@ -1,9 +1,11 @@
 """What `doctor` looks at. No check starts a daemon, a server or an `env_command`."""
 
+import os
 from collections.abc import Iterator
 
-from mcpd.cli.doctor import daemon, hosts, sandbox, servers, storage
+from mcpd.cli.doctor import daemon, hosts, projects, sandbox, servers, storage
 from mcpd.cli.doctor.findings import Finding, Report
+from mcpd.cli.servers.offline import project_here, servers_here
 from mcpd.cli.servers.reports import how_to_begin
 from mcpd.client.dialing import ANSWER_TIMEOUT, DaemonFrozen
 from mcpd.config import folders, loader, names
@@ -56,11 +58,14 @@ def examine() -> Iterator[Finding]:
         yield Finding("permissions", "sockets, logs and secrets are private")
     yield storage.check_disk()
     yield daemon.check_service(manager, info)
+    project = project_here(loaded.defaults if loaded else {})
+    users, saved = saved, servers_here(loaded, project) if loaded else {}
     yield from sandbox.check_bubblewrap(saved.values(), variables)
+    yield from projects.check_project(project)
     if loaded:
-        yield from hosts.check_imports(saved)
-        yield from hosts.check_rewritten_entries({*saved, *running})
-    if loaded and not saved and not running:
+        yield from hosts.check_imports(users)
+        yield from hosts.check_rewritten_entries({*users, *running})
+    if loaded and not saved and not running and not project:
         yield Finding("servers", "there is none yet", advice=how_to_begin())
     for name in sorted(saved.keys() | running.keys()):
         report = running.get(name)
@@ -68,7 +73,9 @@ def examine() -> Iterator[Finding]:
             yield Finding(f"server {name}", "the daemon has an older config", "mcpd reload")
         else:
             report = report or {"state": silent_state, "reason": None}
-            yield servers.check_server(name, saved.get(name), report, variables)
+            # A project's server gets the variables of its client, and not the daemon's.
+            known = dict(os.environ) if project and name in project.servers else variables
+            yield servers.check_server(name, saved.get(name), report, known)
             yield from servers.check_tools(name, report)
             yield from servers.advise_on_sharing(name, report)
     if loaded:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from mcpd.cli.doctor import daemon, sandbox
 from mcpd.cli.doctor.findings import Finding, Report
-from mcpd.cli.servers import offline
+from mcpd.cli.servers.offline import state_folder_of
 from mcpd.cli.servers.reports import in_words, memory_of, state_of
 from mcpd.cli.ui import tables
 from mcpd.config import endpoint, environment, folders, loader
@@ -44,7 +44,7 @@ def check_server(
         if report["reason"].endswith(store.login_command(name)):
             cure = store.login_command(name)
         return Finding(subject, f"{report['state']}: {report['reason']}", cure)
-    if end := store.end_time(folders.state_folder(), name, url):
+    if end := store.end_time(state_folder_of(name), name, url):
         return Finding(
             subject, f"{state_of(report)}; its login has no refresh token, and ends {end}"
         )
@@ -70,7 +70,7 @@ def _fault_in_login(name: str, url: str) -> tuple[str, str] | None:
         "needs_scope": ("a call has needed a wider login", login),
         "unreadable": ("its stored login cannot be read", f"mcpd logout {name}; {login}"),
     }
-    return faults.get(store.standing(folders.state_folder(), name, url) or "")
+    return faults.get(store.standing(state_folder_of(name), name, url) or "")
 
 
 def _fault_in_address(
@@ -131,7 +131,7 @@ def _fault_in_settings(
 
 def check_tools(name: str, report: Report) -> Iterator[Finding]:
     """Without a daemon's report, the accepted lists on the disk tell."""
-    file = folders.accepted_file(offline.state_folder_of(name), name)
+    file = folders.accepted_file(state_folder_of(name), name)
     if report.get("changed_tools") or ("changed_tools" not in report and changed_in(file)):
         text = "its tools or instructions have changed since they were accepted"
         yield Finding(f"server {name}", text, f"read `mcpd diff {name}`, then run it with --accept")

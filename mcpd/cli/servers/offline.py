@@ -41,6 +41,7 @@ def _summary(name: str, saved: loader.Saved) -> dict[str, Any]:
         name=name,
         command=secrets.mask_command(saved.settings),
         url=secrets.mask_url(saved.settings),
+        project=saved.project or None,
     )
     return summary.report(Tally().figures(0))
 

@@ -33,6 +33,7 @@ class Summary(Struct, kw_only=True):
     command: list[str]
     url: str | None = None
     reason: str | None = None
+    project: str | None = None
     changed_tools: list[str] = []
 
     def report(self, figures: Report) -> Report:

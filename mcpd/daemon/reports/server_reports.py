@@ -2,7 +2,6 @@
 
 import time
 from itertools import islice
-from pathlib import Path
 
 from mcpd.config.sharing import directory_of
 from mcpd.core.lifecycle import State
@@ -65,6 +64,7 @@ def brief(server: Server) -> Report:
     return {
         "state": _state(server),
         "reason": _reason(server),
+        "project": server.project or None,
         "stopped_by_hand": server.refusal_reason is not None,
         "last_stderr": list(server.log.stderr_since_start),
     }
@@ -103,19 +103,20 @@ def summary(server: Server, usage: dict[int, Usage]) -> Report:
         command=server.secrets.mask_command(server.settings),
         url=server.secrets.mask_url(server.settings),
         reason=_reason(server),
+        project=server.project or None,
         changed_tools=server.review.changed(),
     )
     return fields.report(server.history.stats.total.figures(now))
 
 
-def detail(server: Server, usage: dict[int, Usage], state: Path) -> Report:
+def detail(server: Server, usage: dict[int, Usage]) -> Report:
     now = time.monotonic()
     fields = Detail(
         file=str(server.file) if server.file else None,
         share=server.settings.share,
-        login=store.standing(state, server.name, server.settings.url),
-        login_ends=store.end_time(state, server.name, server.settings.url),
-        sandbox=_sandbox(server, state),
+        login=store.standing(server.state, server.name, server.settings.url),
+        login_ends=store.end_time(server.state, server.name, server.settings.url),
+        sandbox=_sandbox(server),
         pending_restart=next(
             filter(None, (each.pending_restart for each in server.instances)), None
         ),
@@ -133,11 +134,11 @@ def detail(server: Server, usage: dict[int, Usage], state: Path) -> Report:
     return fields.report(summary(server, usage))
 
 
-def _sandbox(server: Server, state: Path) -> Report | None:
+def _sandbox(server: Server) -> Report | None:
     """Hosts may define one name in several ways, so a sandbox is claimed only if all have one."""
     if not all(instance.settings.sandbox for instance in server.instances):
         return None
-    return sandbox_report(server.name, server.settings, state, server.log.refused_hosts)
+    return sandbox_report(server.name, server.settings, server.state, server.log.refused_hosts)
 
 
 def _process(server: Server, instance: Instance) -> Report:

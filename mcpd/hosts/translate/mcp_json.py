@@ -19,7 +19,7 @@ class Declared(NamedTuple):
     skipped: dict[str, str]  # Each reason starts with the entry's line.
 
 
-def read(text: str, project: Path) -> Declared:
+def read(text: str, project: Path, max_entries: int = 1000) -> Declared:
     """The tables depend on nothing but the arguments. A fault of the whole text is raised."""
     data = jsonc.loads(text)
     if not isinstance(data, dict):
@@ -28,6 +28,9 @@ def read(text: str, project: Path) -> Declared:
     if not isinstance(section, dict):
         line = jsonc.line_of(text, data, "mcpServers")
         raise McpdError(f"line {line}: mcpServers must be an object")
+    if len(section) > max_entries:
+        line = jsonc.line_of(text, section, list(section)[max_entries])
+        raise McpdError(f"line {line}: too many entries; the file may have {max_entries}")
     declared = Declared({}, {})
     for name in section:
         if name == "$schema":

@@ -32,7 +32,11 @@ def callers_path() -> str:
 def split(text: str, entry: Entry, if_unset: IfUnset, path: str | None) -> list[Part]:
     """Takes a value apart. What the host does not expand is plain text, as is a given `path`."""
     patterns = [re.compile(pattern, re.ASCII) for pattern in entry.host.variables]
-    matches = [match for pattern in patterns for match in pattern.finditer(text)]
+    matches: list[re.Match[str]] = []
+    for pattern in patterns:
+        # Past the last closing brace, each opening one would cost a search to the end.
+        end = text.rfind("}") + 1 if pattern.pattern.endswith(r"\}") else len(text)
+        matches += pattern.finditer(text, 0, end)
     parts: list[Part] = []
     done = 0
     # The sort is stable, so at the same place the host's earlier pattern wins.

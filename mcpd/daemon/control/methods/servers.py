@@ -45,7 +45,7 @@ async def list_servers(control: Control, params: Listing) -> object:
 @method("servers/status", Named)
 async def status(control: Control, params: Named) -> object:
     server = await control.registry.arrived(params.name, params.cwd)
-    return server_reports.detail(server, await server_reports.measure([server]), server.state)
+    return server_reports.detail(server, await server_reports.measure([server]))
 
 
 @method("servers/state", Named)
@@ -95,6 +95,10 @@ async def start(control: Control, params: Named) -> object:
 async def restart(control: Control, params: Named) -> object:
     server = await control.registry.arrived(params.name, params.cwd)
     server.accept_requests()
+    if server.project and params.environment:  # Its variables are those of whoever starts it.
+        for instance in server.instances:
+            if params.session == instance.profile.key.session:
+                instance.starter = params.caller()
     instances = server.restart(params.session) or [start_for(control, server, params)]
     await server.started(instances)
     return outcome(server, instances[0])

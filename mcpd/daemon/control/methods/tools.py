@@ -97,12 +97,24 @@ async def _find_tool_in_group(control: Control, params: ToolArguments) -> tuple[
             if pinned := names.name_all(withheld, listings).get(name):
                 raise McpdError(pin.refusal(*pinned), "not_accepted")
         if not owners:
+            _refuse_unapproved(control, params)
             directory = await _group_directory(control, params, _TOOLS)
         advice = suggest(name, list(directory.routes))
         raise McpdError(f"{group.name} has no tool '{name}'{advice}")
     route = directory.routes[name]
     snapshot = next(owners[s] for s in owners if s.name == route.server).router.catalog.snapshot
     return directory.original(route), bool(snapshot and "tasks" in snapshot.handshake.capabilities)
+
+
+def _refuse_unapproved(control: Control, params: ToolArguments) -> None:
+    """Names the cause, if the tool may be that of an entry which its project cannot run."""
+    if checkout := control.registry.projects.around(params.cwd):
+        project = checkout.project
+        for name in (*project.waiting, *project.declared.faults):
+            if names.may_own(name, params.tool):
+                raise McpdError(str(project.obstacle(name)), "unknown_server")
+        if project.fault and project.is_trusted:
+            raise McpdError(project.faults[0], "unknown_server")
 
 
 async def _group_directory(control: Control, params: Named, list_method: str) -> Directory:
