@@ -12,7 +12,7 @@ from aiohttp import web
 from mcpd.serve.posts import VERSION_HEADER, HttpRefusal, Post, refusal
 from mcpd.wire import http_headers, jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
-from mcpd.wire.http_headers import HEADER_MISMATCH, NAME_PARAMS, ParamHeaders
+from mcpd.wire.http_headers import HEADER_MISMATCH, NAME_PARAMS, ToolHeaders
 from mcpd.wire.jsonrpc import Json, members, string
 from mcpd.wire.protocol import CAPABILITIES_KEY, MODERN_REVISION, VERSION_KEY
 
@@ -51,37 +51,16 @@ def check_modern(request: web.BaseRequest, post: Post) -> None:
         raise _mismatch(post, "Mcp-Name", f"params.{param}")
 
 
-class ListedTools:
-    """The arguments that tools want repeated in headers, from the lists that one caller got."""
-
-    def __init__(self) -> None:
-        self.is_complete = False  # Whether the last page of a list has been seen.
-        self._by_tool: dict[str, ParamHeaders] = {}
-
-    def learn(self, tool_list: bytes) -> None:
-        fields = members(tool_list)
-        if jsonrpc.is_null(fields.get("nextCursor")):
-            self.is_complete = True
-        if not self._by_tool and http_headers.ANNOTATION.encode() not in tool_list:
-            return
-        for text in jsonrpc.elements(fields.get("tools")):
-            tool = members(text)
-            try:
-                wanted = http_headers.param_headers(jsonrpc.decode(tool.get("inputSchema")))
-            except (ValueError, RecursionError):
-                wanted = {}  # Clients send no headers for a tool whose annotations are invalid.
-            self._by_tool[string(tool.get("name")) or ""] = wanted
-
-    def check(self, request: web.BaseRequest, post: Post) -> None:
-        if not self._by_tool:
-            return
-        wanted = self._by_tool.get(string(post.fields.get("name")) or "", {})
-        for header, path in wanted.items():
-            value = post.fields.get("arguments")
-            for key in path:
-                value = members(value).get(key)
-            if not _repeats(request, header, value):
-                raise _mismatch(post, header, f"the argument {'.'.join(path)}")
+def check_arguments(request: web.BaseRequest, post: Post, tools: ToolHeaders) -> None:
+    """Clients send no headers for a tool whose annotations are invalid, so none are asked for."""
+    if not tools.by_tool:
+        return
+    for header, path in tools.by_tool.get(string(post.fields.get("name")) or "", {}).items():
+        value = post.fields.get("arguments")
+        for key in path:
+            value = members(value).get(key)
+        if not _repeats(request, header, value):
+            raise _mismatch(post, header, f"the argument {'.'.join(path)}")
 
 
 def _repeats(request: web.BaseRequest, header: str, value: Json | None) -> bool:

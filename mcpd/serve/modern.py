@@ -20,7 +20,7 @@ from aiohttp import web
 
 from mcpd.client.conversation import CANCELLED
 from mcpd.core.paged_list import PagedList
-from mcpd.serve.headers import ListedTools
+from mcpd.serve.headers import check_arguments
 from mcpd.serve.posts import Post, refusal
 from mcpd.serve.session import HttpSession, as_json, say_once
 from mcpd.serve.streams import Stream
@@ -32,7 +32,7 @@ from mcpd.wire.errors import (
     UNSUPPORTED_VERSION,
     McpdError,
 )
-from mcpd.wire.http_headers import HEADER_MISMATCH
+from mcpd.wire.http_headers import HEADER_MISMATCH, ToolHeaders
 from mcpd.wire.jsonrpc import Envelope, Json, Members, build, member, members, string, with_meta
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LISTEN, MODERN_REQUEST_KEYS, RESUMABLE, SUBSCRIPTION_KEY
@@ -60,7 +60,7 @@ class ModernHttpSession(HttpSession):
         super().__init__(name)
         self._asked: dict[bytes, _Asked] = {}  # by number, until the response has ended
         self._numbers = itertools.count(1)
-        self._listed_tools = ListedTools()
+        self._listed_tools = ToolHeaders()
         self._listing = asyncio.Lock()
 
     # From the client
@@ -79,7 +79,7 @@ class ModernHttpSession(HttpSession):
         if post.method == "tools/call":
             if not self._listed_tools.is_complete:
                 await self._list_tools(request, post)
-            self._listed_tools.check(request, post)
+            check_arguments(request, post, self._listed_tools)
         return self._ask(request, _Asked(post.id, post.method), post.params)
 
     def _ask(self, request: web.BaseRequest, asked: _Asked, params: Json) -> Stream:
@@ -166,7 +166,7 @@ class ModernHttpSession(HttpSession):
         elif asked.method in RESUMABLE:
             body = self._with_sealed_state(body)
         elif asked.method == "tools/list":
-            self._listed_tools.learn(bytes(body))
+            self._listed_tools.learn(members(body))
         elif asked.method == LISTEN:
             body = _with_subscription_id(body, asked.id)
         stream.reply(jsonrpc.response(asked.id, ok, body).rstrip(), status)

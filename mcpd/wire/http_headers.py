@@ -9,6 +9,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from mcpd.wire import jsonrpc
+from mcpd.wire.jsonrpc import Json, Members
+
 ANNOTATION = "x-mcp-header"
 HEADER_MISMATCH = -32020
 
@@ -58,6 +61,38 @@ def param_headers(input_schema: object) -> ParamHeaders:
             raise ValueError(f"its {ANNOTATION} {name!r} is there twice")
         headers[f"Mcp-Param-{name}"] = path
     return headers
+
+
+class ToolHeaders:
+    """Which arguments of the tools go into headers, as the pages of `tools/list` have told."""
+
+    def __init__(self) -> None:
+        self.is_complete = False  # Whether the last page of a list has been seen.
+        self.by_tool: dict[str, ParamHeaders] = {}
+        self.faults: dict[str, str] = {}  # Why each tool with invalid annotations has no headers.
+
+    def learn(self, page: Members) -> list[Json] | None:
+        """Takes a result of `tools/list`. Returns its valid tools if it has any other."""
+        if jsonrpc.is_null(page.get("nextCursor")):
+            self.is_complete = True
+        array = page.get("tools", b"")
+        if not (self.by_tool or self.faults or ANNOTATION.encode() in bytes(array)):
+            return None
+        tools = jsonrpc.elements(array)
+        valid = [tool for tool in tools if self._learn_tool(jsonrpc.members(tool))]
+        return valid if len(valid) < len(tools) else None
+
+    def _learn_tool(self, tool: Members) -> bool:
+        name = jsonrpc.string(tool.get("name")) or ""
+        schema = bytes(tool.get("inputSchema", b""))
+        self.by_tool.pop(name, None)
+        self.faults.pop(name, None)
+        try:
+            if ANNOTATION.encode() in schema:
+                self.by_tool[name] = param_headers(jsonrpc.decode(schema))
+        except (ValueError, RecursionError) as error:
+            self.faults[name] = str(error)
+        return name not in self.faults
 
 
 def param_values(headers: ParamHeaders, arguments: object) -> dict[str, str]:

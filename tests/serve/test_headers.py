@@ -6,8 +6,10 @@ import pytest
 from aiohttp.test_utils import make_mocked_request
 from support import tool_call
 
-from mcpd.serve.headers import ListedTools
+from mcpd.serve.headers import check_arguments
 from mcpd.serve.posts import HttpRefusal, read_post
+from mcpd.wire.http_headers import ToolHeaders
+from mcpd.wire.jsonrpc import members
 
 INNER = {
     "properties": {
@@ -22,7 +24,7 @@ def is_accepted(known, value, texts):
     request = make_mocked_request("POST", "/", [("mcp-param-v", text) for text in texts])
     post = read_post(json.dumps(tool_call(1, "t", inner={"value": value})).encode())
     try:
-        known.check(request, post)
+        check_arguments(request, post, known)
     except HttpRefusal as refused:
         assert (refused.status, json.loads(refused.error)["code"]) == (400, -32020)
         return False
@@ -44,10 +46,10 @@ def is_accepted(known, value, texts):
     ],
 )
 def test_a_header_must_repeat_its_argument(value, right, wrong):
-    known = ListedTools()
-    known.learn(json.dumps(TOOLS).encode())
+    known = ToolHeaders()
+    known.learn(members(json.dumps(TOOLS).encode()))
     assert is_accepted(known, value, right)
     assert not is_accepted(known, value, wrong)
 
-    known.learn(b'{"tools":[{"name":"t","inputSchema":{}}]}')
+    known.learn(members(b'{"tools":[{"name":"t","inputSchema":{}}]}'))
     assert is_accepted(known, value, wrong)

@@ -14,7 +14,7 @@ from mcpd.web.client import Dropped, Response, is_temporary
 from mcpd.wire import http_headers, jsonrpc
 from mcpd.wire.errors import UNSUPPORTED_VERSION, McpdError
 from mcpd.wire.framing import Oversize
-from mcpd.wire.jsonrpc import Json, Members
+from mcpd.wire.jsonrpc import Members
 from mcpd.wire.pager import Cursors
 from mcpd.wire.protocol import LISTEN, MODERN_REQUEST_KEYS, MODERN_REVISION, VERSION_KEY
 
@@ -22,7 +22,6 @@ LIST_TIMEOUT = 10.0
 _LISTEN_INTERVAL = 2.0  # A listen is opened no more often than this.
 _OWN_ID = b'"mcpd-tools"'
 _TOOLS_CHANGED = b"notifications/tools/list_changed"
-_ANNOTATION = http_headers.ANNOTATION.encode()
 
 
 class ModernCarrier:
@@ -32,7 +31,8 @@ class ModernCarrier:
         self.channel = channel
         self._responses = responses
         self._deliver = deliver
-        self._tools = ToolHeaders(note)
+        self._note = note
+        self._tools = http_headers.ToolHeaders()
         self._listing = asyncio.Lock()
 
     async def carry(self, message: Outgoing) -> None:
@@ -100,7 +100,7 @@ class ModernCarrier:
             if name is not None:
                 headers["Mcp-Name"] = http_headers.encode_value(name)
         if method == "tools/call":
-            headers |= self._tools.for_call(fields)
+            headers |= self._param_headers(fields)
         return headers
 
     async def _read(self, response: Response, request_id: bytes, deliver: Deliver) -> None:
@@ -108,8 +108,30 @@ class ModernCarrier:
         if not await self._responses.read_reply(response, request_id, reader, deliver):
             raise Dropped("ended the stream before it answered")
 
+    def _param_headers(self, params: Members) -> dict[str, str]:
+        name = jsonrpc.string(params.get("name")) or ""
+        if name in self._tools.faults:
+            raise McpdError(f"has an invalid tool {name}: {self._tools.faults[name]}")
+        if name not in self._tools.by_tool:
+            return {}
+        arguments = jsonrpc.decode(params.get("arguments"))
+        values = http_headers.param_values(self._tools.by_tool[name], arguments)
+        return {header: http_headers.encode_value(value) for header, value in values.items()}
+
+    def _learn_tools(self, reply: bytes) -> bytes:
+        """Takes a reply to `tools/list`. Returns it without the tools that clients must not get."""
+        message = jsonrpc.read_envelope(reply)
+        result, known_faults = jsonrpc.members(message.result), dict(self._tools.faults)
+        if "tools" not in result or (valid := self._tools.learn(result)) is None:
+            return reply
+        for name, fault in self._tools.faults.items():
+            if fault != known_faults.get(name):
+                self._note(f"left out the tool {name}: {fault}")
+        result["tools"] = jsonrpc.build_array(valid)
+        return jsonrpc.response(message.id, True, jsonrpc.build(result)).rstrip()
+
     def _deliver_tools(self, line: bytes | Oversize, request_id: bytes) -> None:
-        self._deliver(self._tools.learn(line) if isinstance(line, bytes) else line, request_id)
+        self._deliver(self._learn_tools(line) if isinstance(line, bytes) else line, request_id)
 
     async def _list_tools(self, call: Members) -> None:
         """A call's headers depend on its tool's schema, and a client may call without listing."""
@@ -133,7 +155,7 @@ class ModernCarrier:
         def keep(line: bytes | Oversize, request_id: bytes) -> None:
             if isinstance(line, bytes):
                 result.update(
-                    jsonrpc.members(jsonrpc.read_envelope(self._tools.learn(line)).result)
+                    jsonrpc.members(jsonrpc.read_envelope(self._learn_tools(line)).result)
                 )
 
         request = messages.outgoing(jsonrpc.request(_OWN_ID, "tools/list", params))
@@ -147,55 +169,3 @@ def _supports_ours_after_all(error: HttpError) -> bool:
         return False
     data = jsonrpc.members(jsonrpc.members(error.error).get("data"))
     return MODERN_REVISION in map(jsonrpc.string, jsonrpc.elements(data.get("supported")))
-
-
-class ToolHeaders:
-    """Which arguments of the tools go into headers, learnt from the server's lists."""
-
-    def __init__(self, note: Callable[[str], None]) -> None:
-        self.is_complete = False  # Whether the last page of a list has been seen.
-        self._note = note
-        self._headers: dict[str, http_headers.ParamHeaders] = {}
-        self._faults: dict[str, str] = {}
-
-    def learn(self, reply: bytes) -> bytes:
-        """Takes a reply to `tools/list`. Returns it without the tools that clients must not get."""
-        message = jsonrpc.read_envelope(reply)
-        result = jsonrpc.members(message.result)
-        if "tools" not in result:
-            return reply
-        tools = jsonrpc.elements(result["tools"])
-        valid = [tool for tool in tools if self._learn_tool(tool)]
-        if jsonrpc.is_null(result.get("nextCursor")):
-            self.is_complete = True
-        if len(valid) == len(tools):
-            return reply
-        result["tools"] = jsonrpc.build_array(valid)
-        return jsonrpc.response(message.id, True, jsonrpc.build(result)).rstrip()
-
-    def _learn_tool(self, tool: Json) -> bool:
-        fields = jsonrpc.members(tool)
-        name = jsonrpc.string(fields.get("name")) or ""
-        schema = bytes(fields.get("inputSchema", b""))
-        self._headers.pop(name, None)
-        known_fault = self._faults.pop(name, None)
-        if _ANNOTATION not in schema:
-            return True
-        try:
-            self._headers[name] = http_headers.param_headers(jsonrpc.decode(schema))
-        except (ValueError, RecursionError) as error:
-            self._faults[name] = str(error)
-            if str(error) != known_fault:
-                self._note(f"left out the tool {name}: {error}")
-            return False
-        return True
-
-    def for_call(self, params: Members) -> dict[str, str]:
-        name = jsonrpc.string(params.get("name")) or ""
-        if name in self._faults:
-            raise McpdError(f"has an invalid tool {name}: {self._faults[name]}")
-        if name not in self._headers:
-            return {}
-        arguments = jsonrpc.decode(params.get("arguments"))
-        values = http_headers.param_values(self._headers[name], arguments)
-        return {header: http_headers.encode_value(value) for header, value in values.items()}
