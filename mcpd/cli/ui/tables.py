@@ -3,6 +3,7 @@
 import os
 
 from mcpd.cli import output
+from mcpd.wire.text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,8 +31,7 @@ def cell(value: object) -> str:
 
 def print_escaped(text: str) -> None:
     """What a server has written must not pass for a line of mcpd's, nor hide in one."""
-    escaped = (letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-    output.line_if_read("".join(escaped))
+    output.line_if_read(printable(text))
 
 
 def command_line(words: list[str]) -> str:
