@@ -47,10 +47,6 @@ def _embedded(text: str) -> Iterator[str]:
     return (match[match.lastindex or 0] for match in _EMBEDDED.finditer(text))
 
 
-def is_secret_name(name: str) -> bool:
-    return bool(_NAME.search(name))
-
-
 def _is_secret_flag(word: str) -> bool:
     return bool(_FLAG.fullmatch(word) and _NAME.search(word))
 
