@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from mcpd.cli.calls.requests import objects_in
-from mcpd.client.connection import Connection, caller
+from mcpd.client.connection import ask_if_running, caller
 from mcpd.schemas.schema import Schema
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
@@ -62,11 +62,8 @@ def is_unfinished(word: str) -> bool:
 def _ask(method: str, key: str, /, **params: object) -> list[dict[str, Any]] | None:
     """None if no daemon runs."""
     try:
-        if not (connection := Connection.existing()):
-            return None
-        with connection:
-            connection.socket.settimeout(ANSWER_TIMEOUT)
-            return list(jsontext.loads(connection.ask_text(method, params))[key])
+        result = ask_if_running(ANSWER_TIMEOUT, method, **params)
+        return None if result is None else list(result[key])
     except (McpdError, OSError):
         return []
 

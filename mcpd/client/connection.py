@@ -78,15 +78,21 @@ def _means_closed(error: OSError) -> bool:
     return isinstance(error, ConnectionError) or error.errno == errno.ENOTCONN
 
 
+def ask_if_running(timeout: float, method: str, /, **params: object) -> "Any":
+    """A control method's result, or None if no daemon runs. Raises TimeoutError if it is slow."""
+    if not (connection := Connection.existing()):
+        return None
+    with connection:
+        connection.socket.settimeout(timeout)
+        return jsontext.loads(connection.ask_text(method, params))
+
+
 def check_that_daemon_answers() -> None:
     """A daemon that is gone or going is not frozen: its connections end by themselves."""
     from mcpd.client.dialing import ANSWER_TIMEOUT, DaemonFrozen
 
     try:
-        if connection := Connection.existing():
-            with connection:
-                connection.socket.settimeout(ANSWER_TIMEOUT)
-                connection.ask("daemon/info")
+        ask_if_running(ANSWER_TIMEOUT, "daemon/info")
     except (TimeoutError, DaemonFrozen):
         raise DaemonFrozen from None
     except McpdError as error:

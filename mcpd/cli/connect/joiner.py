@@ -5,7 +5,7 @@ import sys
 
 from mcpd.cli import output
 from mcpd.cli.servers.definitions import require_support, tell
-from mcpd.client.connection import TICK, Connection, caller, current_directory
+from mcpd.client.connection import TICK, Connection, ask_if_running, caller, current_directory
 from mcpd.client.reconnect import reach, resumption
 from mcpd.launch import launch
 from mcpd.wire.errors import McpdError
@@ -168,10 +168,7 @@ class Joiner:
     def _state(self) -> "dict[str, Any]":
         """Empty if the daemon cannot say it at once."""
         try:
-            if connection := Connection.existing():
-                with connection:
-                    connection.socket.settimeout(TICK)
-                    return dict(connection.ask("servers/state", name=self.name, **caller()))
+            return ask_if_running(TICK, "servers/state", name=self.name, **caller()) or {}
         except TimeoutError:
             pass
         except McpdError as error:

@@ -10,7 +10,7 @@ import msgspec
 import psutil
 
 from mcpd.cli.doctor.findings import Finding, Report
-from mcpd.client.connection import Connection
+from mcpd.client.connection import ask_if_running
 from mcpd.client.dialing import ANSWER_TIMEOUT
 from mcpd.config import loader
 from mcpd.config.groups import ALL, GroupSettings
@@ -22,11 +22,8 @@ from mcpd.wire.errors import McpdError
 
 def ask(method: str, **params: object) -> Report | None:
     """The result of a control method, or None if no daemon runs."""
-    if not (connection := Connection.existing()):
-        return None
-    with connection:
-        connection.socket.settimeout(ANSWER_TIMEOUT)
-        return dict(connection.ask(method, **params))
+    report: Report | None = ask_if_running(ANSWER_TIMEOUT, method, **params)
+    return report
 
 
 def check_version(info: Report | None) -> Finding:
