@@ -11,9 +11,8 @@ from msgspec import Struct, field
 
 from mcpd.core.capture import Capture
 from mcpd.core.stats import Stats
-from mcpd.wire.jsonrpc import Json, Members, members, with_meta
+from mcpd.wire.jsonrpc import Json, Members, members, of_listen
 from mcpd.wire.jsontext import encode
-from mcpd.wire.protocol import SUBSCRIPTION_KEY
 
 # A function that is told whether a response was a success, and its result or error.
 OnReply = Callable[[bool, Json], None]
@@ -314,8 +313,7 @@ class Listen(Struct, eq=False):
 
     def marked(self, body: Json) -> bytes:
         """The params or the result `body`, marked as a part of this listen."""
-        fields = members(body)
-        return with_meta(fields, members(fields.get("_meta")) | {SUBSCRIPTION_KEY: self.call.id})
+        return of_listen(body, self.call.id)
 
     def filter(self, uris: Iterable[str]) -> bytes:
         """The `notifications` of a listen to this one's lists and to those URIs."""

@@ -35,7 +35,7 @@ from mcpd.wire.errors import (
 from mcpd.wire.http_headers import HEADER_MISMATCH, ToolHeaders
 from mcpd.wire.jsonrpc import Envelope, Json, Members, build, member, members, string, with_meta
 from mcpd.wire.jsontext import encode
-from mcpd.wire.protocol import LISTEN, MODERN_REQUEST_KEYS, RESUMABLE, SUBSCRIPTION_KEY
+from mcpd.wire.protocol import LISTEN, MODERN_REQUEST_KEYS, RESUMABLE
 
 LIST_TIMEOUT = 10.0
 
@@ -154,7 +154,7 @@ class ModernHttpSession(HttpSession):
             self.forget(stream)
             stream.end()
         else:
-            params = _with_subscription_id(message.params, asked.id)
+            params = jsonrpc.of_listen(message.params, asked.id)
             stream.add(jsonrpc.notification(str(message.method), params).rstrip())
 
     def _reply(self, stream: Stream, asked: _Asked, ok: bool, body: Json) -> None:
@@ -168,7 +168,7 @@ class ModernHttpSession(HttpSession):
         elif asked.method == "tools/list":
             self._listed_tools.learn(members(body))
         elif asked.method == LISTEN:
-            body = _with_subscription_id(body, asked.id)
+            body = jsonrpc.of_listen(body, asked.id)
         stream.reply(jsonrpc.response(asked.id, ok, body).rstrip(), status)
 
     def _with_sealed_state(self, result: Json) -> Json:
@@ -213,8 +213,3 @@ def unseal(name: str, post: Post) -> str | None:
 def _signature(name: str, session_id: str, state: str) -> str:
     text = f"{name}/{session_id}/{state}".encode("utf-8", "surrogatepass")
     return hmac.digest(_KEY, text, "sha256")[:16].hex()
-
-
-def _with_subscription_id(body: Json, id: bytes) -> bytes:
-    fields = members(body)
-    return with_meta(fields, members(fields.get("_meta")) | {SUBSCRIPTION_KEY: id})

@@ -8,6 +8,7 @@ import msgspec
 
 from mcpd.wire import jsontext
 from mcpd.wire.jsontext import encode
+from mcpd.wire.protocol import SUBSCRIPTION_KEY
 
 Json = bytes | msgspec.Raw
 Members = dict[str, Json]
@@ -167,6 +168,12 @@ def with_meta(fields: Members, meta: Members) -> bytes:
     if meta:
         return build({**fields, "_meta": build(meta)})
     return build({key: value for key, value in fields.items() if key != "_meta"})
+
+
+def of_listen(body: Json, listen_id: bytes) -> bytes:
+    """The params or the result `body`, marked as a part of that listen."""
+    fields = members(body)
+    return with_meta(fields, members(fields.get("_meta")) | {SUBSCRIPTION_KEY: listen_id})
 
 
 def request(id: Json, method: str, params: Json) -> bytes:
