@@ -48,6 +48,17 @@ class EditedFile:
             raise McpdError(f"cannot write {self.path}: {error.strerror}") from None
 
 
+def delete(path: Path) -> bool:
+    """Returns whether there was a file."""
+    try:
+        path.unlink()
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise McpdError(f"cannot delete {path}: {error.strerror}") from None
+    return True
+
+
 def _write_whole(path: Path, data: bytes, *, durable: bool, like: os.stat_result | None) -> None:
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     try:

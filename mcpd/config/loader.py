@@ -133,13 +133,6 @@ def save(folder: Path, name: str, table: Table, heading: str = "") -> Path:
     return path
 
 
-def delete(path: Path) -> None:
-    try:
-        path.unlink(missing_ok=True)
-    except OSError as error:
-        raise McpdError(f"cannot delete {path}: {error.strerror}") from None
-
-
 def restore(path: Path, before: bytes | None) -> None:
     """Undoes a `save`, given what the file held before it."""
     if before is None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mcpd.config import files
 from mcpd.oauth import store
 from mcpd.oauth.store import Login, LoginOwner
 from mcpd.wire.errors import McpdError
@@ -77,7 +78,7 @@ def forget(path: Path) -> bool:
         if file == path:
             entry.login = None
             entry.logouts += 1
-    return store.delete(path)
+    return files.delete(path)
 
 
 def obstacles() -> Iterator[str]:

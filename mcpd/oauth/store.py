@@ -148,14 +148,3 @@ def save(path: Path, login: Login) -> None:
         files.write_private(path, msgspec.json.encode(_File(VERSION, [*others, login])))
     except OSError as error:
         raise McpdError(f"cannot write {path}: {error.strerror}") from None
-
-
-def delete(path: Path) -> bool:
-    """Returns whether there was a file."""
-    try:
-        path.unlink()
-    except FileNotFoundError:
-        return False
-    except OSError as error:
-        raise McpdError(f"cannot delete {path}: {error.strerror}") from None
-    return True

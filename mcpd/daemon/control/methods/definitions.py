@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mcpd.config import folders, loader, sharing
+from mcpd.config import files, folders, loader, sharing
 from mcpd.config.settings import Settings, settle
 from mcpd.daemon import background
 from mcpd.daemon.control.connection import Control, method
@@ -117,7 +117,7 @@ async def remove(control: Control, params: Named) -> object:
     if server.project:
         raise McpdError(f"{server.name} is defined in {server.file}; take it out of that file")
     if server.file:
-        loader.delete(_own_file(loader.load(folders.config_folder()), server.name))
+        files.delete(_own_file(loader.load(folders.config_folder()), server.name))
     server.forget_all()
     if server.settings.url:
         from mcpd.oauth import live, store  # Only a remote server is worth loading these for.
