@@ -5,7 +5,7 @@ from collections import deque
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 
-from mcpd.cli.replay.script import DAEMON, RecordedRequest, Step
+from mcpd.cli.replay.script import DAEMON, RecordedRequest, ScriptStep
 from mcpd.client.conversation import Message
 from mcpd.wire import jsontext, protocol, text
 from mcpd.wire.errors import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR
@@ -21,7 +21,7 @@ Outcome = dict[str, object]  # the `result` or the `error` of a reply
 
 
 class Mock:
-    def __init__(self, steps: list[Step]) -> None:
+    def __init__(self, steps: list[ScriptStep]) -> None:
         requests = [step.subject for step in steps if not step.waits]
         recorded = [
             each for each in requests if isinstance(each, RecordedRequest) and not each.skipped

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from mcpd.cli import output
 from mcpd.cli.replay import compare
-from mcpd.cli.replay.script import RecordedQuestion, RecordedRequest, Step, own_failure
+from mcpd.cli.replay.script import RecordedQuestion, RecordedRequest, ScriptStep, own_failure
 from mcpd.cli.ui import tables
 from mcpd.client.connection import TICK, Connection
 from mcpd.client.conversation import Conversation, Message
@@ -35,7 +35,7 @@ class Player:
         self._handles: dict[tuple[str, object], object] = {}  # by param and recorded value
         self._compared = self._differing = self._status = 0
 
-    def play(self, steps: list[Step]) -> int:
+    def play(self, steps: list[ScriptStep]) -> int:
         for step in steps:
             if isinstance(step.subject, RecordedQuestion):
                 self._questions[step.client].append(step.subject)
@@ -49,7 +49,7 @@ class Player:
         output.note(f"{replies} compared, {self._differing or 'none'} different")
         return self._status
 
-    def _take(self, step: Step) -> None:
+    def _take(self, step: ScriptStep) -> None:
         client, subject, waits = step
         if isinstance(subject, Message):
             self._send(client, subject)

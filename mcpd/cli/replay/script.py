@@ -34,7 +34,7 @@ class RecordedQuestion:
     was_asked: bool = False
 
 
-class Step(NamedTuple):
+class ScriptStep(NamedTuple):
     """A message to send, or a reply or a question to wait for."""
 
     client: str
@@ -48,11 +48,11 @@ def own_failure(reply: Message) -> McpdError | None:
     return None if error.reason == "server_error" else error
 
 
-class _StepWriter:
+class _ScriptStepWriter:
     """Follows each recorded client's conversation, and writes down its steps."""
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[ScriptStep] = []
         self._conversations: dict[str, Conversation] = defaultdict(Conversation)
         self._requests: dict[Message, RecordedRequest] = {}
         self._questions: dict[Message, RecordedQuestion] = {}
@@ -66,12 +66,12 @@ class _StepWriter:
             request = self._requests[message] = RecordedRequest(message)
             if same_id := conversation.open.get(message.id or ""):
                 self._requests[same_id[-1]].rivals.append(request)
-            self.steps.append(Step(message.client, request))
+            self.steps.append(ScriptStep(message.client, request))
         else:
             if message.method == CANCELLED:
                 for cancelled in conversation.open.get(message.param("requestId"), ()):
                     self._requests[cancelled].skipped = "cancelled"
-            self.steps.append(Step(message.client, message))
+            self.steps.append(ScriptStep(message.client, message))
         conversation.sent(message)
 
     def from_server(self, message: Message) -> None:
@@ -83,16 +83,16 @@ class _StepWriter:
             if request.rivals:
                 for ambiguous in [request, *request.rivals]:
                     ambiguous.skipped = "open at once under one id"
-            self.steps.append(Step(message.client, request, waits=True))
+            self.steps.append(ScriptStep(message.client, request, waits=True))
         elif message.is_request:
             during = [self._requests[same_id[-1]] for same_id in conversation.open.values()]
             question = self._questions[message] = RecordedQuestion(message, during)
-            self.steps.append(Step(message.client, question, waits=True))
+            self.steps.append(ScriptStep(message.client, question, waits=True))
 
 
-def read(source: str) -> list[Step]:
+def read(source: str) -> list[ScriptStep]:
     """All the steps of a capture, with the daemon's own and those that cannot be played."""
-    writer = _StepWriter()
+    writer = _ScriptStepWriter()
     for message in _messages(inputs.read_bytes(source), inputs.name_of(source)):
         if message.direction == TO_SERVER:
             writer.from_client(message)
@@ -101,7 +101,7 @@ def read(source: str) -> list[Step]:
     return writer.steps
 
 
-def load(source: str) -> list[Step]:
+def load(source: str) -> list[ScriptStep]:
     """The steps to replay. Each daemon does its own handshake, and fetches its own lists."""
     steps = [step for step in read(source) if step.client != DAEMON]
     source = inputs.name_of(source)
@@ -118,7 +118,7 @@ def load(source: str) -> list[Step]:
     return steps
 
 
-def _why_skipped(step: Step) -> str:
+def _why_skipped(step: ScriptStep) -> str:
     return step.subject.skipped if isinstance(step.subject, RecordedRequest) else ""
 
 

@@ -27,7 +27,7 @@ from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.planned_restart import watch_memory
 from mcpd.daemon.servers.policy import policy_for
 from mcpd.daemon.servers.restart_on import watch_files
-from mcpd.daemon.servers.start_limiter import Pacer
+from mcpd.daemon.servers.start_limiter import StartLimiter
 from mcpd.daemon.servers.tool_review import Sighting, ToolReview
 from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.placement import Placement
@@ -41,7 +41,7 @@ Undo = Callable[[], None]
 
 _LIST_TIMEOUT = 3.0
 
-_pacer = Pacer()
+_start_limiter = StartLimiter()
 
 
 class Server:
@@ -198,7 +198,7 @@ class Server:
     async def turn_to_start(self, instance: Instance) -> Callable[[], None]:
         await asyncio.shield(self._name_is_free)
         await self.pool.give_way(instance)
-        return await _pacer.turn(is_urgent=lambda: instance.leases > 0)
+        return await _start_limiter.turn(is_urgent=lambda: instance.leases > 0)
 
     async def recipe(self, instance: Instance) -> Recipe:
         starter = instance.starter

@@ -8,7 +8,7 @@ from collections.abc import Callable
 _PLACE_TIMEOUT = 0.2
 
 
-class Pacer:
+class StartLimiter:
     def __init__(self) -> None:
         self._free = max(2, os.cpu_count() or 1)
         self._waiting: dict[asyncio.Future[None], Callable[[], bool]] = {}

@@ -308,10 +308,10 @@ def test_a_start_that_a_client_has_come_to_wait_for_goes_first(monkeypatch):
     monkeypatch.setattr(start_limiter.os, "cpu_count", lambda: 2)
 
     async def main():
-        pacer, started, awaited = start_limiter.Pacer(), [], set()
+        limiter, started, awaited = start_limiter.StartLimiter(), [], set()
 
         async def start(number):
-            give_back = await pacer.turn(lambda: number in awaited)
+            give_back = await limiter.turn(lambda: number in awaited)
             started.append(number)
             await asyncio.sleep(0)
             awaited.update((4, 5))

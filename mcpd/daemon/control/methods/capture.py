@@ -19,7 +19,7 @@ _MAX_TAKEN = 16 << 20  # A reader takes so many bytes of the history at a time.
 _FOLLOW_PAUSE = 0.02
 
 
-class Read(Named, kw_only=True):
+class ReadCapture(Named, kw_only=True):
     since: Annotated[int, Meta(ge=0)] = 0
     last: Annotated[int, Meta(ge=0)] | None = None
     follow: bool = False
@@ -82,8 +82,8 @@ def _batches(entries: list[Entry], seen: int, newest: int, is_recorded: bool) ->
     yield b"".join(lines)
 
 
-@method("capture/read", Read)
-async def read(control: Control, params: Read) -> object:
+@method("capture/read", ReadCapture)
+async def read(control: Control, params: ReadCapture) -> object:
     """A reader has only a place in the history: a slow one misses what is evicted."""
     server = control.registry.get(params.name, params.cwd)
     capture = server.history.capture

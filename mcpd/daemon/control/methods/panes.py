@@ -23,12 +23,12 @@ async def type_text(control: Control, params: Type) -> object:
     return {}
 
 
-class Read(Named, kw_only=True):
+class ReadPane(Named, kw_only=True):
     timeout: float = 30
 
 
-@method("panes/read", Read)
-async def read(control: Control, params: Read) -> object:
+@method("panes/read", ReadPane)
+async def read(control: Control, params: ReadPane) -> object:
     pane = (await control.registry.arrived(params.name, params.cwd)).pane()
     with suppress(TimeoutError):
         async with asyncio.timeout(params.timeout or None):
