@@ -1,3 +1,4 @@
+import shlex
 import signal
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from mcpd import Client
 
 pytest.register_assert_rewrite("support")
 
-from support import Mcpd  # noqa: E402
+from support import ROOT, Mcpd  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -61,3 +62,18 @@ def client(mcpd, monkeypatch):
         monkeypatch.setenv(name, value)
     with Client(timeout=60) as client:
         yield client
+
+
+@pytest.fixture
+def manager(mcpd):
+    """Puts a stand-in for `systemctl` on PATH, and gives the folder with its state."""
+    if sys.platform != "linux":
+        pytest.skip("the stand-in for a service manager is systemd's")
+    state = Path(mcpd.env["HOME"], "manager")
+    state.mkdir()
+    (state / "refused").touch()
+    stand_in = shlex.join([sys.executable, str(ROOT / "tests" / "service" / "systemctl.py")])
+    (state / "systemctl").write_text(f'#!/bin/sh\nexec {stand_in} "$@"\n')
+    (state / "systemctl").chmod(0o755)
+    mcpd.env["PATH"] = f"{state}:{mcpd.env['PATH']}"
+    return state

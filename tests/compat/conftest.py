@@ -3,12 +3,10 @@
 import compileall
 import functools
 import io
-import shlex
 import shutil
 import subprocess
 import sys
 import tarfile
-from pathlib import Path
 
 import pytest
 import support
@@ -72,18 +70,3 @@ def install(mcpd, monkeypatch, package_of):
         assert mcpd("--version").stdout.split()[-1] == (version if version in COMMITS else VERSION)
 
     return install
-
-
-@pytest.fixture
-def manager(mcpd):
-    """Puts a stand-in for `systemctl` on PATH, and gives the folder with its state."""
-    if sys.platform != "linux":
-        pytest.skip("the stand-in for a service manager is systemd's")
-    state = Path(mcpd.env["HOME"], "manager")
-    state.mkdir()
-    (state / "refused").touch()
-    stand_in = shlex.join([sys.executable, str(ROOT / "tests" / "service" / "systemctl.py")])
-    (state / "systemctl").write_text(f'#!/bin/sh\nexec {stand_in} "$@"\n')
-    (state / "systemctl").chmod(0o755)
-    mcpd.env["PATH"] = f"{state}:{mcpd.env['PATH']}"
-    return state
