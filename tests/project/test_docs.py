@@ -1,24 +1,55 @@
 """The manual's commands run and print what it says, and it leaves nothing out."""
 
+import ast
+import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT, time_server
+from support import ROOT, request, time_server
 
 from mcpd.cli.commands import all_commands
 from mcpd.daemon.control import methods
 from mcpd.daemon.control.connection import METHODS
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md")), ROOT / "mcpd/cli/topics/agents.md"]
+GUIDES = [DOCS / "tutorial.md", *sorted(DOCS.glob("guides/*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
 
 
-def console_steps(page):
-    """Each `$ command` with its `> ` continuations, and the output that follows it."""
-    for block in re.findall(r"^```console\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S):
-        for command, output in re.findall(r"^\$ (.*\n(?:> .*\n)*)((?:[^$].*\n)*)", block, re.M):
-            yield command.replace("\n> ", "\n"), output
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def steps_of(page):
+    """Each `$ command` with its `> ` continuations, and the output that follows it.
+
+    A host's entry is a step too: its command is run as a host would, and must list some tools.
+    """
+    for kind, block in BLOCK.findall(page.read_text()):
+        if kind == "json" and "mcpServers" in block:
+            for entry in json.loads(block)["mcpServers"].values():
+                yield as_a_host(entry), '...\n{"jsonrpc":"2.0","id":1,"result":{..."tools":[{...'
+        elif kind == "console":
+            for command, output in re.findall(r"^\$ (.*\n(?:> .*\n)*)((?:[^$].*\n)*)", block, re.M):
+                # A reader is asked before an uninstall, and a test has no terminal.
+                command = re.sub("^mcpd uninstall", "mcpd uninstall --yes", command)
+                yield command.replace("\n> ", "\n"), output
+
+
+def as_a_host(entry):
+    info = {"name": "host", "version": "1"}
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": info}
+    messages = [
+        request(0, "initialize", hello),
+        {"jsonrpc": "2.0", "method": "notifications/initialized"},
+        request(1, "tools/list"),
+    ]
+    printing = shlex.join(["printf", r"%s\n", *map(json.dumps, messages)])
+    return f"{printing} | {shlex.join([entry['command'], *entry['args']])}\n"
 
 
 def matches(shown, output):
@@ -27,30 +58,49 @@ def matches(shown, output):
     return re.fullmatch(".*".join(parts), output, re.S)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/recipes.md",
-        "docs/control-api.md",
-        "docs/groups.md",
-        "docs/calling.md",
-        "docs/guides/projects.md",
-        "docs/guides/server-author.md",
-        "mcpd/cli/topics/agents.md",
-    ],
-)
-def test_the_commands_run_and_print_what_is_shown(mcpd, page):
-    if missing := [program for program in ("jq", "nc") if not shutil.which(program)]:
+def furnish(mcpd, text):
+    """Gives the machine what a page takes for granted: its programs, and a host with servers."""
+    needed = ["jq", "nc", "git", "perl"] + ["bwrap"] * ("--set sandbox" in text)
+    if missing := [program for program in needed if not shutil.which(program)]:
         pytest.skip(f"needs {missing}")
-    steps = list(console_steps(page))
+    mcpd.env["PATH"] += f":{Path(time_server()[0]).parent}"
+    del mcpd.env["MCPD_HOME"]
+    servers = {name: {"command": f"mcp-server-{name}"} for name in ("time", "git")}
+    config = Path(mcpd.env["HOME"], ".cursor", "mcp.json")
+    config.parent.mkdir()
+    config.write_text(json.dumps({"mcpServers": servers}))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("manager")
+@pytest.mark.parametrize("page", [page for page in PAGES if any(steps_of(page))], ids=name_of)
+def test_the_commands_run_and_print_what_is_shown(mcpd, page):
+    furnish(mcpd, page.read_text())
+    steps = list(steps_of(page))
     script = "set -eo pipefail\n" + "".join(f"{command}echo ----\n" for command, _ in steps)
-    path = f"{mcpd.env['PATH']}:{Path(time_server()[0]).parent}"
-    printed = mcpd.shell(script, env={"PATH": path}).stdout.split("----\n")[:-1]
-    assert steps
+    printed = mcpd.shell(script).stdout.split("----\n")[:-1]
     for (command, shown), output in zip(steps, printed, strict=True):
         assert matches(shown, output), f"$ {command}{output}"
+
+
+def test_a_guide_has_no_block_of_commands_that_is_not_run():
+    for page in GUIDES:
+        kinds = {kind for kind, _ in BLOCK.findall(page.read_text())}
+        assert "console" in kinds and kinds <= {"console", "json", "toml"}, page
+
+
+def test_a_command_in_a_sentence_exists_and_has_its_options():
+    flags = {"help": set()}
+    for name, command in all_commands().items():
+        flags[name] = {flag for option in command.options for flag in option.flags}
+        flags.setdefault(name.split()[0], set())  # A sentence may name `mcpd job` alone.
+    for page in PAGES:
+        for line in re.findall(r"`mcpd ([a-z][^`]*)`", BLOCK.sub("", page.read_text())):
+            words = re.sub(r"[][]", "", line).split(" -- ")[0].split()
+            has_verb = len(words) > 1 and any(name.startswith(f"{words[0]} ") for name in flags)
+            name = " ".join(words[: 1 + has_verb])
+            used = {word for word in words if word.startswith("--")}
+            assert name in flags and used <= {*flags[name], "--help"}, (name_of(page), line)
 
 
 def test_every_command_and_option_is_documented():
@@ -82,11 +132,40 @@ def test_every_reported_field_is_documented(mcpd):
     assert [field for field in mcpd.status() if f"`{field}`" not in page] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def links_of(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / path if path else page).read_text()
-        headings = [
-            re.sub(r"[^\w -]", "", heading) for heading in re.findall(r"^#+ (.*)", text, re.M)
-        ]
-        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)], path
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def test_links_lead_somewhere():
+    broken = [
+        f"{name_of(page)}: {target}#{anchor}"
+        for page in PAGES
+        for target, anchor in links_of(page)
+        if not target.exists() or (anchor and anchor not in anchors_of(target))
+    ]
+    assert broken == []
+
+
+def test_the_index_leads_to_every_page():
+    index = DOCS / "README.md"
+    linked = {target for target, _ in links_of(index)}
+    assert set(DOCS.rglob("*.md")) - linked == {index}
+
+
+def test_the_messages_in_troubleshooting_are_in_the_source():
+    source = "\n".join(
+        node.value
+        for file in (ROOT / "mcpd").rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_bytes()))
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    )
+    cells = re.findall(r"^\| `(.*?)` \|", (DOCS / "troubleshooting.md").read_text(), re.M)
+    parts = [part.strip() for cell in cells for part in re.split("`, `|…", cell)]
+    assert len(parts) > 50
+    assert [part for part in parts if part not in source] == []
