@@ -250,7 +250,7 @@ def _fork_daemons_too(address):
         return cold_run(args, check=check, **options)
 
     def warm_execve(path, args, env):
-        if args[:4] == [*MODULE, "daemon"]:
+        if args[:4] == [*MODULE, "daemon"] and "--resume" not in args:
             os._exit(run(args, env=env).returncode)
         cold_execve(path, args, env)
 

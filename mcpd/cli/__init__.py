@@ -82,7 +82,10 @@ def _report(error: BaseException) -> int:
         output.complain(str(error))
         if error.reason == "internal":
             # A daemon loads some code on use, which fails once an upgrade has replaced its files.
-            output.complain("if mcpd was upgraded while the daemon ran, run: mcpd daemon restart")
+            output.complain(
+                "if mcpd was upgraded while the daemon ran, run: mcpd daemon upgrade; "
+                "for a daemon of 0.2.0 or earlier, run: mcpd daemon restart"
+            )
         return error.exit_code
     if isinstance(error, OSError):
         output.complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))

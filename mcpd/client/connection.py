@@ -42,6 +42,11 @@ def caller() -> "dict[str, Any]":
     return {"cwd": current_directory(), "session": session_label(), "environment": dict(os.environ)}
 
 
+def update_command(api: int) -> str:
+    """What brings a daemon with that control API to this version. The first two cannot upgrade."""
+    return "mcpd daemon upgrade" if api >= 3 else "mcpd daemon restart"
+
+
 def too_old(feature: str) -> McpdError:
     advice = f"the running daemon is too old for {feature}; run: mcpd daemon restart"
     return McpdError(advice, "daemon_exited")

@@ -142,13 +142,13 @@ class Groups:
         self.of_projects: dict[str, dict[str, Group]] = {}  # By folder, and then by name.
         self._servers = servers
         self._projects = projects
-        self._log = log
+        self.log = log
         self._finder = Finder(self._has_server)
         # A host may connect to `@project` before its project has any file.
         self._whole_project = self._make(PROJECT, WHOLE_PROJECT, None)
 
     def _make(self, name: str, settings: GroupSettings, users: dict[str, Server] | None) -> Group:
-        return Group(name, settings, users, self._projects, self._finder, self._log)
+        return Group(name, settings, users, self._projects, self._finder, self.log)
 
     def _has_server(self, name: str) -> bool:
         checkouts = self._projects.by_folder.values()
@@ -197,6 +197,9 @@ class Groups:
                 changes["changed"].append(name)
                 self.by_name[name].configure(settings)
         self.keep_sockets()
+
+    def helper_pids(self) -> list[int]:
+        return self._finder.helper_pids
 
     def keep_sockets(self) -> None:
         for group in self.by_name.values():

@@ -2,13 +2,18 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
+
+from msgspec import Struct
 
 from mcpd.core.task_follower import Request
 from mcpd.daemon.budget import Account, Holder
 from mcpd.daemon.clients.base import AttachAnywhere
-from mcpd.daemon.clients.job import Job, JobRecord
+from mcpd.daemon.clients.job import Job, JobRecord, RunningJobRecord
+from mcpd.daemon.clients.records import PlaceRecord
+from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.wire.errors import McpdError
 
 MAX_RUNNING = 200
@@ -16,6 +21,11 @@ MAX_RUNNING_SIZE = 128 << 20  # of their arguments, which a job keeps until it e
 MAX_ENDED = 1000
 MAX_ENDED_SIZE = 128 << 20  # of their results and log messages
 RESULT_TIMEOUT = 24 * 3600.0
+
+
+class JobsRecord(Struct):
+    all: list[JobRecord]
+    running: dict[str, tuple[RunningJobRecord, int]]  # By id, each with the size of its arguments.
 
 
 class Jobs:
@@ -52,6 +62,27 @@ class Jobs:
             )
         return self.by_id[id]
 
+    def obstacles(self) -> Iterator[str]:
+        for job in self._running:
+            yield from job.obstacles()
+
+    def record(self, ledger: Ledger) -> JobsRecord:
+        running = {
+            job.record.id: (job.record_running(ledger), account.size)
+            for job, account in self._running.items()
+        }
+        return JobsRecord([job.record for job in self.by_id.values()], running)
+
+    def load(self, record: JobsRecord, attacher: Callable[[PlaceRecord], AttachAnywhere]) -> None:
+        self.by_id = {each.id: Job(each, self._on_end) for each in record.all}
+        for job in sorted(self.by_id.values(), key=lambda each: each.record.ended or 0):
+            if job.record.id in record.running:
+                running, size = record.running[job.record.id]
+                job.go_on(attacher(running.place), running)
+                self._running[job] = _account(job, "job {}", job.drop, size)
+            else:
+                self._keep_result(job)
+
     def _new_id(self) -> str:
         """Not a count, or an id from the last daemon would name another job of this one."""
         while True:
@@ -61,11 +92,14 @@ class Jobs:
 
     def _on_end(self, job: Job) -> None:
         self._running.pop(job).set(0)
+        self._keep_result(job)
+
+    def _keep_result(self, job: Job) -> None:
         record = job.record
         size = sum(map(len, record.logs)) + (len(record.outcome[1]) if record.outcome else 0)
         self._ended[job] = _account(job, "the result of job {}", partial(self._forget, job), size)
-        loop = asyncio.get_running_loop()
-        self._expiries[job] = loop.call_later(RESULT_TIMEOUT, self._forget, job)
+        left = RESULT_TIMEOUT - (time.time() - (record.ended or 0))
+        self._expiries[job] = asyncio.get_running_loop().call_later(left, self._forget, job)
         while len(self._ended) > MAX_ENDED or _size_of(self._ended) > MAX_ENDED_SIZE:
             oldest = next(iter(self._ended))
             if oldest is job:  # A large `max_reply` allows it, so it is kept until the next.

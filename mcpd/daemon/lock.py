@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from mcpd import paths
 
@@ -52,6 +53,13 @@ def peer_uid(peer: socket.socket) -> int:
     return int(uid)
 
 
+class LockRecord(NamedTuple):
+    """The descriptors by which a lock is held."""
+
+    file: int
+    beacon: int | None
+
+
 class Lock:
     """A locked file and, on Linux, an abstract socket name that deleting the folder cannot free."""
 
@@ -59,6 +67,15 @@ class Lock:
         self._path = os.path.join(paths.run_folder(), paths.DAEMON_LOCK)
         self._descriptor = -1
         self.beacon: socket.socket | None = None  # readable when a rival has come by
+
+    def record(self) -> LockRecord:
+        return LockRecord(self._descriptor, self.beacon.fileno() if self.beacon else None)
+
+    def load(self, record: LockRecord) -> None:
+        self._descriptor = record.file
+        if record.beacon is not None:
+            self.beacon = socket.socket(fileno=record.beacon)
+            self.beacon.setblocking(False)
 
     def acquire(self) -> bool:
         """False if another daemon has the lock. It may be tried again."""

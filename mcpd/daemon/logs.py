@@ -8,6 +8,8 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import Struct
+
 from mcpd import paths
 from mcpd.config import folders
 from mcpd.config.secrets import Secrets
@@ -60,6 +62,12 @@ class RotatingFile:
                 os.replace(newer, older)
 
 
+class LogRecord(Struct):
+    last_stderr: list[str]
+    stderr_since_start: list[str]
+    refused_hosts: list[str]
+
+
 class Log:
     def __init__(self, path: Path, secrets: Secrets) -> None:
         self._file = RotatingFile(path, _LOG_FILES, _LOG_FILE_SIZE)
@@ -69,6 +77,14 @@ class Log:
         self.stderr_since_start: deque[str] = deque(maxlen=_RECENT_LINES)
         # What a sandbox has refused since the last start, as entries that `hosts` lacks.
         self.refused_hosts: deque[str] = deque(maxlen=_RECENT_LINES)
+
+    def record(self) -> LogRecord:
+        return LogRecord([*self.last_stderr], [*self.stderr_since_start], [*self.refused_hosts])
+
+    def load(self, record: LogRecord) -> None:
+        self.last_stderr += record.last_stderr
+        self.stderr_since_start += record.stderr_since_start
+        self.refused_hosts += record.refused_hosts
 
     def note(self, text: str) -> None:
         self.write("mcpd", [*text.encode("utf-8", "replace").split(b"\n")])

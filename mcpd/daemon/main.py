@@ -8,46 +8,50 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 
 from mcpd import paths
+from mcpd.config import folders
 from mcpd.config.secrets import Secrets
 from mcpd.daemon import background
 from mcpd.daemon.budget import BUDGET
 from mcpd.daemon.control import methods
-from mcpd.daemon.control.connection import Control
+from mcpd.daemon.control.connection import MAX_REQUEST, Control
 from mcpd.daemon.io.loop import new_loop
-from mcpd.daemon.io.sockets import Listener
+from mcpd.daemon.io.sockets import Listener, Peer
 from mcpd.daemon.lock import Lock
 from mcpd.daemon.logs import Log
 from mcpd.daemon.notify import Notifier
 from mcpd.daemon.registry import Registry
+from mcpd.daemon.upgrade import arrival, departure
+from mcpd.daemon.upgrade.snapshot import DaemonRecord
 from mcpd.daemon.upstream.stdio.process import Process
 from mcpd.oauth import live
 from mcpd.version import VERSION
 from mcpd.wire.errors import McpdError
 
-__all__ = ["methods", "run"]
+__all__ = ["departure", "methods", "resume", "run"]
 
 _UPKEEP_INTERVAL = 2.0
 _DESCRIPTORS = 16384
 
 
 class Daemon:
-    def __init__(self, lock: Lock) -> None:
+    def __init__(self, lock: Lock, earlier: DaemonRecord | None) -> None:
         self.stopping = asyncio.Event()
-        self._lock = lock
-        self._notifier = Notifier()
-        self.registry = Registry()
+        self.lock = lock
+        self.notifier = Notifier()
+        self.registry = Registry((earlier.registry, earlier.ledger) if earlier else None)
         self._log = Log(self.registry.state_folder / "daemon.log", Secrets())
         BUDGET.note = self._log.note
         self._listener = Listener(
             paths.control_socket(),
-            lambda connection: Control(self.registry, self.stopping, connection),
+            lambda connection: Control(self, Peer(connection, MAX_REQUEST)),
         )
 
-    async def serve(self, on_ready: Callable[[], None]) -> None:
+    def start(self) -> None:
+        """Nothing of the daemon runs before this, since the loop has had no turn yet."""
         loop = asyncio.get_running_loop()
         loop.set_exception_handler(self._on_fault)
         # asyncio's own pool is so small that a few stuck name lookups would hold up all others.
@@ -56,26 +60,29 @@ class Daemon:
         loop.add_signal_handler(signal.SIGHUP, lambda: background.spawn(self._reload()))
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self.stopping.set)
-        if self._lock.beacon:
-            loop.add_reader(self._lock.beacon, self._on_rival, self._lock.beacon)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # An upgrade has kept the signals waiting.
+        if self.lock.beacon:
+            loop.add_reader(self.lock.beacon, self._on_rival, self.lock.beacon)
         background.spawn(_repeat(_UPKEEP_INTERVAL, self._keep_files))
         background.spawn(_repeat(_UPKEEP_INTERVAL, self.registry.follow_projects))
-        if interval := self._notifier.watchdog_interval:
-            background.spawn(_repeat(interval, lambda: self._notifier.send("WATCHDOG=1")))
+        if interval := self.notifier.watchdog_interval:
+            background.spawn(_repeat(interval, lambda: self.notifier.send("WATCHDOG=1")))
+
+    async def serve(self, on_ready: Callable[[], None]) -> None:
         gc.freeze()  # what is loaded by now stays, so collections need not walk it
         gc.enable()
-        self._notifier.send("READY=1")
+        self.notifier.send("READY=1")
         on_ready()
-        self._say(f"mcpd {VERSION} is listening on {self._listener.path}, pid {os.getpid()}")
+        self.say(f"mcpd {VERSION} is listening on {self._listener.path}, pid {os.getpid()}")
         await self.stopping.wait()
-        self._notifier.send("STOPPING=1")
+        self.notifier.send("STOPPING=1")
         # First: a socket file that is gone tells `connect` that this is no crash.
         self._listener.close()
         await self.registry.shut_down()
         await live.save_all()
-        self._say("stopped")
+        self.say("stopped")
 
-    def _say(self, text: str) -> None:
+    def say(self, text: str) -> None:
         self._log.note(text)
         with suppress(OSError):
             print(text, file=sys.stderr, flush=True)
@@ -89,9 +96,9 @@ class Daemon:
         if self.stopping.is_set():
             return
         try:
-            self._say(f"reloaded: {await self.registry.reload()}")
+            self.say(f"reloaded: {await self.registry.reload()}")
         except McpdError as error:
-            self._say(f"not reloaded: {error}")
+            self.say(f"not reloaded: {error}")
 
     def _on_rival(self, beacon: socket.socket) -> None:
         """Somebody could not find the socket, and tried to start a daemon."""
@@ -108,8 +115,8 @@ class Daemon:
         if self.stopping.is_set():
             return
         with suppress(OSError, McpdError):
-            if not self._lock.keep():
-                self._say("the lock was deleted, and another daemon has taken over")
+            if not self.lock.keep():
+                self.say("the lock was deleted, and another daemon has taken over")
                 self.stopping.set()
                 return
             self._listener.keep()
@@ -131,7 +138,6 @@ def _shed_inheritance() -> None:
     os.environ.pop(paths.MARKER_VARIABLE, None)
     os.chdir("/")
     os.umask(os.umask(0o022) | 0o022)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for number in signal.valid_signals() - {
         signal.SIGPIPE,
         signal.SIGXFSZ,
@@ -147,10 +153,36 @@ def _shed_inheritance() -> None:
                 break
 
 
-def run(lock: Lock, on_ready: Callable[[], None]) -> None:
-    async def main() -> None:
-        await Daemon(lock).serve(on_ready)
+def resume(pipe: int) -> None:
+    """Runs the daemon that an upgrade has put in the place of another."""
+    earlier, lock = arrival.receive(pipe), Lock()
+    lock.load(earlier.lock)
+    life = _live(lock, lambda: None, earlier)
+    del earlier  # The record may be large, and is to last only until it is restored.
+    try:
+        _run(life)
+    except Exception:  # No command reads this process's stderr.
+        Log(folders.state_folder() / "daemon.log", Secrets()).note(
+            f"internal error after an upgrade\n{traceback.format_exc().rstrip()}"
+        )
+        raise
 
+
+def run(lock: Lock, on_ready: Callable[[], None]) -> None:
+    _run(_live(lock, on_ready, None))
+
+
+async def _live(lock: Lock, on_ready: Callable[[], None], earlier: DaemonRecord | None) -> None:
+    daemon = Daemon(lock, earlier)
+    daemon.start()
+    if earlier:
+        await arrival.Arrival(daemon, earlier).run()
+        daemon.say(f"upgraded from {earlier.version}")
+    del earlier
+    await daemon.serve(on_ready)
+
+
+def _run(life: Coroutine[object, None, None]) -> None:
     _shed_inheritance()
     # Not `asyncio.run`: it would wait for a thread that is stuck reading a server's env file.
-    new_loop().run_until_complete(main())
+    new_loop().run_until_complete(life)

@@ -4,10 +4,14 @@ import os
 import socket
 from contextlib import suppress
 
+from mcpd import paths
+
 
 class Notifier:
     def __init__(self) -> None:
         """Takes the variables out of the environment, so that no child can speak for the daemon."""
+        names = os.environ.keys() & paths.SERVICE_VARIABLES
+        self.variables = {name: os.environ[name] for name in names}  # An upgrade passes them on.
         address = os.environ.pop("NOTIFY_SOCKET", "")
         microseconds = os.environ.pop("WATCHDOG_USEC", "")
         watched = os.environ.pop("WATCHDOG_PID", str(os.getpid()))

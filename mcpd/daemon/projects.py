@@ -104,6 +104,18 @@ class Projects:
         for folder in list(self.by_folder):
             self._apply(sources.read(folder, self._owner.state_folder))
 
+    def record(self) -> list[sources.Sources]:
+        return [checkout.project.sources for checkout in self.by_folder.values()]
+
+    def load(self, record: list[sources.Sources]) -> None:
+        """The registry then enters the servers that each project had before the upgrade."""
+        for read in record:
+            self.by_folder[read.folder] = Checkout(Project(read, self._owner.config.defaults))
+            self._owner.on_project_changed(self.by_folder[read.folder])
+
+    def enter(self, server: Server) -> None:
+        self.by_folder[server.project].servers[server.name] = server
+
     def close(self) -> None:
         """No server is made from here on."""
         self._is_closed = True

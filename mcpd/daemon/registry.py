@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from msgspec import Struct
+
 from mcpd import paths
 from mcpd.config import folders, loader, names
 from mcpd.config.secrets import Secrets
@@ -19,10 +21,12 @@ from mcpd.config.settings import settle
 from mcpd.core.groups.member import SLOW_TIMEOUT
 from mcpd.daemon import background, lock
 from mcpd.daemon.groups import Group, Groups
-from mcpd.daemon.jobs import Jobs
+from mcpd.daemon.jobs import Jobs, JobsRecord
 from mcpd.daemon.logs import Log
 from mcpd.daemon.projects import Checkout, Projects
+from mcpd.daemon.servers.records import ServerRecord
 from mcpd.daemon.servers.server import Server, Undo
+from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.profile import Definition
 from mcpd.daemon.upstream.factory import upstream_factory
 from mcpd.daemon.upstream.stdio import tree
@@ -37,9 +41,19 @@ _COLLECT_DELAY = 1.0  # By then the connections that used a removed server have 
 Changes = dict[str, list[str]]
 
 
+class RegistryRecord(Struct):
+    """An upgrade is no reload, so the config is carried as the daemon has last read it."""
+
+    config: loader.Config
+    projects: list[sources.Sources]
+    servers: list[ServerRecord]
+    jobs: JobsRecord
+
+
 class Registry:
-    def __init__(self) -> None:
-        self.config = loader.load(folders.config_folder())
+    def __init__(self, earlier: tuple[RegistryRecord, Ledger] | None = None) -> None:
+        """With `earlier`, the servers are those from before an upgrade. Their jobs come later."""
+        self.config = earlier[0].config if earlier else loader.load(folders.config_folder())
         self.state_folder = folders.state_folder()
         self.servers: dict[str, Server] = {}  # The user's.
         self.projects = Projects(self)
@@ -47,7 +61,7 @@ class Registry:
         self.awaited_changes: set[Undo] = set()  # Their commands wait for a start.
         log = Log(self.state_folder / "daemon.log", Secrets())
         self.groups = Groups(self.servers, self.projects, log)
-        self._leftovers_ended = background.spawn(tree.end_leftovers())
+        self._leftovers_ended = background.spawn(_after([]) if earlier else tree.end_leftovers())
         self._ending: dict[Server, asyncio.Task[None]] = {}
         self._collection: asyncio.TimerHandle | None = None
         self._is_changing_many = False
@@ -55,8 +69,11 @@ class Registry:
         self._is_shut_down = False
         with self._changing_many():
             self.groups.configure(self.config.groups, _no_changes())
-            for name, saved in self.config.servers.items():
-                self._take_saved(name, saved, _no_changes())
+            if earlier:
+                self._load(*earlier)
+            else:
+                for name, saved in self.config.servers.items():
+                    self._take_saved(name, saved, _no_changes())
 
     def all_servers(self) -> list[Server]:
         checkouts = self.projects.by_folder.values()
@@ -237,6 +254,34 @@ class Registry:
     def _take_defaults(self, server: Server, changes: Changes) -> None:
         if not server.file and server.apply_defaults(self.config.defaults):
             changes["changed"].append(server.name)
+
+    def obstacles(self) -> Iterator[str]:
+        """What an upgrade has to wait for."""
+        yield from self.jobs.obstacles()
+        for server in self.all_servers():
+            yield from server.obstacles()
+        for server in self._ending:
+            yield f"{server.name}, which is stopping"
+        if self._is_reloading.locked() or self.awaited_changes:
+            yield "a change of the servers to end"
+        if not self._leftovers_ended.done():
+            yield "the last daemon's processes to end"
+
+    def record(self, ledger: Ledger) -> RegistryRecord:
+        servers = [server.record(ledger) for server in self.all_servers()]
+        return RegistryRecord(
+            self.config, self.projects.record(), servers, self.jobs.record(ledger)
+        )
+
+    def _load(self, record: RegistryRecord, ledger: Ledger) -> None:
+        self.projects.load(record.projects)
+        for each in record.servers:
+            server = self.make(each.name, ledger.definitions[each.pool.definitions[-1]], each.file)
+            server.load(each, ledger)
+            if server.project:
+                self.projects.enter(server)
+            else:
+                self.servers[server.name] = server
 
     async def all_ended(self) -> None:
         await _after(list(self._ending.values()))

@@ -1,20 +1,30 @@
-"""`daemon run`, `start`, `stop`, `restart` and `status`."""
+"""`daemon run`, `start`, `stop`, `restart`, `upgrade` and `status`."""
 
 from __future__ import annotations
 
 import gc
 import os
+import sys
 
 from mcpd import paths
 from mcpd.cli import output
 from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
-from mcpd.client.connection import Connection
+from mcpd.client.connection import Connection, update_command
 from mcpd.version import VERSION
 from mcpd.wire import jsontext
 from mcpd.wire.errors import EXIT_USAGE, McpdError
+from mcpd.wire.text import printable
+
+_UPGRADE_TIMEOUT = 30
 
 
 def run(arguments: Arguments) -> int:
+    if (pipe := arguments.number("--resume")) is not None:
+        gc.disable()
+        from mcpd.daemon import main
+
+        main.resume(pipe)
+        return 0
     is_on_demand = arguments.has("--on-demand")
     if is_on_demand and not _may_become_the_daemon():
         return 0
@@ -95,6 +105,34 @@ def restart(arguments: Arguments) -> int:
     return hand_over()
 
 
+def upgrade(arguments: Arguments) -> None:
+    timeout = arguments.duration("--timeout")
+    connection = Connection.existing()
+    if not connection:
+        raise McpdError("no daemon runs; `mcpd daemon start` starts this version", "daemon_exited")
+    before = connection.ask("daemon/info")
+    if (command := update_command(before["api"])) != "mcpd daemon upgrade":
+        raise McpdError(
+            f"the running daemon is version {before['version']}, which cannot be upgraded in "
+            f"place; this replaces it, and ends its sessions and jobs: {command}",
+            "daemon_exited",
+        )
+
+    def on_waiting(method: str, params: str) -> None:
+        output.note(f"waiting for {printable(jsontext.loads(params)['for'])}")
+
+    params = {
+        "timeout": _UPGRADE_TIMEOUT if timeout is None else timeout,
+        "python": sys.executable,
+        "folder": os.path.dirname(os.path.dirname(os.path.abspath(paths.__file__))),
+    }
+    info = jsontext.loads(connection.ask_text("daemon/upgrade", params, on_waiting))
+    if arguments.has("--json"):
+        output.line(jsontext.dumps(info | {"previous_version": before["version"]}))
+    else:
+        output.note(f"upgraded the daemon from {before['version']} to {info['version']}")
+
+
 def status(arguments: Arguments) -> None:
     connection = Connection.existing()
     if not connection:
@@ -107,7 +145,7 @@ def status(arguments: Arguments) -> None:
     output.line("\n".join(f"{key.replace('_', ' '):14} {info[key]}" for key in keys))
     if info["version"] != VERSION:
         output.complain(
-            f"this command is version {VERSION}; `mcpd daemon restart` updates the daemon"
+            f"this command is version {VERSION}; `{update_command(info['api'])}` updates the daemon"
         )
 
 
@@ -120,6 +158,7 @@ COMMANDS = {
         (
             Option("--detach", "private: how other commands start the daemon"),
             Option("--on-demand", "private: how connect starts the daemon"),
+            Option("--resume FD", "private: how an upgrade starts the new daemon"),
         ),
     ),
     "daemon start": Command(
@@ -134,6 +173,15 @@ COMMANDS = {
         "restart the daemon, carrying unsaved servers over",
         "mcpd daemon restart",
         (TIMEOUT,),
+    ),
+    "daemon upgrade": Command(
+        upgrade,
+        "",
+        "move the daemon to this version, keeping every session",
+        "mcpd daemon upgrade",
+        (JSON, Option("--timeout T", "give up after T (30s), with exit 3; 0 waits for ever")),
+        "Servers, sessions, jobs and hosts' connections stay. Calls in flight are answered first,\n"
+        "and new ones wait. If the upgrade fails, the old daemon goes on.",
     ),
     "daemon status": Command(
         status,

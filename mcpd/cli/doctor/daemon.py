@@ -10,7 +10,7 @@ import msgspec
 import psutil
 
 from mcpd.cli.doctor.findings import Finding, Report
-from mcpd.client.connection import ask_if_running
+from mcpd.client.connection import ask_if_running, update_command
 from mcpd.client.dialing import ANSWER_TIMEOUT
 from mcpd.config import loader
 from mcpd.config.groups import ALL, GroupSettings
@@ -31,7 +31,7 @@ def check_version(info: Report | None) -> Finding:
         return Finding("daemon", "not running; it starts on demand")
     if info["version"] != VERSION:
         text = f"it is version {info['version']}, and this command is {VERSION}"
-        return Finding("daemon", text, "mcpd daemon restart")
+        return Finding("daemon", text, update_command(info["api"]))
     return Finding("daemon", f"running, pid {info['pid']}")
 
 

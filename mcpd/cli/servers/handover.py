@@ -19,6 +19,7 @@ from mcpd.client.connection import Connection
 from mcpd.client.dialing import DaemonFrozen
 from mcpd.daemon import lock
 from mcpd.wire.errors import EXIT_UNAVAILABLE, McpdError
+from mcpd.wire.text import printable
 
 _EXIT_TIMEOUT = 0.5
 _LOCK_TIMEOUT = 5.0
@@ -47,7 +48,8 @@ def shut_down(*, handover: bool = False) -> Carried:
         info = connection.ask("daemon/info")
         # A daemon of the first API does not say which of its definitions were running.
         idle = _idle_servers(connection) if handover and info["api"] < 2 else []
-        result = connection.ask("daemon/stop", handover=handover)
+        ended = _sessions_and_jobs(connection) if handover and info["api"] == 2 else {}
+        result = ended | connection.ask("daemon/stop", handover=handover)
         try:
             connection.wait_for_close()
         except DaemonFrozen:
@@ -57,11 +59,35 @@ def shut_down(*, handover: bool = False) -> Carried:
     deadline = time.monotonic() + _EXIT_TIMEOUT
     while _is_alive(info["pid"]) and time.monotonic() < deadline:
         time.sleep(_POLL)
+    _name_ended(result.get("sessions", []), result.get("jobs", []))
     for definition in result["unsaved"]:
         if "carried" not in definition:
             was_running = definition["name"] not in [*idle, *result["stopped"]]
             definition.update(carried=True, start=was_running)
     return Carried(result["unsaved"], result["stopped"], result.get("stopped_in_projects", []))
+
+
+def _sessions_and_jobs(connection: Connection) -> dict[str, Any]:
+    """What a later daemon's `daemon/stop` says by itself."""
+    with suppress(McpdError):  # The daemon may be stopping already.
+        sessions = [
+            {"server": server["name"], "session": process["session"]}
+            for server in connection.ask("servers/list")["servers"]
+            if server["state"] in _RUNNING
+            for process in connection.ask("servers/status", name=server["name"])["processes"]
+            if process["session"] and process["state"] in _RUNNING
+        ]
+        jobs = connection.ask("jobs/list")["jobs"]
+        running = [job for job in jobs if job["state"] in ("working", "input_required")]
+        return {"sessions": sessions, "jobs": running}
+    return {}
+
+
+def _name_ended(sessions: list[dict[str, str]], jobs: list[dict[str, str]]) -> None:
+    ended = [f"the session {each['session']} of {each['server']}" for each in sessions]
+    ended += [f"job {each['id']} ({each['server']} {each['tool']})" for each in jobs]
+    for what in ended:
+        output.note(f"ended {printable(what)}")
 
 
 def _idle_servers(connection: Connection) -> list[str]:

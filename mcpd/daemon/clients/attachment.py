@@ -1,14 +1,19 @@
 """A client's place at a server: what a sink holds in order to send and to leave."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Protocol
 
+from mcpd.core.client_record import record_of
 from mcpd.core.router import events
 from mcpd.core.state import ClientState
 from mcpd.daemon.clients.base import Sink
+from mcpd.daemon.clients.records import AttachmentRecord
 from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.profile import Caller, Profile
 from mcpd.wire.framing import Framer
+from mcpd.wire.jsonrpc import string
 
 MAX_QUEUED = 4 << 20  # Past this many waiting bytes, a client is paused.
 
@@ -19,6 +24,24 @@ def new_client(capabilities: bytes = b"{}") -> ClientState:
     return ClientState(f"c{next(_numbers)}", capabilities)
 
 
+def next_client_number() -> int:
+    return next(_numbers)
+
+
+def number_clients_from(first: int) -> None:
+    global _numbers
+    _numbers = itertools.count(first)
+
+
+class AttachmentOwner(Protocol):
+    """What an attachment needs of its server."""
+
+    name: str
+    number: int
+
+    def on_left(self, attachment: "Attachment") -> None: ...
+
+
 class Attachment:
     def __init__(
         self,
@@ -27,7 +50,7 @@ class Attachment:
         caller: Caller,
         wanted: Profile,
         instance: Instance,
-        on_left: Callable[["Attachment"], None],
+        server: AttachmentOwner,
     ) -> None:
         self.client = client
         self.caller = caller
@@ -38,7 +61,7 @@ class Attachment:
         self.needs_modern_era = False  # A legacy session has refused its call for lack of that.
         self.framer: Framer | None = None  # If the sink has one, the server keeps its limit right.
         self._sink = sink
-        self._on_left = on_left
+        self._server = server
         self._waits_for_listens = False
 
     def join(self) -> None:
@@ -101,7 +124,33 @@ class Attachment:
         del instance.pump.clients[self.client]
         instance.pump.feed(events.ClientLeft(self.client))
         self._sink.close()
-        self._on_left(self)
+        self._server.on_left(self)
+
+    def obstacles(self) -> Iterator[str]:
+        """What an upgrade has to wait for."""
+        client, name = self.client, self._server.name
+        if client.questions or client.parked:
+            yield f"the answer of client {client.name} to a question of {name}"
+        for call in client.calls:
+            if not (self.caller.is_job and self.instance.can_carry(call)):
+                what = string(call.tool) or call.method
+                yield f"{name} to answer {what} for client {client.name}"
+
+    def record(self, ledger: Ledger) -> AttachmentRecord:
+        return AttachmentRecord(
+            server=self._server.number,
+            instance=self.instance.number,
+            client=record_of(self.client),
+            caller=ledger.record_caller(self.caller),
+            wanted=ledger.record_profile(self.wanted),
+            is_placed=self.is_placed,
+            needs_modern_era=self.needs_modern_era,
+            waits_for_listens=self._waits_for_listens,
+        )
+
+    def load(self, record: AttachmentRecord) -> None:
+        self.is_placed, self.needs_modern_era = record.is_placed, record.needs_modern_era
+        self._waits_for_listens = record.waits_for_listens
 
     def _deliver_last(self, messages: list[events.Delivery]) -> None:
         if messages:

@@ -1,10 +1,12 @@
 """The interface between a server and one of its clients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from mcpd.core.router.events import Delivery, Lines
 from mcpd.core.state import ClientState
+from mcpd.daemon.clients.records import PlaceRecord
+from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.wire.framing import Framer
 
 
@@ -36,6 +38,10 @@ class Attached(Protocol):
     def end_input(self, *, wait_for_listens: bool = True) -> None: ...
 
     def leave(self) -> None: ...
+
+    def obstacles(self) -> Iterator[str]: ...
+
+    def record(self, ledger: Ledger) -> PlaceRecord: ...
 
 
 AttachAnywhere = Callable[[Sink], Attached]

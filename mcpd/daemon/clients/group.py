@@ -7,12 +7,14 @@ output waits for the writing to end, so every peer gets its lines in order.
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import inf
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from mcpd.core.client_record import record_of
 from mcpd.core.groups import directory, events
 from mcpd.core.groups.names import Route
+from mcpd.core.groups.record import GroupAdopted, GroupSessionRecord
 from mcpd.core.groups.search import Search
 from mcpd.core.groups.session import GroupSession
 from mcpd.core.lifecycle import State
@@ -28,10 +30,12 @@ from mcpd.core.router.events import (
 from mcpd.core.state import ClientState
 from mcpd.daemon import background
 from mcpd.daemon.budget import Account, Holder
-from mcpd.daemon.clients.attachment import new_client
+from mcpd.daemon.clients.attachment import Attach, new_client
 from mcpd.daemon.clients.base import Sink
+from mcpd.daemon.clients.records import GroupClientRecord
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server
+from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.profile import Caller
 from mcpd.wire.errors import McpdError
 from mcpd.wire.framing import Framer, Oversize
@@ -66,6 +70,14 @@ class GroupOwner(Protocol):
     ) -> list[Route]: ...
 
 
+class EarlierSession(NamedTuple):
+    """What a client had at its group before an upgrade."""
+
+    record: GroupSessionRecord
+    links: dict[str, tuple[Server, Attach]]
+    waits_for_listens: bool
+
+
 class GroupClient:
     """To its sink, a group's client is what an `Attachment` is at a single server."""
 
@@ -78,6 +90,7 @@ class GroupClient:
         *,
         search: bool = False,
         is_behind: Callable[[], bool] = bool,
+        earlier: EarlierSession | None = None,
     ) -> None:
         """`is_behind` tells whether the sink still holds something that the client has not read."""
         self.client = client
@@ -87,7 +100,7 @@ class GroupClient:
         self._group = group
         self._sink = sink
         self._wants_search = search
-        self._session = GroupSession(group.view, client)
+        self._session = GroupSession(self._view(), client)
         self._members: dict[str, Server] = {}
         self._links: dict[str, MemberLink] = {}
         self._framer: Framer | None = None
@@ -103,7 +116,15 @@ class GroupClient:
         )
         group.clients.add(self)
         _clients.add(self)
+        if earlier:
+            self._waits_for_listens = earlier.waits_for_listens
+            self._links = {name: MemberLink(self, *link) for name, link in earlier.links.items()}
+            self.feed(GroupAdopted(earlier.record))
         self.refresh()
+
+    def _view(self) -> events.View:
+        view = self._group.view
+        return view._replace(search=view.search or self._wants_search)
 
     # What the sink asks
 
@@ -137,12 +158,29 @@ class GroupClient:
             self._links.popitem()[1].close()
         self._sink.close()
 
+    def obstacles(self) -> Iterator[str]:
+        for link in self._links.values():
+            yield from link.attachment.obstacles()
+        if self._session.is_waiting or self.client.questions:
+            yield f"a request of client {self.client.name} to {self._group.view.name}"
+
+    def record(self, ledger: Ledger) -> GroupClientRecord:
+        return GroupClientRecord(
+            group=self._group.view.name,
+            client=record_of(self.client),
+            caller=ledger.record_caller(self.caller),
+            wants_search=self._wants_search,
+            waits_for_listens=self._waits_for_listens,
+            session=self._session.record(),
+            links={name: link.attachment.record(ledger) for name, link in self._links.items()},
+        )
+
     # What the group and the links report
 
     def refresh(self, without: str = "") -> None:
         """Takes in the group's present settings and members."""
         group = self._group
-        view = group.view._replace(search=group.view.search or self._wants_search)
+        view = self._view()
         members = group.members(self.caller)
         members.pop(without, None)
         # A project's server may have taken the name of the user's, and owes nothing to that one.
@@ -252,12 +290,17 @@ class GroupClient:
 class MemberLink:
     """The sink by which one client of a group is attached to one member."""
 
-    def __init__(self, owner: GroupClient, server: Server) -> None:
+    def __init__(self, owner: GroupClient, server: Server, reattach: Attach | None = None) -> None:
         self.server = server
         self._owner = owner
         self._is_open = True
-        self._client = new_client(owner.client.capabilities)
-        self.attachment = server.attach(self, owner.caller, self._client)
+        if reattach:
+            self.attachment = reattach(self)
+        else:
+            self.attachment = server.attach(
+                self, owner.caller, new_client(owner.client.capabilities)
+            )
+        self._client = self.attachment.client
         # Past the memory budget, the client loses its calls to this member and keeps the others.
         self._requests = Account(
             Holder(f"client {self._client.name}", server.log.note),

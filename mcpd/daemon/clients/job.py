@@ -10,14 +10,17 @@ first, and the job leaves its server only once that has been told to end a task 
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from msgspec import Struct, field
 
 from mcpd.core.router.events import Delivery
 from mcpd.core.task_follower import CANCEL_TIMEOUT, Ask, Follower, Pause, Reply, Request
 from mcpd.daemon.clients.base import AttachAnywhere, Attached
+from mcpd.daemon.clients.records import PlaceRecord
+from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.schemas.answers import acceptance, is_address, take_next
 from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError, own_error
@@ -46,7 +49,7 @@ class JobRecord(Struct):
     outcome: tuple[bool, bytes] | None = None  # a success or not, and the body
     final_state: str = ""
     questions: dict[int, JobQuestion] = {}  # by number, oldest first
-    progress: dict[str, float | str | None] = field(
+    progress: dict[str, int | float | str | None] = field(
         default_factory=lambda: dict.fromkeys(("progress", "total", "message"))
     )
     logs: list[bytes] = []  # the params of the latest messages
@@ -65,6 +68,13 @@ class JobRecord(Struct):
         """Those that are still kept of the messages after the first `count`."""
         unseen = self.logs_heard - count
         return self.logs[-unseen:] if unseen > 0 else []
+
+
+class RunningJobRecord(Struct):
+    """What crosses an upgrade of a running job, besides its `JobRecord`."""
+
+    follower: dict[str, Any]
+    place: PlaceRecord
 
 
 class Job:
@@ -110,6 +120,28 @@ class Job:
     def drop(self) -> None:
         error = own_error("overloaded", "the daemon dropped the job for lack of memory")
         self._end(False, encode(error), "failed")
+
+    # An upgrade
+
+    def obstacles(self) -> Iterator[str]:
+        id = self.record.id
+        if any(question.request_id for question in self.record.questions.values()):
+            yield f"job {id}, which has a question; see: mcpd job wait {id}"
+        if not self.follower:
+            yield f"job {id}, which is ending"
+        if self._attachment:
+            yield from (f"{each}, which is job {id}" for each in self._attachment.obstacles())
+
+    def record_running(self, ledger: Ledger) -> RunningJobRecord:
+        assert self._attachment
+        return RunningJobRecord(vars(self.follower), self._attachment.record(ledger))
+
+    def go_on(self, attach: AttachAnywhere, record: RunningJobRecord) -> None:
+        self.follower = Follower(Request("", {}))
+        vars(self.follower).update(record.follower)
+        self._attachment = attach(self)
+        if self.record.wake_at is not None:
+            self._wake_in(self.record.wake_at - time.monotonic())
 
     # The follower's steps
 

@@ -7,6 +7,8 @@ from collections import deque
 from mcpd.core.router.events import Delivery
 from mcpd.daemon.budget import Account, Holder
 from mcpd.daemon.clients.attachment import MAX_QUEUED, Attach
+from mcpd.daemon.clients.records import PaneRecord
+from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
 from mcpd.wire.framing import Framer
@@ -28,6 +30,15 @@ class Pane:
         self._typed = Account(holder, "{}, whose requests wait", self._leave, measure=self._waiting)
         self.attachment = attach(self)
         self.attachment.frame_with(self._framer)
+
+    def record(self, ledger: Ledger) -> PaneRecord:
+        return PaneRecord(
+            self.attachment.record(ledger), list(self.received), self._framer.record()
+        )
+
+    def load(self, record: PaneRecord) -> None:
+        self._framer.load(record.typed)
+        self.deliver([(line, b"") for line in record.received])
 
     def type(self, text: str) -> None:
         if self.attachment.client.queued > 16 * MAX_QUEUED:

@@ -5,13 +5,18 @@ request that the message belongs to, if there is one, and a tab. No id can hold 
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from mcpd.core.router.events import Delivery, Lines
 from mcpd.daemon.budget import Account
+from mcpd.daemon.clients.attachment import MAX_QUEUED
 from mcpd.daemon.clients.base import AttachAnywhere
+from mcpd.daemon.clients.held_lines import HeldLines
+from mcpd.daemon.clients.records import SocketRecord
+from mcpd.daemon.hold import HOLD
 from mcpd.daemon.io.sockets import Peer
 from mcpd.daemon.logs import Log
+from mcpd.daemon.sharing.ledger import Ledger
 
 _MAX_UNREAD = 128 << 20  # One client alone never takes up the whole memory budget.
 _MAX_JOINED = 256 << 10
@@ -52,6 +57,7 @@ class SocketClient:
         self._log = log
         self._is_detached = peer.is_read_to_the_end = detached
         self._is_closing = False
+        self._held: HeldLines | None = None  # They wait for an upgrade to end.
         self._requests = Account(
             peer.holder, "{}, whose requests wait", self._drop, measure=self._waiting
         )
@@ -64,7 +70,7 @@ class SocketClient:
     def _waiting(self) -> int:
         if not self.attachment.is_attached:
             return 0
-        return self._client.queued + self._client.retained
+        return self._client.queued + self._client.retained + (self._held.size if self._held else 0)
 
     def _drop(self) -> None:
         self.attachment.leave()
@@ -73,6 +79,8 @@ class SocketClient:
     # What the socket reports
 
     def on_lines(self, lines: Lines) -> None:
+        if HOLD.is_on and not self._is_detached:
+            lines = self._hold_back(lines)
         if self.follow_files:
             self.follow_files()
             if not self.attachment.is_attached:
@@ -84,7 +92,7 @@ class SocketClient:
     def on_end_of_input(self) -> None:
         if self._is_detached:
             self._peer.close()
-        else:
+        elif not self._held:
             self.attachment.end_input()
 
     def on_drained(self) -> None:
@@ -96,6 +104,47 @@ class SocketClient:
             self.attachment.end_input(wait_for_listens=False)
         else:
             self.attachment.leave()
+
+    # An upgrade
+
+    def _hold_back(self, lines: Lines) -> Lines:
+        if not self._held:
+            self._held = HeldLines()
+            HOLD.afterwards(self._release)
+        if self._client.questions:
+            return lines  # The client may need another call before it can answer.
+        passing = self._held.sift(lines)
+        self._requests.refresh()
+        if self._held.size > MAX_QUEUED:
+            self._peer.pause()
+        return passing
+
+    def _release(self) -> None:
+        held, self._held = self._held, None
+        self._peer.reader.resume()
+        if held and self.attachment.is_attached:
+            self.on_lines([*held.lines])
+            if self._peer.has_ended:
+                self.on_end_of_input()
+
+    def obstacles(self) -> Iterator[str]:
+        if not self.attachment.is_attached:
+            yield f"client {self._client.name} to read its last replies"
+        yield from self.attachment.obstacles()
+
+    def record(self, ledger: Ledger) -> SocketRecord:
+        return SocketRecord(
+            peer=self._peer.record(),
+            place=self.attachment.record(ledger),
+            is_tagged=self.is_tagged,
+            is_detached=self._is_detached,
+            held=self._held.lines if self._held else [],
+        )
+
+    def load(self, record: SocketRecord) -> None:
+        self.is_tagged = record.is_tagged
+        if record.held:
+            self.on_lines([*record.held])
 
     # What the server asks
 

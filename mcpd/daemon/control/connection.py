@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import re
-import socket
 from collections import deque
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
 from mcpd.daemon import background
 from mcpd.daemon.budget import Account
-from mcpd.daemon.control.leases import Leases
+from mcpd.daemon.control.leases import Leases, LeasesRecord
+from mcpd.daemon.hold import HOLD
 from mcpd.daemon.io.pipes import Lines
-from mcpd.daemon.io.sockets import Peer
+from mcpd.daemon.io.sockets import Peer, PeerRecord
+from mcpd.daemon.lock import Lock
+from mcpd.daemon.notify import Notifier
 from mcpd.daemon.registry import Registry
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server
+from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.profile import Caller
 from mcpd.wire import jsonrpc, jsontext, parse
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError, own_error, suggest
@@ -27,11 +31,15 @@ from mcpd.wire.framing import Oversize
 P = TypeVar("P")
 Method = Callable[["Control", P], Awaitable[object]]
 
-_MAX_REQUEST = 16 << 20
+MAX_REQUEST = 16 << 20
 _COPIES = 2  # While its method runs, a request is held as its line and as its params.
 _ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 # The surrogates that are left out here stand for bytes that are not UTF-8, as in a file's name.
 _LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
+# These go on while an upgrade waits, since they show what it waits for, or can end that.
+_NEVER_HELD = re.compile(
+    r"daemon/.*|jobs/(?!start).*|servers/(list|status|state|stop|kill)|login/finish"
+)
 
 METHODS: dict[str, tuple[type[Any], Method[Any]]] = {}
 
@@ -44,13 +52,29 @@ def method(name: str, params: type[P]) -> Callable[[Method[P]], Method[P]]:
     return register
 
 
+class ControlOwner(Protocol):
+    """What the control methods need of the daemon."""
+
+    registry: Registry
+    stopping: asyncio.Event  # Setting it stops the daemon.
+    lock: Lock
+    notifier: Notifier
+
+    def say(self, text: str) -> None: ...
+
+
+class ControlRecord(msgspec.Struct, tag="control"):
+    peer: PeerRecord
+    requests: list[bytes]  # Those that the new daemon is to answer.
+    leases: LeasesRecord
+
+
 class Control:
-    def __init__(
-        self, registry: Registry, stopping: asyncio.Event, connection: socket.socket
-    ) -> None:
-        self.registry = registry
-        self.stopping = stopping  # Setting it stops the daemon.
-        self.peer = Peer(connection, _MAX_REQUEST)
+    def __init__(self, daemon: ControlOwner, peer: Peer) -> None:
+        self.daemon = daemon
+        self.registry = daemon.registry
+        self.stopping = daemon.stopping
+        self.peer = peer
         self.peer.hand_to(self)
         self.woken = asyncio.Event()  # set when the socket has drained or closed
         # The successor takes the connection over after the reply.
@@ -59,6 +83,8 @@ class Control:
         self._account = Account(self.peer.holder, "{}, whose requests wait", self._drop)
         self._worker: asyncio.Task[None] | None = None  # The task exists while requests do.
         self.leases = Leases()
+        self._open: tuple[bytes, str] | None = None  # The id and the method that are being served.
+        self._repetition: tuple[str, jsonrpc.Json] | None = None
 
     def instance(self, server: Server, caller: Caller) -> Instance:
         return self.leases.instance(server, caller)
@@ -67,6 +93,35 @@ class Control:
         """Sends notifications, and returns when the peer has taken them or has left."""
         self.peer.writer.write(b"".join(lines))
         await self._drained()
+
+    def repeat_after_upgrade(self, method: str, params: object) -> None:
+        """For a method that may wait for ever: after an upgrade, this call gives its answer."""
+        self._repetition = (method, jsontext.encode(msgspec.to_builtins(params)))
+
+    def obstacles(self) -> Iterator[str]:
+        if self._open and not self._repetition:
+            yield f"the control method {self._open[1]} to end"
+        if self.successor or not all(isinstance(line, bytes) for line in self._requests):
+            yield "a control connection to read its replies"
+
+    def record(self, ledger: Ledger) -> ControlRecord:
+        requests = [line for line in self._requests if isinstance(line, bytes)]
+        if self._open and self._repetition:
+            id = self._open[0]
+            build = partial(jsonrpc.request, id) if id else jsonrpc.notification
+            requests.insert(0, build(*self._repetition).rstrip())
+        return ControlRecord(self.peer.record(), requests, self.leases.record(ledger))
+
+    def load(self, record: ControlRecord, ledger: Ledger, servers: dict[int, Server]) -> None:
+        self.leases.load(record.leases, ledger, servers)
+        if record.requests:
+            self._requests += record.requests
+            self._worker = background.spawn(self._work_after_upgrade())
+
+    async def _work_after_upgrade(self) -> None:
+        if HOLD.is_on:
+            await HOLD.lifted()
+        await self._work()
 
     async def _drained(self) -> None:
         while self.peer.writer.unsent:
@@ -134,7 +189,7 @@ class Control:
     async def _answer(self, line: bytes | Oversize) -> bytes:
         try:
             if isinstance(line, Oversize):
-                raise parse.refuse_oversize(line, "the control socket", _MAX_REQUEST)
+                raise parse.refuse_oversize(line, "the control socket", MAX_REQUEST)
             if not line.strip():
                 return b""
             try:
@@ -143,7 +198,12 @@ class Control:
                 raise parse.refuse_too_deep(line) from None
         except parse.Refusal as refusal:
             return refusal.reply()
+        self._open, self._repetition = (id, name), (name, params)
+        while HOLD.is_on and not _NEVER_HELD.fullmatch(name):
+            await HOLD.lifted()
+        self._repetition = None
         ok, body = await self._call(name, params)
+        self._open = None
         return jsonrpc.response(id, ok, body) if id else b""
 
     async def _call(self, name: str, params: jsonrpc.Json) -> tuple[bool, bytes]:

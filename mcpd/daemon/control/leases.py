@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing import modes
+from mcpd.daemon.sharing.ledger import CallerRecord, Ledger
 from mcpd.daemon.sharing.profile import Caller, Definition, Origin
 
 
@@ -14,6 +16,20 @@ class _Lease(NamedTuple):
     instance: Instance
     connection: int
     generation: int
+
+
+class LeaseRecord(Struct):
+    server: int
+    cwd: str | None
+    session: str | None
+    instance: int
+    connection: int
+    generation: int
+
+
+class LeasesRecord(Struct):
+    leased: list[LeaseRecord]
+    brought: dict[int, tuple[int, CallerRecord]]  # By server, a definition and its caller.
 
 
 class Leases:
@@ -71,3 +87,26 @@ class Leases:
         while self._leased:
             (server, _, _), lease = self._leased.popitem()
             server.release(lease.instance)
+
+    def record(self, ledger: Ledger) -> LeasesRecord:
+        leased = [
+            LeaseRecord(server.number, cwd, session, instance.number, connection, generation)
+            for (server, cwd, session), (instance, connection, generation) in self._leased.items()
+        ]
+        brought = {
+            server.number: (ledger.enter(definition), ledger.record_caller(caller))
+            for server, (definition, caller) in self._brought.items()
+        }
+        return LeasesRecord(leased, brought)
+
+    def load(self, record: LeasesRecord, ledger: Ledger, servers: dict[int, Server]) -> None:
+        """A server that was removed before the upgrade is not among `servers`."""
+        for each in record.leased:
+            server = servers.get(each.server)
+            if server and (instance := server.pool.numbered(each.instance)):
+                server.pool.lease_again(instance)
+                lease = _Lease(instance, each.connection, each.generation)
+                self._leased[server, each.cwd, each.session] = lease
+        for number, (definition, caller) in record.brought.items():
+            if server := servers.get(number):
+                self._brought[server] = (ledger.definitions[definition], ledger.caller(caller))

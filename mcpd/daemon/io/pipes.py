@@ -16,7 +16,7 @@ from time import perf_counter
 
 from mcpd.daemon.budget import BUDGET, Account, Holder
 from mcpd.daemon.io.loop import add_reader, remove_reader
-from mcpd.wire.framing import Framer, Oversize
+from mcpd.wire.framing import Framer, Oversize, Unfinished
 
 Lines = list[bytes | Oversize]
 
@@ -65,6 +65,11 @@ class Reader:
         # A closed peer lasts until the garbage collector comes by, and its line should not.
         self.framer.give_up()
         self._account.set(0)
+
+    def load(self, unfinished: Unfinished) -> None:
+        """Goes on with a line whose start another reader has taken."""
+        self.framer.load(unfinished)
+        self._count_unfinished()
 
     def drain(self) -> None:
         """Takes in what has been written so far, an unfinished line too."""
@@ -179,6 +184,11 @@ class Writer:
             self.unsent = 0
             self._account.set_shared(0, has_moved=True)
             asyncio.get_running_loop().remove_writer(self._fd)
+
+    def record(self) -> list[bytes]:
+        """What is still to be written."""
+        backlog = list(self._backlog)
+        return [backlog[0][self._offset :], *backlog[1:]] if backlog else []
 
     def _keep(self, data: bytes) -> None:
         if data:

@@ -11,7 +11,9 @@ import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
+from typing import ClassVar, Protocol
+
+from msgspec import Struct
 
 from mcpd import paths
 from mcpd.daemon.budget import Holder
@@ -19,6 +21,7 @@ from mcpd.daemon.io.pipes import Lines, Reader, Writer
 from mcpd.daemon.lock import peer_uid
 from mcpd.wire import jsonrpc, jsontext
 from mcpd.wire.errors import OUT_OF_DESCRIPTORS, own_error
+from mcpd.wire.framing import Unfinished
 
 _HANG_UP_POLL = 0.1
 # With many peers the looks grow rarer, so that their cost does not grow.
@@ -38,9 +41,19 @@ class Handler(Protocol):
     def on_closed(self) -> None: ...
 
 
+class PeerRecord(Struct):
+    """The end of a peer's input needs no field, since the next reader meets it again."""
+
+    descriptor: int
+    limit: int
+    unfinished: Unfinished
+    unsent: list[bytes]
+
+
 class Peer:
     """One connection, which gets a handler at once, and another by `servers/connect`."""
 
+    open: ClassVar[dict["Peer", None]] = {}  # They are in the order in which they came.
     handler: Handler
 
     def __init__(self, connection: socket.socket, limit: int) -> None:
@@ -58,6 +71,20 @@ class Peer:
             on_broken=self._on_broken,
             on_dropped=self.close,
         )
+        self.open[self] = None
+
+    @classmethod
+    def from_record(cls, record: PeerRecord) -> "Peer":
+        peer = cls(socket.socket(fileno=record.descriptor), record.limit)
+        peer.reader.load(record.unfinished)
+        peer.writer.write_all(record.unsent)
+        return peer
+
+    def record(self) -> PeerRecord:
+        framer = self.reader.framer
+        return PeerRecord(
+            self._socket.fileno(), framer.limit, framer.record(), self.writer.record()
+        )
 
     def hand_to(self, handler: Handler) -> None:
         self.handler = handler
@@ -71,19 +98,23 @@ class Peer:
     def close(self) -> None:
         if not self.is_closed:
             self.is_closed = True
+            del self.open[self]
             self.reader.close()
             self.writer.close()
             self._socket.close()
             self.handler.on_closed()
 
+    def has_hung_up(self) -> bool:
+        try:
+            self._socket.send(b"")
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+        return False
+
     def check_for_hang_up(self) -> None:
         if self.is_closed or self.reader.is_reading:
             return
-        try:
-            self._socket.send(b"")
-        except BlockingIOError:
-            pass
-        except OSError:
+        if self.has_hung_up():
             self._on_broken()
         self.pause()
 
@@ -132,13 +163,24 @@ _unread_peers = _HangUpWatch()
 class Listener:
     # One descriptor is kept to be given up, so that a client can be told that there are none.
     _spare = -1
+    _listening: ClassVar[dict[str, socket.socket]] = {}
+    # After an upgrade, the old daemon's descriptors by path, until a listener takes each over.
+    inherited: ClassVar[dict[str, int]] = {}
 
     def __init__(self, path: str, on_connection: Callable[[socket.socket], object]) -> None:
         self.path = path
         self._on_connection = on_connection
         self._socket: socket.socket | None = None
         self._identity: os.stat_result | None = None
+        if path in self.inherited:
+            self._listen_on(socket.socket(fileno=self.inherited.pop(path)))
+            with suppress(OSError):
+                self._identity = os.stat(path)
         self.keep()
+
+    @classmethod
+    def descriptors(cls) -> dict[str, int]:
+        return {path: listening.fileno() for path, listening in cls._listening.items()}
 
     def _is_in_place(self) -> bool:
         try:
@@ -168,9 +210,12 @@ class Listener:
         except OSError:
             listening.close()
             raise
+        self._listen_on(listening)
+
+    def _listen_on(self, listening: socket.socket) -> None:
         self._stop_listening()
         listening.setblocking(False)
-        self._socket = listening
+        self._socket = self._listening[self.path] = listening
         asyncio.get_running_loop().add_reader(listening, self._accept, listening)
 
     def close(self) -> None:
@@ -182,6 +227,7 @@ class Listener:
     def _stop_listening(self) -> None:
         if self._socket:
             asyncio.get_running_loop().remove_reader(self._socket)
+            self._listening.pop(self.path, None)
             self._socket.close()
             self._socket = None
 

@@ -32,6 +32,10 @@ class Finder:
         # Two clients may have other lists of one server, so an update and its query go together.
         self._turn = asyncio.Lock()
 
+    @property
+    def helper_pids(self) -> list[int]:
+        return self._meaning.pids
+
     async def search(
         self,
         directory: Directory,

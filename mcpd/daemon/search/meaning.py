@@ -47,6 +47,10 @@ class MeaningIndex:
         self._retry_at = 0.0
         self._idle_timer: asyncio.TimerHandle | None = None
 
+    @property
+    def pids(self) -> list[int]:
+        return [self._process.pid] if self._process else []
+
     async def nearest(
         self, listings: dict[str, Listing], query: str, count: int
     ) -> dict[Route, float]:

@@ -10,8 +10,9 @@ begins or ends a run, and tells the router.
 """
 
 import asyncio
+import itertools
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from math import inf
 from typing import Protocol
 
@@ -21,12 +22,15 @@ from mcpd.config.settings import Settings
 from mcpd.core.lifecycle import Action, Lifecycle, State
 from mcpd.core.router import events
 from mcpd.core.router.router import Router
+from mcpd.core.session.record import SessionRecord, UpstreamAdopted
 from mcpd.core.snapshot import Snapshot
-from mcpd.core.state import ClientState, History, Policy
+from mcpd.core.state import Call, ClientState, History, Policy
 from mcpd.daemon.logs import Log
 from mcpd.daemon.servers.backpressure import PausedClients
 from mcpd.daemon.servers.pump import Pump
+from mcpd.daemon.servers.records import InstanceRecord
 from mcpd.daemon.servers.run import Run
+from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.profile import Caller, Profile
 from mcpd.daemon.upstream.base import Description, Recipe, UpstreamFactory
 from mcpd.wire.errors import McpdError
@@ -36,6 +40,9 @@ _UNSTARTED_HINT = "no process was started: an env_file, an env_command or the di
 _MAX_REASON = 4000
 _TICK_SLACK = 0.005  # Deadlines that lie close together share a tick.
 _MAX_CATCHING_UP = 1.0
+
+# Servers and instances keep their numbers through an upgrade, and no number comes again.
+numbers = itertools.count(time.monotonic_ns())
 
 
 class InstanceOwner(Protocol):
@@ -63,7 +70,7 @@ class InstanceOwner(Protocol):
     def idle_limit(self, instance: "Instance") -> tuple[float, float]:
         """For how long it may be unused, where 0 is for ever, and since when it has been."""
 
-    def record(self) -> None: ...
+    def flush_recording(self) -> None: ...
 
     def on_notice(self, instance: "Instance", notice: events.Notice) -> None: ...
 
@@ -81,6 +88,7 @@ class Instance:
         make_upstream: UpstreamFactory,
         cached: Snapshot | None = None,
     ) -> None:
+        self.number = next(numbers)
         self.profile = profile
         self.router = Router(owner.policy(profile, Description()), owner.history, cached)
         self.pump = Pump(self.router, owner.history, self)
@@ -208,6 +216,58 @@ class Instance:
         """A running server is listed again. Any other is answered for from `cached`."""
         self.pump.feed(events.CatalogOutdated(cached))
 
+    # An upgrade
+
+    def obstacles(self) -> Iterator[str]:
+        name, state = self._owner.name, self.lifecycle.state
+        if state in (State.STARTING, State.STOPPING):
+            yield f"{name}, which is {state}"
+        if self.pending_restart:
+            yield f"{name}, which is about to restart"
+        if self.router.awaits_retry:
+            yield f"a client's answer to a question of {name}"
+        if self.router.is_settling(time.monotonic()):
+            yield f"{name} to answer a request of mcpd's own"
+        if self._run:
+            yield from self._run.obstacles()
+
+    def can_carry(self, call: Call) -> bool:
+        return self.router.can_carry(call, keeps_streams=not self.settings.url)
+
+    def record(self, ledger: Ledger) -> InstanceRecord:
+        session = self.router.record(keeps_streams=not self.settings.url)
+        return InstanceRecord(
+            number=self.number,
+            profile=ledger.record_profile(self.profile),
+            lifecycle=self.lifecycle.record(),
+            failure_reason=self._failure_reason,
+            run=self._run.record(session) if self._run and session else None,
+            catalog=None if session else self.router.catalog.snapshot,
+            starter=ledger.record_caller(self.starter),
+            attended_at=self.attended_at,
+            was_called=self.was_called,
+            has_served_a_shell=self.has_served_a_shell,
+            is_spare=self.is_spare,
+            projects=self.projects,
+            closed_because=self.closed_because,
+        )
+
+    def load(self, record: InstanceRecord, ledger: Ledger) -> None:
+        """A run goes on in the loop's next turn. Its clients must have joined by then."""
+        self.number, self.closed_because = record.number, record.closed_because
+        self.lifecycle.load(record.lifecycle)
+        self._failure_reason = record.failure_reason
+        self.starter, self.attended_at = ledger.caller(record.starter), record.attended_at
+        self.was_called, self.has_served_a_shell = record.was_called, record.has_served_a_shell
+        self.is_spare, self.projects = record.is_spare, record.projects
+        if record.run:
+            self._run = Run(self, self._make_upstream, record.run)
+        self._apply(None, events.CatalogOutdated(record.catalog))
+
+    async def resumed(self) -> None:
+        if self._run:
+            await self._run.opened()
+
     # Waiting
 
     async def until(self, condition: Callable[[], bool]) -> None:
@@ -268,7 +328,7 @@ class Instance:
 
     def write_down(self, output: events.Output) -> None:
         owner = self._owner
-        owner.record()
+        owner.flush_recording()
         for note in output.notes:
             owner.log.note(note)
         if output.stray:
@@ -293,6 +353,9 @@ class Instance:
         elif isinstance(notice, events.Ready):
             if not self.router.handshake:
                 return  # The run has ended in the same moment.
+            if self.lifecycle.state is State.READY:  # The run goes on from before an upgrade.
+                self.check_idle()
+                return
             self.lifecycle.ready()
             self._has_changed_greeting = False
             self._end_turn()
@@ -386,11 +449,15 @@ class Instance:
         owner.log.stderr_since_start.clear()
         return recipe
 
-    def on_opened(self, description: Description) -> None:
+    async def recipe(self) -> Recipe:
+        return await self._owner.recipe(self)
+
+    def on_opened(self, description: Description, session: SessionRecord | None) -> None:
         self.description, self._has_opened = description, True
         self._owner.on_opened(self)
         policy = self._owner.policy(self.profile, description)
-        self.pump.feed(events.PolicyChanged(policy), events.UpstreamOpened())
+        opened = UpstreamAdopted(session) if session else events.UpstreamOpened()
+        self.pump.feed(events.PolicyChanged(policy), opened)
 
     def on_crashed(self, cause: str, reason: str = "server_exited", hopeless: bool = False) -> None:
         if not self.lifecycle.is_running:

@@ -5,12 +5,17 @@ events for the pump. Once it is ended it passes nothing on, so a late byte canno
 """
 
 import asyncio
+from collections.abc import Iterator
 from typing import Protocol
 
 from mcpd.core.router import events
+from mcpd.core.session.record import SessionRecord
 from mcpd.daemon import background
 from mcpd.daemon.servers.pump import Pump
+from mcpd.daemon.servers.records import RunRecord
 from mcpd.daemon.upstream.base import Description, Recipe, Upstream, UpstreamFactory
+from mcpd.daemon.upstream.http.upstream import RemoteRecord
+from mcpd.daemon.upstream.stdio.upstream import StdioRecord
 from mcpd.wire.errors import McpdError
 
 
@@ -22,7 +27,10 @@ class RunOwner(Protocol):
     async def prepare_start(self) -> Recipe:
         """Returns when the start has its turn."""
 
-    def on_opened(self, description: Description) -> None: ...
+    async def recipe(self) -> Recipe: ...
+
+    def on_opened(self, description: Description, session: SessionRecord | None) -> None:
+        """With a `session`, the server has been greeted before an upgrade."""
 
     def on_crashed(self, cause: str, reason: str = "server_exited", hopeless: bool = False) -> None:
         """The owner then ends the run. `hopeless` says that a restart is no use."""
@@ -32,18 +40,25 @@ class RunOwner(Protocol):
 
 
 class Run:
-    def __init__(self, owner: RunOwner, make_upstream: UpstreamFactory) -> None:
+    def __init__(
+        self, owner: RunOwner, make_upstream: UpstreamFactory, earlier: RunRecord | None = None
+    ) -> None:
+        """With `earlier`, the run goes on from before an upgrade."""
         self._owner = owner
         self._pump = owner.pump
         self._upstream: Upstream | None = None
         self._is_heard = True
-        self._opening = background.spawn(self._open(make_upstream))
+        self._opening = background.spawn(self._open(make_upstream, earlier))
 
-    async def _open(self, make_upstream: UpstreamFactory) -> None:
+    async def _open(self, make_upstream: UpstreamFactory, earlier: RunRecord | None) -> None:
         owner = self._owner
         try:
-            self._upstream = upstream = make_upstream(await owner.prepare_start(), self)
-            await upstream.open()
+            if earlier:
+                self._upstream = upstream = make_upstream(await owner.recipe(), self)
+                await upstream.adopt(earlier.upstream)
+            else:
+                self._upstream = upstream = make_upstream(await owner.prepare_start(), self)
+                await upstream.open()
         except (McpdError, OSError) as error:
             if isinstance(error, McpdError) and error.reason == "login_required":
                 owner.on_crashed(str(error), error.reason, hopeless=True)
@@ -52,7 +67,20 @@ class Run:
             return
         if self._is_heard:
             self._pump.send_to_server = upstream.send
-            owner.on_opened(upstream.describe())
+            owner.on_opened(upstream.describe(), earlier.session if earlier else None)
+
+    async def opened(self) -> None:
+        if not self._opening.done():
+            await asyncio.wait([self._opening])
+
+    def obstacles(self) -> Iterator[str]:
+        if self._upstream:
+            yield from self._upstream.obstacles()
+
+    def record(self, session: SessionRecord) -> RunRecord:
+        upstream = self._upstream.record() if self._upstream else None
+        assert isinstance(upstream, StdioRecord | RemoteRecord)
+        return RunRecord(upstream, session)
 
     def end(self) -> None:
         self._is_heard = False
@@ -61,8 +89,7 @@ class Run:
         background.spawn(self._close())
 
     async def _close(self) -> None:
-        if not self._opening.done():
-            await asyncio.wait([self._opening])
+        await self.opened()
         self._owner.on_ended(await self._upstream.close() if self._upstream else None)
 
     # What the upstream reports

@@ -3,8 +3,9 @@
 import asyncio
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -13,23 +14,27 @@ from mcpd.config import folders, sharing
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings, Table, settle
 from mcpd.core.capture import Capture, timestamp
+from mcpd.core.client_record import client_from
 from mcpd.core.lifecycle import State
 from mcpd.core.router import events
 from mcpd.core.state import ClientState, History, Policy
 from mcpd.daemon.clients.attachment import Attachment, new_client
 from mcpd.daemon.clients.base import Sink
 from mcpd.daemon.clients.pane import Pane
+from mcpd.daemon.clients.records import AttachmentRecord
 from mcpd.daemon.clients.socket import SocketClient
 from mcpd.daemon.io.sockets import Listener, Peer
 from mcpd.daemon.logs import Log, Recorder
 from mcpd.daemon.servers.cache import Cache
-from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.servers.instance import Instance, numbers
 from mcpd.daemon.servers.planned_restart import watch_memory
 from mcpd.daemon.servers.policy import policy_for
+from mcpd.daemon.servers.records import ServerRecord
 from mcpd.daemon.servers.restart_on import watch_files
 from mcpd.daemon.servers.start_limiter import StartLimiter
 from mcpd.daemon.servers.tool_review import Sighting, ToolReview
 from mcpd.daemon.sharing import modes
+from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.placement import Placement
 from mcpd.daemon.sharing.pool import Pool
 from mcpd.daemon.sharing.profile import Caller, Definition, Origin, Profile
@@ -55,6 +60,7 @@ class Server:
         make_upstream: UpstreamFactory,
     ) -> None:
         """No process starts before `name_is_free`, when earlier holders of the name are gone."""
+        self.number = next(numbers)
         self.name = name
         self.project = definition.project if definition.is_of_project else ""
         self.state = state  # The folder of its log, cache and login. Each project has its own.
@@ -147,7 +153,7 @@ class Server:
         client = client or new_client()
         is_placeable = modes.needs_placement(wanted.settings, caller)
         client.on_attached(is_placeable=is_placeable, any_process=caller.any_process)
-        attachment = Attachment(sink, client, caller, wanted, instance, self._on_left)
+        attachment = Attachment(sink, client, caller, wanted, instance, self)
         pool.attachments[client] = attachment
         attachment.join()
         return attachment
@@ -175,7 +181,7 @@ class Server:
         client = SocketClient(peer, lambda sink: self.attach(sink, caller), self.log)
         client.follow_files = self.follow_files
 
-    def _on_left(self, attachment: Attachment) -> None:
+    def on_left(self, attachment: Attachment) -> None:
         instance = attachment.instance
         self.pool.on_left(attachment)
         if attachment.client.is_held:  # Others may have waited for its roots.
@@ -213,7 +219,7 @@ class Server:
     def idle_limit(self, instance: Instance) -> tuple[float, float]:
         return self.pool.idle_limit(instance)
 
-    def record(self) -> None:
+    def flush_recording(self) -> None:
         if self._recorder:
             self._recorder.flush()
 
@@ -260,6 +266,66 @@ class Server:
     def on_resting(self, instance: Instance) -> None:
         self._cache.forget_tried_era(instance.settings)
         self.pool.on_resting(instance)
+
+    # An upgrade
+
+    def obstacles(self) -> Iterator[str]:
+        for attachment in self.pool.attachments.values():
+            yield from attachment.obstacles()
+        for instance in self.pool.instances:
+            yield from instance.obstacles()
+
+    def record(self, ledger: Ledger) -> ServerRecord:
+        history, pane = self.history, self._pane
+        return ServerRecord(
+            number=self.number,
+            name=self.name,
+            file=self.file,
+            pool=self.pool.record(ledger),
+            refusal_reason=self.refusal_reason,
+            generation=self.generation,
+            has_been_ready=self.has_been_ready,
+            last_exit=self.last_exit,
+            secrets=self.secrets.record(),
+            log=self.log.record(),
+            capture_seq=history.capture.seq,
+            capture=history.capture.after(0),
+            tallies=history.stats.record(),
+            dies_of_cancellation=history.dies_of_cancellation,
+            pane=pane.record(ledger) if pane and pane.attachment.is_attached else None,
+        )
+
+    def load(self, record: ServerRecord, ledger: Ledger) -> None:
+        self.number, self.generation = record.number, record.generation
+        self.refusal_reason, self.has_been_ready = record.refusal_reason, record.has_been_ready
+        self.last_exit = record.last_exit
+        self.secrets.load(record.secrets)
+        self.log.load(record.log)
+        self.history.capture.load(record.capture, record.capture_seq)
+        self.history.stats.load(record.tallies)
+        self.history.dies_of_cancellation = record.dies_of_cancellation
+        self.pool.load(record.pool, ledger)
+        if record.pane:
+            self._pane = Pane(self.name, partial(self.reattach, record.pane.place, ledger))
+            self._pane.load(record.pane)
+
+    def reattach(self, record: AttachmentRecord, ledger: Ledger, sink: Sink) -> Attachment:
+        """Gives a client the very place that it had before the upgrade."""
+        instance, client = self.pool.numbered(record.instance), client_from(record.client)
+        assert instance
+        self.pool.lease_again(instance)
+        caller, wanted = ledger.caller(record.caller), ledger.profile(record.wanted)
+        attachment = Attachment(sink, client, caller, wanted, instance, self)
+        attachment.load(record)
+        self.pool.attachments[client] = attachment
+        attachment.join()
+        return attachment
+
+    async def resumed(self) -> None:
+        """Returns when the runs from before the upgrade go on."""
+        for instance in self.instances:
+            await instance.resumed()
+            self._placement.place_all(instance)
 
     # Commands
 

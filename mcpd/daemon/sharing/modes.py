@@ -121,7 +121,9 @@ def digest(value: object) -> str:
 
 
 def command_digest(settings: Settings) -> str:
-    return digest(astuple(replace(settings, cwd="", env={})))
+    """Equal settings have equal digests, whether a number is written as 600 or as 600.0."""
+    values = astuple(replace(settings, cwd="", env={}))
+    return digest([float(each) if type(each) is int else each for each in values])
 
 
 # The directory

@@ -16,15 +16,17 @@ from mcpd.config.project_folder import home_project
 from mcpd.core.state import ClientState
 from mcpd.daemon.clients.attachment import Attachment
 from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.servers.records import PoolRecord
 from mcpd.daemon.sharing import lifetime, modes
 from mcpd.daemon.sharing.definitions import Definitions
+from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.process_key import PENDING, REFUSED, UNASKED, ProcessKey
 from mcpd.daemon.sharing.profile import Caller, Definition, Profile
 from mcpd.wire.errors import McpdError
 
 _SPARE_DELAY = 0.5
 
-_connections = itertools.count(1)
+_connections = itertools.count(time.monotonic_ns())  # No number from before an upgrade comes again.
 
 
 class Pool:
@@ -47,6 +49,28 @@ class Pool:
     def definitions_in_use(self) -> list[Definition]:
         running = [instance.profile.definition for instance in self.instances]
         return running + [each.wanted.definition for each in self.attachments.values()]
+
+    def numbered(self, number: int) -> Instance | None:
+        return next((each for each in self.instances if each.number == number), None)
+
+    # An upgrade
+
+    def record(self, ledger: Ledger) -> PoolRecord:
+        definitions = [ledger.enter(each) for each in self.definitions.all]
+        return PoolRecord(
+            definitions, [each.record(ledger) for each in self.instances], self.failure
+        )
+
+    def load(self, record: PoolRecord, ledger: Ledger) -> None:
+        self.definitions.all = [ledger.definitions[each] for each in record.definitions]
+        self.failure = record.failure
+        for each in record.instances:
+            self.instances.append(self._make_instance(ledger.profile(each.profile)))
+            self.instances[-1].load(each, ledger)
+
+    def lease_again(self, instance: Instance) -> None:
+        """Counts a lease from before the upgrade."""
+        instance.leases += 1
 
     # Choosing
 

@@ -66,6 +66,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     chosen_cwd: str | None = None
     chosen_env: dict[str, str] = {}
     is_of_group: bool = False
+    is_job: bool = False  # Its call may last for hours, so an upgrade carries that along.
     # By server, the fingerprints of the definitions that it had before it lost its connection.
     former_definitions: dict[str, str] | None = None
     # A call that only the modern era can serve may go to a second process, in any share mode.

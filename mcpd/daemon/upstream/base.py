@@ -4,7 +4,7 @@ An upstream serves one run of a server: it is opened once and closed once. The n
 one, so that a late byte cannot reach it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
 from msgspec import Struct
@@ -36,6 +36,13 @@ class Description(Struct, frozen=True, kw_only=True):
     pid: int | None = None
     directory: str | None = None
     roots: tuple[str, ...] = ()
+
+
+class UpstreamRecord(Struct):
+    """All that another upstream of the same kind needs to go on with a run after an upgrade."""
+
+    def descriptors(self) -> list[int]:
+        return []
 
 
 class UpstreamEvents(Protocol):
@@ -71,6 +78,14 @@ class Upstream(Protocol):
         """Returns when nothing of the run is left, with its exit status if it has one."""
 
     def describe(self) -> Description: ...
+
+    def obstacles(self) -> Iterator[str]:
+        """What is under way, and would be missing from a record."""
+
+    def record(self) -> UpstreamRecord: ...
+
+    async def adopt(self, record: UpstreamRecord) -> None:
+        """Takes the place of `open`."""
 
 
 UpstreamFactory = Callable[[Recipe, UpstreamEvents], Upstream]

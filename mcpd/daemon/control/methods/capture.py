@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from mcpd.core.capture import Capture, Entry, render
 from mcpd.daemon.budget import Account
@@ -25,9 +26,16 @@ class ReadCapture(Named, kw_only=True):
     follow: bool = False
 
 
-async def _send(control: Control, server: Server, seen: int, newest: int) -> None:
+def _has_sent(control: Control, params: ReadCapture, seq: int) -> None:
+    control.repeat_after_upgrade("capture/read", replace(params, since=seq, last=None))
+
+
+async def _send(
+    control: Control, params: ReadCapture, server: Server, seen: int, newest: int
+) -> None:
+    _has_sent(control, params, seen)
     while seen < newest and not control.peer.is_closed:
-        seen = await _send_part(control, server, seen, newest)
+        seen = await _send_part(control, params, server, seen, newest)
 
 
 def _next_part(capture: Capture, seen: int, newest: int) -> tuple[list[Entry], int]:
@@ -44,13 +52,16 @@ def _next_part(capture: Capture, seen: int, newest: int) -> tuple[list[Entry], i
     return part, newest
 
 
-async def _send_part(control: Control, server: Server, seen: int, newest: int) -> int:
+async def _send_part(
+    control: Control, params: ReadCapture, server: Server, seen: int, newest: int
+) -> int:
     entries, last = _next_part(server.history.capture, seen, newest)
     # A reader that stalls keeps these entries alive after the history has let go of them.
     account = Account(control.peer.holder, "{}, which does not read", control.peer.close)
     account.set(sum(len(entry[-1]) for entry in entries))
     try:
-        for batch in _batches(entries, seen, last, server.settings.record):
+        for batch, seq in _batches(entries, seen, last, server.settings.record):
+            _has_sent(control, params, seq)
             await control.notify([batch])
             if control.peer.is_closed:
                 break
@@ -61,7 +72,11 @@ async def _send_part(control: Control, server: Server, seen: int, newest: int) -
     return last
 
 
-def _batches(entries: list[Entry], seen: int, newest: int, is_recorded: bool) -> Iterator[bytes]:
+def _batches(
+    entries: list[Entry], seen: int, newest: int, is_recorded: bool
+) -> Iterator[tuple[bytes, int]]:
+    """Each batch comes with the `seq` at which it ends."""
+
     def missed(last: int) -> bytes:
         params = {"first": seen + 1, "last": last, "recorded": is_recorded}
         return jsonrpc.notification("capture/missed", encode(params))
@@ -76,10 +91,10 @@ def _batches(entries: list[Entry], seen: int, newest: int, is_recorded: bool) ->
         size += len(lines[-1])
         if size > _BATCH:
             batch, lines, size = b"".join(lines), [], 0
-            yield batch
+            yield batch, seen
     if newest > seen:
         lines.append(missed(newest))
-    yield b"".join(lines)
+    yield b"".join(lines), newest
 
 
 @method("capture/read", ReadCapture)
@@ -92,7 +107,7 @@ async def read(control: Control, params: ReadCapture) -> object:
     try:
         while True:
             newest = capture.seq
-            await _send(control, server, seen, newest)
+            await _send(control, params, server, seen, newest)
             seen = max(seen, newest)
             while (
                 params.follow

@@ -7,6 +7,7 @@ from msgspec import Struct
 from mcpd import paths
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Nothing
+from mcpd.daemon.registry import Registry
 from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.definitions import fingerprint
 from mcpd.version import VERSION
@@ -46,6 +47,20 @@ def _carried(server: Server) -> list[dict[str, object]]:
     ]
 
 
+def _sessions(registry: Registry) -> list[dict[str, str]]:
+    return [
+        {"server": server.name, "session": instance.profile.key.session}
+        for server in registry.all_servers()
+        for instance in server.instances
+        if instance.profile.key.session and not instance.is_resting
+    ]
+
+
+def _running_jobs(registry: Registry) -> list[dict[str, str]]:
+    jobs = (job.record for job in registry.jobs.by_id.values())
+    return [{"id": job.id, "server": job.server, "tool": job.tool} for job in jobs if not job.ended]
+
+
 @method("daemon/stop", Stop)
 async def stop(control: Control, params: Stop) -> object:
     """The connection closes when the daemon has exited."""
@@ -56,6 +71,8 @@ async def stop(control: Control, params: Stop) -> object:
     return {
         "unsaved": [each for server in servers if not server.file for each in _carried(server)],
         "stopped": [server.name for server in servers if server.refusal_reason],
+        "sessions": _sessions(control.registry) if params.handover else [],
+        "jobs": _running_jobs(control.registry) if params.handover else [],
         "stopped_in_projects": [
             {"name": server.name, "cwd": server.project}
             for server in of_projects

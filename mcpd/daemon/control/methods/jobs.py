@@ -60,7 +60,7 @@ class Start(Named, kw_only=True):
 
 async def _attacher(control: Control, params: Start) -> AttachAnywhere:
     """The function that will make the job a client of its server or group."""
-    caller = structs.replace(params.caller(), any_process=True)
+    caller = structs.replace(params.caller(), any_process=True, is_job=True)
     client = new_client(_CAPABILITIES)
     if params.name.startswith("@"):
         group = await control.registry.group(params.name, params.cwd)
@@ -113,6 +113,7 @@ async def wait(control: Control, params: Wait) -> object:
             if job.progress != progress_seen and job.state == "working":
                 lines.append(jsonrpc.notification("jobs/progress", encode(job.progress)))
             logs_seen, progress_seen = job.logs_heard, dict(job.progress)
+            control.repeat_after_upgrade("jobs/wait", Wait(params.id, logs_seen))
             if lines:
                 await control.notify(lines)
             elif job.state == "working":

@@ -1,5 +1,6 @@
 """The methods behind `login` and `logout`."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -29,6 +30,13 @@ class Finish(Struct):
 
 # The login that each control connection has begun.
 _begun: "WeakKeyDictionary[Control, tuple[Flow, Server, Begin]]" = WeakKeyDictionary()
+
+
+def obstacles() -> Iterator[str]:
+    """An upgrade waits for a login that a user is in the middle of."""
+    for control, (_, server, _) in _begun.items():
+        if not control.peer.is_closed:
+            yield f"the login to {server.name}"
 
 
 def _remote_server(control: Control, params: Named) -> Server:

@@ -30,6 +30,7 @@ class ReadPane(Named, kw_only=True):
 @method("panes/read", ReadPane)
 async def read(control: Control, params: ReadPane) -> object:
     pane = (await control.registry.arrived(params.name, params.cwd)).pane()
+    control.repeat_after_upgrade("panes/read", params)
     with suppress(TimeoutError):
         async with asyncio.timeout(params.timeout or None):
             await pane.settled()

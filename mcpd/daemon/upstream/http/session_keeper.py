@@ -82,6 +82,10 @@ class SessionKeeper:
             await asyncio.wait([self._change])
         return self.carrier
 
+    @property
+    def is_changing(self) -> bool:
+        return self._change is not None and not self._change.done()
+
     def resume(self) -> None:
         """Takes up a session that another transport has let go of."""
         if isinstance(self.carrier, SseCarrier):

@@ -83,6 +83,11 @@ class Transport:
     def session(self) -> RemoteSession:
         return self._keeper.session
 
+    @property
+    def is_sending(self) -> bool:
+        """Whether a notification or an answer is on its way, or the session is being changed."""
+        return bool(self._open_answers) or self._keeper.is_changing
+
     def send(self, line: bytes) -> None:
         if self._is_over:
             return

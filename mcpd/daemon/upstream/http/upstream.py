@@ -2,11 +2,12 @@
 
 import asyncio
 import importlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mcpd.config import endpoint
-from mcpd.daemon.upstream.base import Description, Recipe, UpstreamEvents
+from mcpd.daemon.upstream.base import Description, Recipe, UpstreamEvents, UpstreamRecord
 from mcpd.daemon.upstream.http.remote_session import RemoteSession
 from mcpd.daemon.upstream.launch import prepare_launch
 from mcpd.web import urls
@@ -28,16 +29,18 @@ async def prepare(recipe: Recipe) -> tuple[endpoint.Endpoint, tuple[str, ...]]:
     return target, tuple(launch.roots)
 
 
+class RemoteRecord(UpstreamRecord, tag="remote"):
+    """The endpoint is carried too, so that no password manager is asked again."""
+
+    target: endpoint.Endpoint
+    description: Description
+    session: RemoteSession
+
+
 class RemoteUpstream:
-    def __init__(
-        self,
-        recipe: Recipe,
-        events: UpstreamEvents,
-        state: Path,
-        session: RemoteSession | None = None,
-    ) -> None:
-        """With the `session` of an earlier upstream, this one needs no handshake."""
-        self._earlier_session = session
+    _target: endpoint.Endpoint
+
+    def __init__(self, recipe: Recipe, events: UpstreamEvents, state: Path) -> None:
         self._recipe = recipe
         self._events = events
         self._state = state
@@ -45,29 +48,40 @@ class RemoteUpstream:
         self._transport: Transport | None = None
 
     async def open(self) -> None:
-        recipe = self._recipe
-        target, roots = await prepare(recipe)
+        target, roots = await prepare(self._recipe)
+        await self._connect(target, Description(roots=roots), None)
+        self._recipe.log.note(f"connecting to {urls.origin(target.url)}")
+
+    async def adopt(self, record: UpstreamRecord) -> None:
+        assert isinstance(record, RemoteRecord)
+        await self._connect(record.target, record.description, record.session)
+
+    async def _connect(
+        self, target: endpoint.Endpoint, description: Description, session: RemoteSession | None
+    ) -> None:
         await load_libraries()
         from mcpd.daemon.upstream.http.transport import Transport
 
-        self._transport = await Transport.open(
-            recipe, self._events, target, self._state, self._earlier_session
-        )
-        self._description = Description(roots=roots)
-        recipe.log.note(f"connecting to {urls.origin(target.url)}")
+        recipe, events = self._recipe, self._events
+        self._transport = await Transport.open(recipe, events, target, self._state, session)
+        self._target, self._description = target, description
+
+    def obstacles(self) -> Iterator[str]:
+        if self._transport and self._transport.is_sending:
+            yield f"a message to reach {self._recipe.name}"
+
+    def record(self) -> RemoteRecord:
+        assert self._transport
+        return RemoteRecord(self._target, self._description, self._transport.session)
 
     def send(self, lines: list[bytes]) -> None:
         assert self._transport
         for line in lines:
             self._transport.send(line)
 
-    @property
-    def session(self) -> RemoteSession | None:
-        return self._transport.session if self._transport else None
-
-    async def close(self, *, keep_session: bool = False) -> None:
+    async def close(self) -> None:
         if self._transport:
-            await self._transport.close(keep_session=keep_session)
+            await self._transport.close()
 
     def describe(self) -> Description:
         return self._description

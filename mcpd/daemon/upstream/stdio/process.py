@@ -20,6 +20,7 @@ from mcpd.daemon import background
 from mcpd.daemon.budget import Holder
 from mcpd.daemon.io.pipes import Lines, Reader, Writer
 from mcpd.wire.errors import McpdError
+from mcpd.wire.framing import Unfinished
 
 MAX_LOG_LINE = 1 << 20
 _EXIT_AFTER_PIPE = 0.25  # A closed pipe is mostly the first sign of an exit, which says more.
@@ -51,6 +52,14 @@ class Child(msgspec.Struct, frozen=True):
             os.killpg(self.pid, signal.SIGKILL)
         with suppress(OSError):
             os.waitpid(self.pid, 0)
+
+
+class PipesRecord(msgspec.Struct):
+    """What is on its way through a child's pipes, and no longer or not yet in them."""
+
+    stdin: list[bytes]
+    stdout: Unfinished
+    stderr: Unfinished
 
 
 def with_pipes(spawn: Callable[[Sequence[int]], int], is_wrapped: bool = False) -> Child:
@@ -130,6 +139,15 @@ class Process:
         self._unreaped.add(self)
         # The child may have exited before the loop came to know of it.
         asyncio.get_running_loop().call_soon(self._check_for_exit)
+
+    def record(self) -> PipesRecord:
+        stdout, stderr = self.stdout.framer, self.stderr.framer
+        return PipesRecord(self.stdin.record(), stdout.record(), stderr.record())
+
+    def load(self, record: PipesRecord) -> None:
+        self.stdin.write_all(record.stdin)
+        self.stdout.load(record.stdout)
+        self.stderr.load(record.stderr)
 
     @classmethod
     def reap(cls) -> None:

@@ -6,6 +6,8 @@ loop, and is all that is needed to take over a server that was started earlier.
 
 import itertools
 import os
+import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,10 +20,11 @@ from mcpd.config.environment import NETWORK_VARIABLES, PROXY_VARIABLES, Launch
 from mcpd.config.sandbox import Grants, allow_command
 from mcpd.daemon import background
 from mcpd.daemon.budget import Holder
-from mcpd.daemon.upstream.base import Description, Recipe, UpstreamEvents
+from mcpd.daemon.upstream.base import Description, Recipe, UpstreamEvents, UpstreamRecord
 from mcpd.daemon.upstream.launch import prepare_launch
 from mcpd.daemon.upstream.stdio.process import (
     Child,
+    PipesRecord,
     Process,
     check_directory,
     describe_exit,
@@ -35,7 +38,7 @@ if TYPE_CHECKING:
 _STDIN_GRACE = 2.0  # `docker run -i` needs this long to take its container along.
 _CONGESTED = 256 << 10
 _MAX_UNREAD = 32 << 20  # Requests wait for a server to read, but answers to it cannot.
-_generations = itertools.count(1)
+_generations = itertools.count(time.monotonic_ns())  # An upgrade keeps the pid, and its markers.
 
 
 class Running(msgspec.Struct, frozen=True):
@@ -46,6 +49,15 @@ class Running(msgspec.Struct, frozen=True):
     description: Description
     proxy_listener: int | None = None  # Only a sandboxed server has a proxy.
     proxy_variables: dict[str, str] = {}  # The user's own proxy, which may have a password.
+
+
+class StdioRecord(UpstreamRecord, tag="stdio"):
+    running: Running
+    pipes: PipesRecord
+
+    def descriptors(self) -> list[int]:
+        child, proxy = self.running.child, self.running.proxy_listener
+        return [child.stdin, child.stdout, child.stderr, *([] if proxy is None else [proxy])]
 
 
 class StdioUpstream:
@@ -110,6 +122,18 @@ class StdioUpstream:
             on_refused = partial(self._on_refused, grants)
             variables = running.proxy_variables
             self._proxy = Proxy(running.proxy_listener, grants.hosts, variables, on_refused)
+
+    def obstacles(self) -> Iterator[str]:
+        yield from ()
+
+    def record(self) -> StdioRecord:
+        assert self.running
+        return StdioRecord(self.running, self._process.record())
+
+    async def adopt(self, record: UpstreamRecord) -> None:
+        assert isinstance(record, StdioRecord)
+        self.attach(record.running)
+        self._process.load(record.pipes)
 
     def _on_refused(self, grants: Grants, entry: str, what: str) -> None:
         log = self._recipe.log

@@ -1,0 +1,42 @@
+"""The examiner's own process. `examiner` says how it speaks with the daemon."""
+
+import gc
+import importlib
+import os
+import sys
+
+from mcpd.daemon.upgrade import examiner, snapshot
+from mcpd.wire.errors import McpdError
+
+_MODULES_OF_A_DAEMON = ("mcpd.cli.commands.daemon", "mcpd.daemon.main")
+_MODULES_OF_FEATURES = {
+    "remote": "mcpd.daemon.upstream.http.transport",
+    "sandbox": "mcpd.daemon.sandbox.proxy",
+}
+
+
+def _say(*pieces: bytes) -> None:
+    sys.stdout.buffer.writelines(pieces)
+    sys.stdout.buffer.flush()
+
+
+def main() -> None:
+    gc.disable()
+    needed = [module for feature, module in _MODULES_OF_FEATURES.items() if feature in sys.argv]
+    for module in (*_MODULES_OF_A_DAEMON, *needed):
+        importlib.import_module(module)
+    _say(examiner.LOADED)
+    try:
+        data = examiner.read_framed(sys.stdin.buffer)
+        record = snapshot.decode(data)
+    except McpdError as error:
+        sys.exit(str(error))
+    for server in record.registry.servers:
+        for instance in server.pool.instances:
+            record.ledger.profile(instance.profile)
+    _say(examiner.ACCEPTED, *examiner.framed(data))
+    os._exit(0)  # Tearing the interpreter down would slow the new daemon's start.
+
+
+if __name__ == "__main__":
+    main()
