@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import msgspec
 
 from mcpd.wire.errors import McpdError, suggest
+from mcpd.wire.http_headers import HTTP_TOKEN
 
-HTTP_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 # Each of these headers describes one message, so a fixed value would break the others.
 _OWN_HEADERS = (
     *("content-length", "content-type", "transfer-encoding", "last-event-id"),

@@ -23,7 +23,13 @@ from typing import Any, NamedTuple
 from mcpd.wire import jsontext
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND
 from mcpd.wire.jsontext import Verbatim, member
-from mcpd.wire.protocol import CAPABILITIES_KEY, LOG_LEVEL_KEY, MODERN_REVISION, VERSION_KEY
+from mcpd.wire.protocol import (
+    CAPABILITIES_KEY,
+    LOG_LEVEL_KEY,
+    MODERN_REVISION,
+    TASKS_EXTENSION,
+    VERSION_KEY,
+)
 
 MAX_ROUNDS = 100
 MAX_FAILURES = 8  # With a pause that doubles each time, these take about two minutes.
@@ -33,8 +39,7 @@ MAX_POLL_INTERVAL = 60.0
 CANCEL_TIMEOUT = 2.0  # Leaving would cancel `tasks/cancel` too, so its reply is awaited this long.
 RUNNING = ("working", "input_required")
 
-_TASKS = "io.modelcontextprotocol/tasks"
-_MODERN_CAPABILITIES: dict[str, object] = {"elicitation": {}, "extensions": {_TASKS: {}}}
+_MODERN_CAPABILITIES: dict[str, object] = {"elicitation": {}, "extensions": {TASKS_EXTENSION: {}}}
 
 
 class Reply(NamedTuple):
@@ -70,7 +75,7 @@ class Poll(NamedTuple):
 def needs_modern_task(reply: Reply) -> bool:
     """Whether the tool runs only as a modern task. It has not run then, and can be sent again."""
     return not reply.ok and bool(
-        member(reply.body, "data", "requiredCapabilities", "extensions", _TASKS)
+        member(reply.body, "data", "requiredCapabilities", "extensions", TASKS_EXTENSION)
     )
 
 

@@ -15,9 +15,10 @@ from mcpd.client.reconnect import reach
 from mcpd.serve import guard, headers, modern, posts
 from mcpd.serve.legacy import SESSION_HEADER, LegacyHttpSession
 from mcpd.serve.modern import ModernHttpSession
-from mcpd.serve.posts import EVENT_STREAM, JSON, VERSION_HEADER, HttpRefusal, Post, refusal
+from mcpd.serve.posts import JSON, VERSION_HEADER, HttpRefusal, Post, refusal
 from mcpd.serve.session import HttpSession, as_json, log, start_daemon
 from mcpd.serve.streams import Stream
+from mcpd.web.sse import EVENT_STREAM
 from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import McpdError, unknown_server
 from mcpd.wire.protocol import CLIENT_INFO_KEY, LEGACY_REVISIONS, VERSION_KEY

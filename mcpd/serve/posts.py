@@ -16,7 +16,6 @@ from mcpd.wire.jsonrpc import Json, Members
 BODY_TIMEOUT = 60.0
 
 JSON = "application/json"
-EVENT_STREAM = "text/event-stream"
 VERSION_HEADER = "MCP-Protocol-Version"
 NO_ID = b"null"
 

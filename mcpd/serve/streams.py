@@ -13,7 +13,8 @@ import time
 
 from aiohttp import web
 
-from mcpd.serve.posts import EVENT_STREAM, JSON
+from mcpd.serve.posts import JSON
+from mcpd.web.sse import EVENT_STREAM
 
 MAX_HELD = 256 << 20  # bytes that all responses together have yet to write
 MAX_UNREAD = 16 << 20  # bytes that may wait behind one response's next message

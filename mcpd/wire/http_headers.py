@@ -26,7 +26,7 @@ NAME_PARAMS = {
 # Each header's name, and the path of property names that leads to its argument.
 ParamHeaders = dict[str, tuple[str, ...]]
 
-_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+HTTP_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
 _TYPES = ("string", "integer", "boolean")
 _NOT_SCHEMAS = ("const", "default", "enum", "examples")
@@ -51,7 +51,7 @@ def param_headers(input_schema: object) -> ParamHeaders:
     headers: ParamHeaders = {}
     for schema, path in _annotated(input_schema, ()):
         name = schema[ANNOTATION]
-        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+        if not isinstance(name, str) or not HTTP_TOKEN.fullmatch(name):
             raise ValueError(f"its {ANNOTATION} {name!r} is no header name")
         if not path:
             raise ValueError(f"its {ANNOTATION} {name!r} is not on a plain property")

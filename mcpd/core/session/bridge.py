@@ -16,10 +16,10 @@ from mcpd.wire.protocol import (
     LOG_LEVELS,
     MODERN_REVISION,
     RESUMABLE,
+    TASKS_EXTENSION,
     VERSION_KEY,
 )
 
-TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 # This `requestState` marks a call that has ended at the server, and is simply to be sent again.
 URL_REQUIRED_STATE = "mcpd-url-required"
 

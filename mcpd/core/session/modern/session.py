@@ -18,7 +18,7 @@ from mcpd.core.subscriptions import LoggedCalls
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR
 from mcpd.wire.jsonrpc import Json, Members, build, member, members, string
-from mcpd.wire.protocol import LISTEN, RESUMABLE, SUBSCRIPTION_KEY
+from mcpd.wire.protocol import LISTEN, RESUMABLE, SUBSCRIPTION_KEY, TASKS_EXTENSION
 
 MAX_ROUNDS = 10  # Only the rounds with a question count.
 
@@ -37,7 +37,7 @@ class ModernSession(Session):
         self._cancelled_logs = LoggedCalls()  # A cancelled call may still log.
         self._tasks = tasks.ModernTasks(self, self._inputs, self._give_result)
         extensions = members(handshake.capabilities.get("extensions"))
-        self._has_tasks = bridge.TASKS_EXTENSION in extensions
+        self._has_tasks = TASKS_EXTENSION in extensions
 
     def ask(self, method: str, fields: Members, on_reply: OnReply, captured: bool = True) -> Call:
         fields = fields | {"_meta": build(own_meta(self.table.policy))}
