@@ -132,14 +132,14 @@ def _updated(statement: _Statement, old: Any, new: Any) -> str:
         old, new = old[key], new.get(key)
     pair = _PAIR.match(code) if statement.keys else None
     is_header_of_a_table = not pair and isinstance(old, dict) and isinstance(new, dict)
-    if is_header_of_a_table or _spelling(old) == _spelling(new):
+    if is_header_of_a_table or spelling(old) == spelling(new):
         return code + ending
     if pair and not unread and new is not None:
         return _comment_lines(code) + pair[1] + _value(new) + ending
     return _comment_lines(code + ending)
 
 
-def _spelling(value: object) -> str:
+def spelling(value: object) -> str:
     """Values are compared by this, since Python takes `true` for 1."""
     return json.dumps(value, sort_keys=True, default=str)
 

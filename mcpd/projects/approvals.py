@@ -16,6 +16,7 @@ import msgspec
 from mcpd import paths
 from mcpd.config import files
 from mcpd.config.settings import Table
+from mcpd.config.toml_editor import spelling
 from mcpd.projects.sources import APPROVALS, project_state, read_approvals
 from mcpd.wire.errors import McpdError
 
@@ -39,11 +40,6 @@ class Approvals(msgspec.Struct, kw_only=True):
         earlier = self.definitions.get(name, [])
         others = [each for each in earlier if spelling(each) != spelling(table)]
         self.definitions[name] = [*others, table][-_KEPT_DEFINITIONS:]
-
-
-def spelling(value: object) -> str:
-    """Values are compared by this, since Python takes `true` for 1."""
-    return json.dumps(value, sort_keys=True)
 
 
 def parse(content: bytes, folder: str) -> Approvals:
