@@ -26,7 +26,7 @@ _WITHOUT_EFFECT = ("autostart",)
 _OPTIONAL = ("command", "args", "url", "headers", "oauth", "env", "env_command", "sandbox")
 
 
-class Entry(NamedTuple):
+class Declaration(NamedTuple):
     file: Path
     table: Table  # It holds plain JSON values, and the file's `[defaults]` are part of it.
 
@@ -34,7 +34,7 @@ class Entry(NamedTuple):
 class Declarations(NamedTuple):
     """The keys are the names of servers, and those of groups with their `@`."""
 
-    entries: dict[str, Entry]
+    entries: dict[str, Declaration]
     faults: dict[str, str]  # The entries of mcpd.toml that are wrong.
     skipped: dict[str, str]  # The entries that are not for mcpd to run.
     defaults: Table
@@ -80,7 +80,7 @@ def _add_mcp_json(declared: Declarations, path: Path, text: str) -> None:
         if name != written and (name in tables or name in declared.entries):
             declared.skipped[written] = f"{path}: {written} is ignored: {name} is another's name"
         else:
-            declared.entries[name] = Entry(path, _checked(table, {}))
+            declared.entries[name] = Declaration(path, _checked(table, {}))
 
 
 def _add_toml(declared: Declarations, path: Path, text: str) -> None:
@@ -113,13 +113,13 @@ def _add_toml(declared: Declarations, path: Path, text: str) -> None:
         if entries.connected_to(checked):
             declared.skipped[name] = f"{path}: {name} is ignored: it runs mcpd connect itself"
         else:
-            declared.entries[name] = Entry(path, checked)
+            declared.entries[name] = Declaration(path, checked)
     for name, table in document.get("groups", {}).items():
         try:
             if f"@{name}" == PROJECT:
                 raise McpdError(f"groups.{name}: {PROJECT} is always all of the project's servers")
             group = read_groups({name: table}, "groups.")[f"@{name}"]
-            declared.entries[f"@{name}"] = Entry(path, _plain(asdict(group)))
+            declared.entries[f"@{name}"] = Declaration(path, _plain(asdict(group)))
         except McpdError as error:
             declared.faults[f"@{name}"] = located(error, "groups", name)
 

@@ -20,7 +20,7 @@ _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _PLAIN_SECRET = re.compile(r"(Bearer |Basic )?[A-Za-z0-9][A-Za-z0-9_.+=:/@-]*")
 
 
-class Change:
+class EntryChange:
     """One entry, beside its last approved definition."""
 
     def __init__(self, project: Project, name: str, defaults: Table) -> None:

@@ -10,7 +10,7 @@ from mcpd.config.groups import GroupSettings
 from mcpd.config.loader import Saved
 from mcpd.config.settings import Table
 from mcpd.projects import approvals, declarations, limits, sources
-from mcpd.projects.declarations import Entry
+from mcpd.projects.declarations import Declaration
 from mcpd.projects.sources import Sources
 from mcpd.wire.errors import McpdError, unknown_server
 from mcpd.wire.text import printable
@@ -55,7 +55,7 @@ class Project:
             with suppress(McpdError):
                 self._as_in_main = declarations.parse(self.sources.files, self._inherited.folder)
 
-    def _add(self, name: str, entry: Entry, defaults: Table) -> None:
+    def _add(self, name: str, entry: Declaration, defaults: Table) -> None:
         if not self.is_approved(name):
             self.waiting.append(name)
         elif name.startswith("@"):

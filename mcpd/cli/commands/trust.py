@@ -8,7 +8,7 @@ from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
 from mcpd.cli.servers.project_servers import tell_daemon
 from mcpd.config import folders, loader, project_folder
 from mcpd.projects import approvals, sources
-from mcpd.projects.description import Change
+from mcpd.projects.description import EntryChange
 from mcpd.projects.project import Project, warnings
 from mcpd.wire import jsontext
 from mcpd.wire.errors import EXIT_USAGE, McpdError
@@ -36,7 +36,7 @@ def trust(arguments: Arguments) -> int:
     if project.fault:
         raise McpdError(project.faults[0])
     names = sorted(project.declared.entries, key=lambda name: (name.startswith("@"), name))
-    changes = [Change(project, name, config.defaults) for name in names]
+    changes = [EntryChange(project, name, config.defaults) for name in names]
     if not names and not project.faults:
         output.note("the project's files declare no server")
     if arguments.has("--json"):
@@ -55,7 +55,9 @@ def trust(arguments: Arguments) -> int:
     return EXIT_USAGE if project.faults else 0
 
 
-def _print(project: Project, changes: list[Change], config: loader.Config, in_full: bool) -> None:
+def _print(
+    project: Project, changes: list[EntryChange], config: loader.Config, in_full: bool
+) -> None:
     lines = [f"project {printable(project.folder)}"]
     for change in changes:
         heading = f"{change.name} ({change.file.name}): {change.state}"
