@@ -211,7 +211,8 @@ async def info(control: Control, params: Info) -> object:
     if params.start or server.refusal_reason or not catalog.snapshot:
         await catalogs.start(server, instance)
     if not catalog.snapshot:
-        raise McpdError(f"{server.name} exited right after its handshake", "server_exited")
+        fault = f"{server.name} exited right after its handshake; see: mcpd logs {server.name}"
+        raise McpdError(fault, "server_exited")
     return _introduction(server.name, catalog.snapshot.handshake)
 
 
