@@ -28,7 +28,7 @@ _OPTIONAL = ("command", "args", "url", "headers", "oauth", "env", "env_command",
 
 class Declaration(NamedTuple):
     file: Path
-    table: Table  # It holds plain JSON values, and the file's `[defaults]` are part of it.
+    table: Table  # The values are plain JSON, and include the file's `[defaults]`.
 
 
 class Declarations(NamedTuple):

@@ -17,7 +17,7 @@ from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.profile import Caller, Definition, Origin
 from mcpd.wire import parse
 
-# These concern all of a server's processes, so they stay as its first host has set them.
+# A setting that concerns all of a server's processes stays as its first host has set it.
 _OF_WHOLE_SERVER = ("share", "record", "capture_size", "max_processes")
 
 

@@ -17,7 +17,7 @@ class Seeker(Struct, frozen=True, kw_only=True):
     """What the decision needs to know of a client."""
 
     roots: bytes | None  # As a part of a key, or None if it has some and has not yet told them.
-    is_modern: bool = False  # It can be asked only through a call of its own.
+    is_modern: bool = False  # A modern client can be asked only through a call of its own.
     is_initialized: bool = True
     has_called: bool = False  # Its present process may hold state for it.
     is_calling: bool = False  # One of its calls is at the server.

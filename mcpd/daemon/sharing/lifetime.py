@@ -78,7 +78,7 @@ def superseded(
 ) -> list[Instance]:
     """The unused ones whose hosts have come back with other values, such as a new key."""
     found = []
-    hosted: set[ProcessKey] = set()  # These are newer than the one that is looked at.
+    hosted: set[ProcessKey] = set()  # The keys of the newer instances.
     for instance in reversed(instances):
         if instance.profile.key.session:
             continue

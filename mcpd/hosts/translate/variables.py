@@ -90,7 +90,7 @@ def as_setting(parts: list[Part]) -> str:
         for part in run:
             if not isinstance(part, Variable):
                 raise McpdError("mcpd can put a file's text into env, but not into a command line")
-            if setting.endswith("$"):  # That would escape the variable.
+            if setting.endswith("$"):  # A final $ would escape the variable.
                 setting = setting[:-1] + "${MCPD_DOLLAR:-$}"
             default = "" if part.default is None else f":-{literal(part.default)}"
             setting += f"${{{part.name}{default}}}"

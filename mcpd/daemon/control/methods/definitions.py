@@ -43,7 +43,7 @@ async def new(control: Control, params: New) -> object:
     wanted = params.definition(registry.config.defaults)
     known = registry.servers.get(name)
     if known and params.connect and known.refusal_reason and not params.carried:
-        # It stays stopped. This host's command must still be known when somebody starts it.
+        # The server stays stopped, but this host's command must be known when somebody starts it.
         params = replace(params, start=False, replace=False)
     if known and known.file:
         if params.replace or _other_command(known, wanted.settings, params):
@@ -67,7 +67,7 @@ async def new(control: Control, params: New) -> object:
             await try_beside_hosts(known, wanted, params.caller())
     undo = define(registry, name, wanted)
     server = registry.servers[name]
-    server.has_been_ready = params.carried  # It has proved itself with the last daemon.
+    server.has_been_ready = params.carried  # The server has run under the last daemon.
     server.is_arriving = params.carried
     control.leases.bring(server, wanted, params.caller())
     return await _start(control, server, params, undo) | {"ignored": []}
