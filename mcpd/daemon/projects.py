@@ -56,7 +56,7 @@ class ServerOwner(Protocol):
 
 class Projects:
     def __init__(self, owner: ServerOwner) -> None:
-        self.by_folder: dict[str, Checkout] = {}  # It holds only folders with a project file.
+        self.by_folder: dict[str, Checkout] = {}  # Each of the folders has a project file.
         self._owner = owner
         self._is_closed = False
 

@@ -64,16 +64,16 @@ class Server:
         self.name = name
         self.project = definition.project if definition.is_of_project else ""
         self.state = state  # The folder of its log, cache and login. Each project has its own.
-        self.follow_files: Callable[[], None] | None = None  # It applies its project's edits.
+        self.follow_files: Callable[[], None] | None = None  # A call applies its project's edits.
         self.file: Path | None = None  # Where it is saved.
         self.secrets = Secrets()
         self.log = Log(folders.log_file(state, name), self.secrets)
         self.history = History(Capture(definition.settings.capture_size))
         self.refusal_reason: str | None = None
         self.is_gone = False
-        self.generation = 0  # It counts how often the definition was replaced.
+        self.generation = 0  # Each replacement of the definition adds one.
         self.has_been_ready = False  # With its present definition.
-        self.undo_change: Undo | None = None  # It takes the last replacement back.
+        self.undo_change: Undo | None = None  # A call takes the last replacement back.
         self.is_arriving = False  # `daemon restart` may be about to bring more definitions.
         self.last_exit: dict[str, object] | None = None
         self.cpu_sample = (0.0, 0.0, 0.0)  # When, the CPU seconds until then, and the percentage.
@@ -340,7 +340,7 @@ class Server:
             if is_running or needs_place:
                 return
             if modes.is_fixed(definition) and (last := self._cache.last_handshake()):
-                caller = Caller(is_host=True, introduction=last)  # That host will find it running.
+                caller = Caller(is_host=True, introduction=last)  # The last host finds it running.
         elif mode.follows_place:
             return
         instance = self.pool.first_choice(self.pool.profile_for(self.pool.resolve(caller)))
@@ -373,7 +373,7 @@ class Server:
     async def started(self, instances: list[Instance]) -> None:
         for instance in instances:
             await instance.settled()
-            # It is no failure if the instance was closed because its client left.
+            # An instance that was closed because its client left has not failed.
             if instance.leases or not instance.closed_because or self.is_gone:
                 await instance.started()
         # A server that may sleep should have its lists in the cache before anybody stops it.

@@ -25,7 +25,7 @@ from mcpd.daemon.sharing.process_key import ProcessKey
 from mcpd.daemon.sharing.profile import Caller, Definition, Origin, Profile
 from mcpd.wire.jsonrpc import members
 
-# These name an era alone. The capabilities are those of the settings, as in the shared handshake.
+# Each introduction names an era alone, and the settings give the capabilities.
 MODERN_ERA = Introduction(True, b"")
 LEGACY_ERA = Introduction(False, b"")
 

@@ -61,7 +61,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     # A host makes a handshake of its own. Any other client is a shell, which takes what runs.
     is_host: bool = False
     introduction: Introduction | None = None  # Its handshake, if `connect` has sent that ahead.
-    has_command: bool = False  # It has come with `-- CMD`.
+    has_command: bool = False  # The caller has come with `-- CMD`.
     # What it has given beside that command, with `--cwd` and `--env`.
     chosen_cwd: str | None = None
     chosen_env: dict[str, str] = {}
