@@ -10,7 +10,7 @@ import mcp
 import pytest
 from support import MCPD, PATIENCE, ROOT, SERVERS, outside
 
-from mcpd.core.groups.entries import repaired
+from mcpd.core.groups.lists.entries import repaired
 
 ODD = [None, True, False, 7, -1.5, "", "odd", [], [None], ["x"], {}, {"x": None}, {"x": 1}]
 ODD += [float("nan"), float("inf"), "\ud800"]

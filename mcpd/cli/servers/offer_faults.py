@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from mcpd.core.groups import entries
+from mcpd.core.groups.lists import entries
 from mcpd.schemas import changes, validity
 from mcpd.wire import jsontext
 from mcpd.wire.protocol import LISTS

@@ -12,7 +12,7 @@ from mcpd.cli import output
 from mcpd.cli.servers.definitions import tell
 from mcpd.cli.servers.start_wait import watching
 from mcpd.client.connection import Connection, caller
-from mcpd.config import files, folders, loader, project_folder, sharing, toml_editor
+from mcpd.config import files, folders, loader, project_folder, references, toml_editor
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings, Table, assign, literal, settle
 from mcpd.projects import approvals, sources
@@ -59,7 +59,7 @@ def _table(params: dict[str, Any], variables: list[str], folder: str) -> Table:
     table: Table = {}
     words, here = params["command"], params["cwd"]
     as_typed = Settings(command=tuple(map(literal, words)), cwd=literal(here))
-    is_tied = params["cwd_is_set"] or sharing.names_relative_path(as_typed)
+    is_tied = params["cwd_is_set"] or references.names_relative_path(as_typed)
     runs_in = os.path.realpath(here) if is_tied else folder
     if words:
         table["command"] = _portable(_plain_program(words[0], folder), folder, runs_in)

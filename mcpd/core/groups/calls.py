@@ -1,9 +1,10 @@
 """Lists, and the requests that name a tool, a prompt or a task."""
 
-from mcpd.core.groups import names, resources, search
-from mcpd.core.groups.directory import PROMPTS, TOOLS
+from mcpd.core.groups import resources
+from mcpd.core.groups.lists import names, search
+from mcpd.core.groups.lists.directory import PROMPTS, TOOLS
+from mcpd.core.groups.lists.names import Route
 from mcpd.core.groups.member import Member
-from mcpd.core.groups.names import Route
 from mcpd.core.groups.record import GroupSessionRecord
 from mcpd.core.groups.state import GroupState, Steps, renamed
 from mcpd.core.state import Call

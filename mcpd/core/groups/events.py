@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from mcpd.core.groups.names import ToolFilter
-from mcpd.core.groups.search import Search
+from mcpd.core.groups.lists.names import ToolFilter
+from mcpd.core.groups.lists.search import Search
 from mcpd.core.router.events import Delivery, Event
 
 

@@ -2,7 +2,7 @@
 
 from mcpd.core import requests
 from mcpd.core.client_port import ignore
-from mcpd.core.groups import names, search
+from mcpd.core.groups.lists import names, search
 from mcpd.core.groups.member import HANDSHAKE, Member
 from mcpd.core.groups.record import GroupSessionRecord
 from mcpd.core.groups.state import GroupState, Steps

@@ -10,7 +10,7 @@ from math import inf
 from typing import Protocol
 
 from mcpd.core.client_port import ClientPort
-from mcpd.core.groups.directory import Listing, read_listing
+from mcpd.core.groups.lists.directory import Listing, read_listing
 from mcpd.core.groups.record import MemberRecord
 from mcpd.core.paged_list import PagedList
 from mcpd.core.state import Call, OnReply

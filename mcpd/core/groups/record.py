@@ -5,7 +5,7 @@ The members' lists are not in a record, since a session fetches those again when
 
 from msgspec import Struct
 
-from mcpd.core.groups.names import Route
+from mcpd.core.groups.lists.names import Route
 from mcpd.core.router.events import Event
 
 

@@ -2,10 +2,10 @@
 
 import re
 
-from mcpd.core.groups import names
-from mcpd.core.groups.directory import RESOURCES, TEMPLATES, TOOLS
+from mcpd.core.groups.lists import names
+from mcpd.core.groups.lists.directory import RESOURCES, TEMPLATES, TOOLS
+from mcpd.core.groups.lists.names import Route
 from mcpd.core.groups.member import HANDSHAKE, Member
-from mcpd.core.groups.names import Route
 from mcpd.core.groups.state import GroupState, Steps, renamed
 from mcpd.core.state import Call
 from mcpd.wire import jsonrpc

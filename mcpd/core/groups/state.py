@@ -4,8 +4,8 @@ from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
 from mcpd.core.client_port import ClientPort
-from mcpd.core.groups.directory import Directory, merge
 from mcpd.core.groups.events import GroupNotice, ListsGrown, View
+from mcpd.core.groups.lists.directory import Directory, merge
 from mcpd.core.groups.member import Member
 from mcpd.core.groups.record import GroupSessionRecord
 from mcpd.core.state import Call, ClientState, OnReply, Policy

@@ -2,9 +2,10 @@
 
 from mcpd.core import requests
 from mcpd.core.client_port import ignore
-from mcpd.core.groups import names, resources
+from mcpd.core.groups import resources
+from mcpd.core.groups.lists import names
+from mcpd.core.groups.lists.names import Route
 from mcpd.core.groups.member import HANDSHAKE, Member
-from mcpd.core.groups.names import Route
 from mcpd.core.groups.record import GroupListenRecord, GroupSessionRecord
 from mcpd.core.groups.state import GroupState, Steps, renamed
 from mcpd.core.state import Call, Listen

@@ -12,10 +12,11 @@ from math import inf
 from typing import NamedTuple, Protocol
 
 from mcpd.core.client_record import record_of
-from mcpd.core.groups import directory, events
-from mcpd.core.groups.names import Route
+from mcpd.core.groups import events
+from mcpd.core.groups.lists import directory
+from mcpd.core.groups.lists.names import Route
+from mcpd.core.groups.lists.search import Search
 from mcpd.core.groups.record import GroupAdopted, GroupSessionRecord
-from mcpd.core.groups.search import Search
 from mcpd.core.groups.session import GroupSession
 from mcpd.core.lifecycle import State
 from mcpd.core.router.events import (

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
-from mcpd.core.groups.directory import Directory, Listing, read_listing
+from mcpd.core.groups.lists.directory import Directory, Listing, read_listing
 from mcpd.core.groups.member import SLOW_TIMEOUT
 from mcpd.daemon import background
 from mcpd.daemon.groups import Group

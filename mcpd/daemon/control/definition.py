@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from mcpd.config import sharing
+from mcpd.config import references
 from mcpd.config.project_folder import home_project, project_of
 from mcpd.config.settings import Settings, Table, assign, literal, settle
 from mcpd.core import requests
@@ -81,7 +81,7 @@ class New(Named, kw_only=True):
         settings = settle(table, defaults)
         mode = modes.of(settings)
         # Only there does a relative path find the server's own script.
-        words = sharing.relative_words(settings) if mode.merges_twins else ()
+        words = references.relative_words(settings) if mode.merges_twins else ()
         names_a_file = any(os.path.isfile(os.path.join(self.cwd or "", word)) for word in words)
         if mode.follows_host and not self._chooses_directory() and not names_a_file:
             table.pop("cwd", None)
@@ -108,7 +108,7 @@ class New(Named, kw_only=True):
             cwd_is_set=cwd_is_set,
             idle_timeout_is_set="idle_timeout" in table or "idle_timeout" in defaults,
             project=self.caller().project or home_project(),
-            names_relative_path=not cwd_is_set and sharing.names_relative_path(settings),
+            names_relative_path=not cwd_is_set and references.names_relative_path(settings),
             inherited=self.environment,
             entry_variables=None if entry_variables is None else frozenset(entry_variables),
             table=table,

@@ -3,7 +3,7 @@
 import time
 from itertools import islice
 
-from mcpd.config.sharing import directory_of
+from mcpd.config.references import directory_of
 from mcpd.core.lifecycle import State
 from mcpd.daemon.reports.fields import Detail, Report, Summary, sandbox_report
 from mcpd.daemon.servers.instance import Instance

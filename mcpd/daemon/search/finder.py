@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mcpd.config import folders
-from mcpd.core.groups.directory import Directory, Listing
-from mcpd.core.groups.names import Route
+from mcpd.core.groups.lists.directory import Directory, Listing
+from mcpd.core.groups.lists.names import Route
 from mcpd.daemon import background
 from mcpd.wire import jsonrpc
 

@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mcpd.core.groups.directory import Listing
-from mcpd.core.groups.names import Route
+from mcpd.core.groups.lists.directory import Listing
+from mcpd.core.groups.lists.names import Route
 from mcpd.daemon import background
 from mcpd.daemon.search import model
 from mcpd.wire import jsonrpc, jsontext

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import msgspec
 
-from mcpd.config import files, sharing
+from mcpd.config import files, references
 from mcpd.config.settings import Settings
 from mcpd.core.snapshot import Handshake, Snapshot
 from mcpd.core.state import Introduction
@@ -113,7 +113,7 @@ class Cache:
 
     def _era_file(self, settings: Settings) -> Path:
         """The same words name another program in each checkout if they hold a relative path."""
-        directory = settings.cwd if sharing.names_relative_path(settings) else ""
+        directory = settings.cwd if references.names_relative_path(settings) else ""
         return self._folder / f"era-{digest((settings.argv, settings.url, directory))}.json"
 
     # The last host

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from mcpd.config import folders, sharing
+from mcpd.config import folders, references
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings, Table, settle
 from mcpd.core.capture import Capture, timestamp
@@ -336,7 +336,9 @@ class Server:
         caller = Caller()
         if mode.merges_twins:
             is_running = any(not instance.is_resting for instance in self.instances)
-            needs_place = not definition.cwd_is_set and sharing.names_relative_path(self.settings)
+            needs_place = not definition.cwd_is_set and references.names_relative_path(
+                self.settings
+            )
             if is_running or needs_place:
                 return
             if modes.is_fixed(definition) and (last := self._cache.last_handshake()):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from mcpd.config import environment, sharing
+from mcpd.config import environment, references
 from mcpd.config.settings import Settings, literal
 from mcpd.core.state import NO_ROOTS, Introduction
 from mcpd.daemon.sharing import variables
@@ -106,7 +106,7 @@ def setup_for(profile: Profile, starter: Caller) -> Setup:
 
 def _with_pwd(setup: Setup, directory: str) -> Setup:
     """A server that reads PWD must not be sent to wherever another client happened to be."""
-    if "PWD" in sharing.variables_used(setup.settings):
+    if "PWD" in references.variables_used(setup.settings):
         return setup
     inherited, known = (
         each | {"PWD": directory} if each and "PWD" in each else each
@@ -150,17 +150,17 @@ def _directory(definition: Definition, caller: Caller) -> str | None:
 
 def _directory_part(definition: Definition, caller: Caller) -> str:
     settings = definition.settings
-    if of(settings).merges_twins and not sharing.has_directory(settings):
+    if of(settings).merges_twins and not references.has_directory(settings):
         return ""
-    return _directory(definition, caller) or sharing.directory_of(settings)
+    return _directory(definition, caller) or references.directory_of(settings)
 
 
 def is_fixed(definition: Definition) -> bool:
     """Whether a saved server's directory and variables are the same for every client."""
     settings = definition.settings
-    if sharing.has_directory(settings) and not definition.cwd_is_set:
+    if references.has_directory(settings) and not definition.cwd_is_set:
         return False
-    return not (settings.pass_env or sharing.variables_used(settings))
+    return not (settings.pass_env or references.variables_used(settings))
 
 
 # The variables
@@ -186,9 +186,9 @@ def _takes_all(definition: Definition, caller: Caller) -> bool:
 def _taken_by_saved(definition: Definition, caller: Caller) -> dict[str, str]:
     """The variables that a saved server takes from this caller. The daemon's own come beneath."""
     settings, own = definition.settings, caller.environment or {}
-    used = sharing.variables_used(settings)
+    used = references.variables_used(settings)
     lacking = {name for name in environment.BASE_VARIABLES if name not in os.environ}
-    if not sharing.has_directory(settings):
+    if not references.has_directory(settings):
         lacking.intersection_update(environment.NETWORK_VARIABLES)
     elif definition.cwd_is_set:
         lacking.discard(PROJECT_VARIABLE)
@@ -230,11 +230,11 @@ def _entry_values(definition: Definition, caller: Caller) -> dict[str, str]:
 
 def _variables_part(definition: Definition, caller: Caller) -> dict[str, str]:
     settings = definition.settings
-    used = sharing.variables_used(settings)
+    used = references.variables_used(settings)
     taken = _inherited(definition, caller)
     if taken is None:
         taken = _taken_by_saved(definition, caller) if of(settings).merges_twins else {}
-    elif not sharing.has_directory(settings):
+    elif not references.has_directory(settings):
         read = used.union(environment.NETWORK_VARIABLES)
         taken = {name: value for name, value in taken.items() if name in read}
     part = variables.counted(taken, settings.ignore_env)
@@ -248,7 +248,7 @@ def has_same_named_values(profile: Profile, wanted: Profile) -> bool:
     if profile.definition.origin is not Origin.SAVED:
         return True
     theirs, own = dict(profile.key.env), dict(wanted.key.env)
-    used = sharing.variables_used(profile.settings)
+    used = references.variables_used(profile.settings)
     return all(theirs.get(name) == own.get(name) for name in used)
 
 

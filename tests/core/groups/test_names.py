@@ -5,8 +5,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd.core.groups import names
-from mcpd.core.groups.names import Route, ToolFilter
+from mcpd.core.groups.lists import names
+from mcpd.core.groups.lists.names import Route, ToolFilter
 
 LONG = "list_all_the_open_pull_requests_of_a_repository_and_their_"
 SERVERS = st.sampled_from(["a", "a_", "a__b", "a.b", "a_b", "b", "s" * 63, "s" * 64])

@@ -11,10 +11,11 @@ import pytest
 from support import MODERN_META, M, cancellation, reason_of, request, tool_call
 
 from mcpd.core import client_port
-from mcpd.core.groups import directory, events, state
+from mcpd.core.groups import events, state
 from mcpd.core.groups.events import View
+from mcpd.core.groups.lists import directory
+from mcpd.core.groups.lists.names import ToolFilter
 from mcpd.core.groups.member_reader import MAX_UNREAD_NOTIFICATIONS
-from mcpd.core.groups.names import ToolFilter
 from mcpd.core.groups.session import GroupSession
 from mcpd.core.router.events import ClientLines, Tick
 from mcpd.core.state import ClientState, Policy

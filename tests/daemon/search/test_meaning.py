@@ -9,7 +9,7 @@ import psutil
 import pytest
 from support import DEMO, ROOT, SERVERS, everything, outside, shared, time_server, wait_for
 
-from mcpd.core.groups.names import Route
+from mcpd.core.groups.lists.names import Route
 from mcpd.daemon.search import meaning, model
 from mcpd.daemon.search.finder import combine
 

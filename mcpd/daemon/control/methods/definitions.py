@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mcpd.config import files, folders, loader, sharing
+from mcpd.config import files, folders, loader, references
 from mcpd.config.settings import Settings, settle
 from mcpd.daemon import background
 from mcpd.daemon.control.connection import Control, method
@@ -99,7 +99,7 @@ async def add(control: Control, params: New) -> object:
             save_later, restore_file = write_file, lambda: None
         else:
             write_file()
-    elif not sharing.is_same_command(saved.settings, wanted):
+    elif not references.is_same_command(saved.settings, wanted):
         other = "another url or other headers" if saved.settings.url else "another command"
         raise McpdError(f"{name} is saved with {other} in {path}; --replace replaces it")
     _refuse_missing_sandbox(saved.settings, wanted, params)
@@ -158,7 +158,7 @@ def _takes_own_definition(server: Server, wanted: Definition, holds_name: bool) 
         return False
     if server.pool.definitions.all[0].origin is Origin.CONNECT:
         return True
-    return holds_name and sharing.is_same_command(server.settings, wanted.settings)
+    return holds_name and references.is_same_command(server.settings, wanted.settings)
 
 
 def _other_command(server: Server, wanted: Settings, params: New) -> str:
@@ -170,8 +170,8 @@ def _other_command(server: Server, wanted: Settings, params: New) -> str:
     mode = modes.of(actual)
     runs_in_one_place = not mode.follows_place or (mode.merges_twins and actual.cwd)
     # A host would give up on a command that exits, and the user has named this server for all.
-    if runs_in_one_place and not params.connect and (word := sharing.other_file(actual, wanted)):
-        return f"{running}, where {word} is in {sharing.directory_of(actual)}"
+    if runs_in_one_place and not params.connect and (word := references.other_file(actual, wanted)):
+        return f"{running}, where {word} is in {references.directory_of(actual)}"
     return ""
 
 

@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from mcpd.config.groups import ALL
-from mcpd.core.groups.directory import TOOLS
-from mcpd.core.groups.search import DEFAULT_LIMIT
+from mcpd.core.groups.lists.directory import TOOLS
+from mcpd.core.groups.lists.search import DEFAULT_LIMIT
 from mcpd.daemon.control import catalogs
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Located, Named

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from mcpd.core.groups import names, search
-from mcpd.core.groups.directory import Directory
-from mcpd.core.groups.names import Route
+from mcpd.core.groups.lists import names, search
+from mcpd.core.groups.lists.directory import Directory
+from mcpd.core.groups.lists.names import Route
 from mcpd.core.router import pin
 from mcpd.core.snapshot import Handshake
 from mcpd.daemon.control import catalogs

@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from mcpd.core.groups.directory import Directory
-from mcpd.core.groups.names import Route
+from mcpd.core.groups.lists.directory import Directory
+from mcpd.core.groups.lists.names import Route
 from mcpd.wire import jsonrpc, jsontext
 from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode

@@ -16,7 +16,7 @@ from typing import Any
 
 import msgspec
 
-from mcpd.core.groups.output_schema import compiles
+from mcpd.core.groups.lists.output_schema import compiles
 from mcpd.wire.jsonrpc import Json
 
 # A shape returns the value as a client accepts it, or None if the value cannot be mended.

@@ -10,9 +10,9 @@ import re
 from functools import cached_property
 from weakref import WeakValueDictionary
 
-from mcpd.core.groups import names
-from mcpd.core.groups.entries import repaired
-from mcpd.core.groups.names import Route, ToolFilter
+from mcpd.core.groups.lists import names
+from mcpd.core.groups.lists.entries import repaired
+from mcpd.core.groups.lists.names import Route, ToolFilter
 from mcpd.wire import jsonrpc
 from mcpd.wire.jsonrpc import Json, Members, build, member, members, string
 from mcpd.wire.jsontext import encode
