@@ -4,13 +4,14 @@ import os
 import re
 import tomllib
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 import tomli_w
 
 from mcpd import paths
-from mcpd.config import files, names, toml_editor
+from mcpd.config import files, toml_editor
 from mcpd.config.groups import GroupSettings, read_groups
 from mcpd.config.settings import Settings, Table, check_table, parse_toml, settle
 from mcpd.wire.errors import McpdError, suggest
@@ -121,10 +122,39 @@ def _explain(cause: str, text: str) -> str:
     return cause.replace("at end of document", f"at the end, line {last_line}")
 
 
+def check_distinct(name: str, others: Iterable[str]) -> None:
+    """Refuses a name that differs from another only in case, where the file system ignores that.
+
+    Two such servers would share a socket, a log and a saved file. The socket folder must exist,
+    since it shows whether case is ignored.
+    """
+    for other in others:
+        if other != name and other.lower() == name.lower():
+            folder = Path(paths.run_folder())
+            if os.path.exists(folder.with_name(folder.name.upper())):
+                raise _clash(name, other)
+
+
+def _check_own_file(path: Path) -> None:
+    """Refuses a path that leads to a file whose name is written in another case."""
+    if os.path.exists(path):
+        present = os.listdir(path.parent)
+        for other in present:
+            if other.lower() == path.name.lower() and path.name not in present:
+                raise _clash(path.stem, Path(other).stem)
+
+
+def _clash(name: str, other: str) -> McpdError:
+    return McpdError(
+        f"'{name}' differs from the server '{other}' only in case, which this file system "
+        "ignores; pick another name"
+    )
+
+
 def save(folder: Path, name: str, table: Table, heading: str = "") -> Path:
     path = saved_file(folder, name)
     try:
-        names.check_own_file(path)
+        _check_own_file(path)
         files.write_private(path, (heading + tomli_w.dumps({"servers": {name: table}})).encode())
     except OSError as error:
         raise McpdError(f"cannot write {path}: {error.strerror}") from None

@@ -15,7 +15,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from mcpd import paths
-from mcpd.config import folders, loader, names
+from mcpd.config import folders, loader
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import settle
 from mcpd.core.groups.member import SLOW_TIMEOUT
@@ -98,7 +98,7 @@ class Registry:
     def check_name(self, name: str) -> str:
         """For a name that a command is about to define."""
         if name not in self.servers:
-            names.check_distinct(name, self.servers)
+            loader.check_distinct(name, self.servers)
         return paths.check_name(name)
 
     async def arrived(self, name: str, directory: str | None = None) -> Server:

@@ -8,7 +8,7 @@ from mcpd.cli.doctor.findings import Finding, Report
 from mcpd.cli.servers.offline import project_here, servers_here
 from mcpd.cli.servers.reports import how_to_begin
 from mcpd.client.dialing import ANSWER_TIMEOUT, DaemonFrozen
-from mcpd.config import folders, loader, names
+from mcpd.config import folders, loader
 from mcpd.service import installed
 from mcpd.wire.errors import McpdError
 
@@ -45,7 +45,7 @@ def examine() -> Iterator[Finding]:
     saved = loaded.servers if loaded else {}
     for name in saved:
         try:
-            names.check_distinct(name, saved)
+            loader.check_distinct(name, saved)
         except McpdError as error:
             yield Finding(
                 "config", str(error), f"rename it in {saved[name].file}, then: mcpd reload"
