@@ -169,7 +169,7 @@ class AsyncRequester:
         """The `options` are those of `servers/connect`."""
         self._link = Link(name, lambda: options, self._on_line, self._on_lost)
         self._conversation = Conversation()
-        self._replies: dict[Message, asyncio.Future[_Answer]] = {}  # by request
+        self._replies: dict[str, asyncio.Future[_Answer]] = {}  # by the request's id
         self._watchdog: asyncio.Task[None] | None = None
         self._has_heard = False
         self._is_closed = False
@@ -181,10 +181,13 @@ class AsyncRequester:
     async def ask(self, request: Request) -> Reply:
         if not self._replies:
             await self._open()
-        message = self._conversation.request(*request)
-        params = message.fields.get("params", "").encode("utf-8", "backslashreplace")
-        line = jsonrpc.request(message.fields["id"].encode(), request.method, params)
-        envelope, _ = await self._reply_to(message, line)
+        id = self._conversation.new_id()
+        params = jsontext.encode(request.params) if request.params else b""
+        try:
+            envelope, _ = await self._post(id, jsonrpc.request(id.encode(), request.method, params))
+        except asyncio.CancelledError:
+            self._cancel(id)
+            raise
         if not envelope.id:
             raise McpdError("cannot read the reply: nested too deeply", "server_error")
         ok, body = envelope.outcome()
@@ -198,14 +201,19 @@ class AsyncRequester:
         await self._open()
         conversation, given_id = self._conversation, message.id
         if not message.is_request and not message.lacks_id:
-            if message.method == CANCELLED and message.param("requestId") in conversation.open:
+            if message.method == CANCELLED and message.param("requestId") in self._replies:
                 raise McpdError("to cancel a request, cancel the asyncio task that awaits it")
             self._write(conversation.sent(message))
             await self._link.drain()
             return None
-        if message.method != LISTEN or not given_id or conversation.is_taken(given_id):
-            message.fields["id"] = message.id = conversation.new_id()
-        _, line = await self._reply_to(message, _line(conversation.sent(message)))
+        id = given_id
+        if message.method != LISTEN or not id or id in self._replies or conversation.is_taken(id):
+            message.fields["id"] = message.id = id = conversation.new_id()
+        try:
+            _, line = await self._post(id, _line(conversation.sent(message)))
+        except asyncio.CancelledError:
+            self._cancel(id)
+            raise
         answer = Message(jsontext.members(line.decode()))
         if given_id and answer.is_response:
             answer.fields["id"] = given_id
@@ -235,18 +243,17 @@ class AsyncRequester:
             raise _closed()
         await self._link.open()
 
-    async def _reply_to(self, request: Message, line: bytes) -> _Answer:
+    def _post(self, id: str, line: bytes) -> asyncio.Future[_Answer]:
         reply: asyncio.Future[_Answer] = asyncio.get_running_loop().create_future()
-        self._replies[request] = reply
+        self._replies[id] = reply
         self._link.send(line)
         if not self._watchdog:
             self._watchdog = asyncio.create_task(self._watch_daemon())
-        try:
-            return await reply
-        except asyncio.CancelledError:
-            if self._replies.pop(request, None):
-                self._write(self._conversation.cancel(request.id or ""))
-            raise
+        return reply
+
+    def _cancel(self, id: str) -> None:
+        if self._replies.pop(id, None):
+            self._write(self._conversation.cancel(id))
 
     def _write(self, message: Message) -> None:
         self._link.follow_up(_line(message))
@@ -270,20 +277,21 @@ class AsyncRequester:
         self._has_heard = True
         envelope = jsonrpc.read_envelope(line)
         if envelope.id and envelope.method is None:  # Most lines are replies, and need no more.
-            request = self._conversation.close(str(envelope.id, "utf-8"))
+            id = str(envelope.id, "utf-8")
+            self._conversation.close(id)
         else:
             # A reply comes here only if it is nested too deeply. The daemon writes its id first.
             try:
                 message = Message(jsontext.members(line.decode()))
             except jsontext.TooDeep:
                 message = Message(jsontext.leading_members(line.decode()))
-            request = self._conversation.received(message)
+            self._conversation.received(message)
+            id = message.answered_id or ""
             if message.is_request:
                 self._write(self._conversation.answer(message.id or "", error=NO_QUESTIONS))
-        if request:
-            reply = self._replies.pop(request)
-            if not reply.cancelled():
-                reply.set_result((envelope, line))
+        reply = self._replies.pop(id, None)
+        if reply and not reply.cancelled():
+            reply.set_result((envelope, line))
 
     def _on_lost(self, error: McpdError) -> None:
         replies, self._replies = self._replies, {}

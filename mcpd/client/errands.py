@@ -5,7 +5,9 @@ that came of it, and returns the method's value or raises its `McpdError`.
 """
 
 import json
+from _json import encode_basestring_ascii, make_encoder
 from collections.abc import Callable, Generator, Mapping
+from math import inf
 from typing import Any, NamedTuple, TypeVar
 
 from mcpd.client.connection import session_label
@@ -21,8 +23,12 @@ T = TypeVar("T")
 Object = dict[str, Any]
 OnMissed = Callable[[int, int], None]
 
-# A mapping that holds itself ends in a RecursionError, like one that is too deep.
-_encode = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
+# This is the encoder that `json.dumps(allow_nan=False)` would make anew for each call. A mapping
+# that holds itself ends in a RecursionError, like one that is too deep.
+_encode = make_encoder(
+    None, json.JSONEncoder().default, encode_basestring_ascii, None, ":", ",", False, False, False
+)
+_REFUSED = f"MCP error {METHOD_NOT_FOUND}:"
 
 
 class Follow(NamedTuple):
@@ -47,7 +53,7 @@ def label(session: str | None) -> str | None:
 def time_limit(own: float | None, default: float | None) -> float | None:
     """The seconds that a method may take. Zero and infinity stand for no limit."""
     seconds = default if own is None else own
-    return None if seconds in (0, float("inf")) else seconds
+    return None if seconds in (0, inf) else seconds
 
 
 def own_error(error: OSError | jsontext.BadJson) -> McpdError:
@@ -86,7 +92,7 @@ def call(tool: str, arguments: Mapping[str, Any] | None) -> Errand[Object]:
 
 def _object_json(value: Mapping[str, Any]) -> Verbatim:
     try:
-        return Verbatim(_encode(dict(value)))
+        return Verbatim("".join(_encode(dict(value), 0)))
     except (TypeError, ValueError, RecursionError) as error:
         raise McpdError(f"the message is no JSON object: {error}") from None
 
@@ -98,8 +104,7 @@ def _is_refusal(reply: Reply) -> bool:
     """
     if not reply.ok:
         return jsontext.member(reply.body, "code") == str(METHOD_NOT_FOUND)
-    has_code = f"MCP error {METHOD_NOT_FOUND}:" in reply.body
-    return has_code and jsontext.member(reply.body, "isError") == "true"
+    return _REFUSED in reply.body and jsontext.member(reply.body, "isError") == "true"
 
 
 def _requires_task(name: str) -> Errand[bool]:

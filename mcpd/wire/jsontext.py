@@ -121,7 +121,8 @@ def is_id(text: str) -> bool:
 def loads(text: str, *, exact: bool = False) -> "Any":
     """With `exact`, each number stays the `Verbatim` text that it was written in."""
     value, end = _scan(_decode_exactly if exact else _decode, text, skip_space(text, 0))
-    _expect_end(text, end)
+    if end < len(text):
+        _expect_end(text, end)
     return value
 
 
