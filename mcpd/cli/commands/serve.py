@@ -49,7 +49,7 @@ COMMANDS = {
             Option("--host H", f"listen on address H, not {DEFAULT_HOST}"),
             Option("--allow-host NAME", "accept NAME in the Host and Origin headers too; repeats"),
             Option("--print-token", "print the bearer token, and exit"),
-            Option("--no-auth", "ask for no token; on loopback alone"),
+            Option("--no-auth", "ask for no token, of local users or pages; on loopback alone"),
         ),
         "With no NAME it offers all. It prints its base URL, and runs until it is stopped.\n"
         "Every request needs the header `Authorization: Bearer TOKEN`.",
