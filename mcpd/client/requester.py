@@ -46,10 +46,12 @@ class Requester:
         self.connection = connection
         self.conversation = Conversation()
         self.deadline: float | None = None  # By `time.monotonic`. Past it, TimeoutError is raised.
+        self._has_notified = False  # Then a refusal without an id may be that of a notification.
 
     def send(self, message: Message) -> None:
         """The conversation must have seen the message."""
         set_deadline(self.connection, self.deadline)
+        self._has_notified |= message.id is None
         self.connection.send(message.outgoing())
 
     def receive(self) -> Message:
@@ -63,7 +65,8 @@ class Requester:
     def await_reply(self, message: Message) -> Message:
         """Handles this message and the next ones, until one answers the open request."""
         while not self.conversation.received(message):
-            if message.id == "null":  # The daemon refused a request whose id it could not read.
+            # The daemon has refused a request whose id it could not read.
+            if message.id == "null" and not self._has_notified:
                 self.conversation.open.clear()
                 break
             if message.is_request:

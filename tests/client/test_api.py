@@ -149,3 +149,10 @@ def test_each_session_keeps_a_process_of_its_own_until_it_is_ended(mcpd, client)
     wait_for(lambda: not is_alive(own))
     assert pid(client) == shared
     assert "no session" in str(failure(client.end_session, "p"))
+
+
+def test_the_refusal_of_a_notification_is_not_the_next_answer(mcpd, client):
+    mcpd("new", "p", "--", *PUPPET)
+    for _ in range(20):  # The refusal has to come after the next request has been sent.
+        client.send("p", {"jsonrpc": "1.0", "method": "notifications/x"})
+        assert client.send("p", {"method": "ping"})["result"] == {}
