@@ -201,12 +201,8 @@ class Instance:
     def end_listens(self, client: ClientState) -> None:
         self.pump.feed(events.ListensEnded(client))
 
-    def pause_calls(self, is_paused: bool) -> None:
-        """New calls wait in the queue until the pause or the run ends."""
-        self.pump.feed(events.UpstreamCongested(is_paused))
-
     def hold_new_calls(self, since: float) -> None:
-        """Unlike a pause, this lets through what a call in flight needs in order to end."""
+        """What a call in flight needs in order to end still gets through."""
         self.pump.feed(events.CallsHeld(since))
 
     def fetch_list(self, method: str) -> None:
