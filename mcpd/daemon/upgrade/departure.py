@@ -22,7 +22,7 @@ from mcpd.daemon.hold import HOLD
 from mcpd.daemon.io.sockets import Listener, Peer
 from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.upgrade import snapshot
-from mcpd.daemon.upgrade.examiner import Examiner, Installation
+from mcpd.daemon.upgrade.examiner import Examiner, NewInstallation
 from mcpd.oauth import live
 from mcpd.version import VERSION
 from mcpd.wire import jsonrpc
@@ -71,7 +71,7 @@ class _Departure:
         self._control = control
         self._daemon = control.daemon
         self._registry = control.registry
-        self._installation = Installation(params.python, params.folder)
+        self._installation = NewInstallation(params.python, params.folder)
         self._timeout = params.timeout
         self._deadline = time.monotonic() + (params.timeout or inf)
         self._news = ""

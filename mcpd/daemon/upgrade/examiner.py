@@ -22,7 +22,7 @@ _LENGTH_SIZE = 8
 _MAX_CAUSE = 1 << 16
 
 
-class Installation(NamedTuple):
+class NewInstallation(NamedTuple):
     python: str
     folder: str  # The folder holds the package, so that `-m` finds no other one from there.
 
@@ -47,7 +47,7 @@ class Examiner:
             os.set_blocking(descriptor, False)
 
     @classmethod
-    async def start(cls, installation: Installation, features: Iterable[str]) -> "Examiner":
+    async def start(cls, installation: NewInstallation, features: Iterable[str]) -> "Examiner":
         """`features` are those that are in use, and whose code loads only then."""
         argv = [installation.python, "-m", __package__, *features]
         return cls(await start_child(installation.python, argv, installation.folder, os.environ))
