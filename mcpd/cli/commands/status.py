@@ -63,7 +63,7 @@ def _figures(tally: "dict[str, Any]") -> str:
 
 
 def _process(process: "dict[str, Any]") -> str:
-    """A remote server has no pid or directory, and an older daemon reports neither of the rest."""
+    """A remote server has no pid or directory, and an older daemon omits the newer fields."""
     parts = [f"pid {process['pid']}" if process["pid"] else "remote", process["state"]]
     if process["cwd"]:
         parts.append(f"in {process['cwd']}")

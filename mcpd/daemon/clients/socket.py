@@ -57,7 +57,7 @@ class SocketClient:
         self._log = log
         self._is_detached = peer.is_read_to_the_end = detached
         self._is_closing = False
-        self._held: HeldLines | None = None  # They wait for an upgrade to end.
+        self._held: HeldLines | None = None  # The lines wait for an upgrade to end.
         self._requests = Account(
             peer.holder, "{}, whose requests wait", self._drop, measure=self._waiting
         )

@@ -36,7 +36,7 @@ _COPIES = 2  # While its method runs, a request is held as its line and as its p
 _ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 # The surrogates that are left out here stand for bytes that are not UTF-8, as in a file's name.
 _LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
-# These go on while an upgrade waits, since they show what it waits for, or can end that.
+# A method goes on while an upgrade waits if it shows what the upgrade waits for, or can end that.
 _NEVER_HELD = re.compile(
     r"daemon/.*|jobs/(?!start).*|servers/(list|status|state|stop|kill)|login/finish"
 )

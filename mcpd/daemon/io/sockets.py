@@ -53,7 +53,7 @@ class PeerRecord(Struct):
 class Peer:
     """One connection, which gets a handler at once, and another by `servers/connect`."""
 
-    open: ClassVar[dict["Peer", None]] = {}  # They are in the order in which they came.
+    open: ClassVar[dict["Peer", None]] = {}  # The peers are in the order of their coming.
     handler: Handler
 
     def __init__(self, connection: socket.socket, limit: int) -> None:

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class CallerRecord(Struct):
-    rest: Caller  # It lacks the two fields that are named by number.
+    rest: Caller  # The rest lacks the two fields that are named by number.
     definition: int
     environment: int
 

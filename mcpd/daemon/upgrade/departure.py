@@ -125,7 +125,7 @@ class _Departure:
             raise McpdError("it has been told to stop")
 
     def _obstacles_before_hold(self, examiner: Examiner) -> Iterator[str]:
-        """These may last for long, and holding other requests would not end them sooner."""
+        """Yields what may last for long, and would end no sooner if other requests were held."""
         if not examiner.has_loaded():
             yield "the new version to load"
         if paths.lock_is_held(lock.HANDOVER):
