@@ -7,6 +7,7 @@ that a host hears of a change, and a folder that is gone leaves no process.
 
 import time
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 
@@ -21,6 +22,10 @@ from mcpd.wire.errors import McpdError
 # A host that sends without pause has its project's files read only this often, in seconds.
 _MIN_INTERVAL = 0.005
 _MAX_REMEMBERED = 100  # Past this many projects, those without a server are forgotten.
+
+# A request asks for its project several times, and each walk upward costs dozens of system calls.
+# The control connection clears this before every request.
+project_of_request = lru_cache(maxsize=1)(project_of)
 
 
 class Checkout:
@@ -61,7 +66,7 @@ class Projects:
         self._is_closed = False
 
     def around(self, directory: str | None) -> Checkout | None:
-        return self.current(project_of(directory)) if directory else None
+        return self.current(project_of_request(directory)) if directory else None
 
     def current(self, folder: str | None) -> Checkout | None:
         """The project as its files are now. None if it has no project file."""

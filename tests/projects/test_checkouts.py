@@ -28,7 +28,7 @@ def test_two_checkouts_have_their_own_servers_beside_the_users(mcpd):
     configure(mcpd, servers={"db": entry("users"), "mine": entry()})
     a = declare(mcpd.folder / "a", db=entry("a", env={"URL": "${URL:-none}"}, record=True))
     b = declare_for_hosts(mcpd.folder / "b", db=entry("b"), web=entry("${CLAUDE_PROJECT_DIR}"))
-    declare(b, db=entry("b.toml", env={"URL": "${URL:-none}"}))
+    declare(b, db=entry("b.toml", env={"URL": "${URL:-none}"}, env_command={"OF": "echo $OF"}))
     (deep := a / "x" / "y").mkdir(parents=True)
     (mcpd.folder / "link").symlink_to(b)
     mcpd("trust", cwd=deep)
@@ -37,10 +37,11 @@ def test_two_checkouts_have_their_own_servers_beside_the_users(mcpd):
     assert listed(mcpd, a, "--all") == everything
     assert listed(mcpd, deep) == [("mine", None), ("db", str(a))]
 
-    in_a = about(mcpd, "db", deep, env={"URL": "of-a"})  # This shell starts the daemon.
+    in_a = about(mcpd, "db", deep, env={"URL": "of-a", "OF": "a"})  # This shell starts the daemon.
     in_b = about(mcpd, "db", b)
     assert (in_a["argv"], in_a["cwd"], in_a["env"]["URL"]) == (["a"], str(a), "of-a")
     assert (in_b["argv"], in_b["cwd"], in_b["env"]["URL"]) == (["b.toml"], str(b), "none")
+    assert in_b["env"]["OF"] == ""
     assert about(mcpd, "db", mcpd.folder)["argv"] == ["users"]
     assert listed(mcpd, mcpd.folder, "--all") == everything
     assert mcpd.json("status", "web", "--json", cwd=b)["state"] == "stopped"
@@ -165,6 +166,22 @@ def test_a_worktree_is_trusted_for_what_its_checkout_is(mcpd):
     mcpd("call", "db", "about", cwd=tree / "part", status=2)
     mcpd("trust", "--revoke", repo)
     assert not is_alive(in_tree["pid"])
+
+
+@pytest.mark.slow
+def test_a_projects_server_outlasts_an_upgrade_and_still_follows_its_file(mcpd):
+    a, b = (declare(mcpd.folder / name, db=entry(name)) for name in "ab")
+    mcpd("trust", a)
+    mcpd("trust", b)
+    host, direct = Host(mcpd, "@project", cwd=a), Host(mcpd, "db", cwd=b)
+    pids = host.call("db__about")["pid"], direct.call()["pid"]
+    mcpd("daemon", "upgrade")
+    assert (host.call("db__about")["pid"], direct.call()["pid"]) == pids
+    assert (about(mcpd, "db", a)["pid"], about(mcpd, "db", b)["pid"]) == pids
+    declare(a, db=entry("changed"))
+    assert members(host) == []
+    wait_for(lambda: not is_alive(pids[0]))
+    assert is_alive(pids[1])
 
 
 def test_the_python_api_follows_its_directory(mcpd, client, monkeypatch):

@@ -19,6 +19,7 @@ from mcpd.daemon.io.pipes import Lines
 from mcpd.daemon.io.sockets import Peer, PeerRecord
 from mcpd.daemon.lock import Lock
 from mcpd.daemon.notify import Notifier
+from mcpd.daemon.projects import project_of_request
 from mcpd.daemon.registry import Registry
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server
@@ -212,6 +213,7 @@ class Control:
                 METHOD_NOT_FOUND, f"no method is named '{name}'{suggest(name, list(METHODS))}"
             )
         params_type, function = METHODS[name]
+        project_of_request.cache_clear()
         try:
             if self.stopping.is_set() and not name.startswith("daemon/"):
                 raise McpdError("the daemon is stopping", "daemon_exited")

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from mcpd.config.project_folder import project_of
+from mcpd.daemon.projects import project_of_request
 from mcpd.daemon.sharing.profile import Caller
 
 
@@ -19,7 +19,7 @@ class Located(Struct, kw_only=True):
     def caller(self) -> Caller:
         return Caller(
             cwd=self.cwd,
-            project=project_of(self.cwd) if self.cwd else None,
+            project=project_of_request(self.cwd) if self.cwd else None,
             session=self.session,
             environment=self.environment,
             entry_variables=frozenset(self.entry_variables or ()),

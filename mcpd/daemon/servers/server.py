@@ -214,7 +214,10 @@ class Server:
         # A value that a host's entry has brought may be a key, whatever its name.
         own = instance.profile.caller.environment or {}
         self.secrets.add(own[name] for name in setup.settings.entry_env if name in own)
-        return Recipe(name=self.name, secrets=self.secrets, log=self.log, **asdict(setup))
+        recipe = Recipe(name=self.name, secrets=self.secrets, log=self.log, **asdict(setup))
+        if self.project:  # The daemon's variables may be those of another checkout's shell.
+            return replace(recipe, command_variables=starter.environment or {})
+        return recipe
 
     def idle_limit(self, instance: Instance) -> tuple[float, float]:
         return self.pool.idle_limit(instance)

@@ -26,6 +26,8 @@ class Recipe(Struct, frozen=True, kw_only=True):
     inherited: Mapping[str, str] | None = None
     # A saved server reads `${NAME}` and the base variables from these, or else from the daemon's.
     variables: Mapping[str, str] | None = None
+    # What an `env_command` gets in place of the daemon's environment.
+    command_variables: Mapping[str, str] | None = None
     # The directory to run in, if it is not the one in the settings.
     directory: str | None = None
 

@@ -31,7 +31,8 @@ async def prepare_launch(recipe: Recipe) -> Launch:
     read = {path: await _read_env_file(path) for path in environment.env_files(settings, variables)}
     launch = environment.prepare(settings, inherited, secrets, recipe.variables, read.__getitem__)
     # A password manager needs more of the user's session than a server gets.
-    env = dict(os.environ if inherited is None else inherited) | launch.env
+    session = recipe.command_variables if inherited is None else inherited
+    env = dict(os.environ if session is None else session) | launch.env
     for name, command in settings.env_command.items():
         try:
             launch.env[name] = await _output_of(command, launch.cwd, env)
