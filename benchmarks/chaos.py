@@ -1,6 +1,7 @@
 """Calls through `mcpd connect` while servers, clients and the daemon are killed.
 
-The seed fixes what is killed after how many calls. Exits 1 if a promise was broken.
+A second run upgrades the daemon again and again instead, and there no call may fail at all.
+The seed fixes what happens after how many calls. Exits 1 if a promise was broken.
 """
 
 import argparse
@@ -36,18 +37,26 @@ class Chaos:
         self.hosts: list[asyncio.subprocess.Process] = []
         self._vanished: set[asyncio.subprocess.Process] = set()
         self._keys = itertools.count()
+        self._is_upgrading = False
         kinds = (
             ["server"] * options.server_kills
             + ["client"] * options.client_kills
             + ["daemon"] * options.daemon_kills
+            + ["upgrade"] * options.upgrades
         )
         moments = self.random.sample(range(options.calls), len(kinds))
         self._plan = sorted(zip(moments, kinds, strict=True), reverse=True)
 
     async def _take_turn(self) -> bool:
         """Calls wait for a kill that is due, so that the kills spread over the whole run."""
+        if self._is_upgrading:  # Calls go on throughout, and come on top of the planned ones.
+            await asyncio.sleep(POLL)
+            self.counts["calls during upgrades"] += 1
+            return True
         slack = self.options.clients * IN_FLIGHT
         while self._plan and self.counts["calls"] > self._plan[-1][0] + slack:
+            if self._is_upgrading:
+                return True
             await asyncio.sleep(POLL)
         if self.counts["calls"] >= self.options.calls:
             return False
@@ -56,7 +65,7 @@ class Chaos:
 
     async def client(self, server: str) -> None:
         """One host after another, as they vanish."""
-        while self.counts["calls"] < self.options.calls:
+        while self.counts["calls"] < self.options.calls or self._is_upgrading:
             pipe = asyncio.subprocess.PIPE
             host = await asyncio.create_subprocess_exec(
                 MCPD, "connect", server, env=self.box.env, stdin=pipe, stdout=pipe
@@ -118,6 +127,10 @@ class Chaos:
             moment, kind = self._plan[-1]
             while self.counts["calls"] < moment:
                 await asyncio.sleep(POLL)
+            if kind == "upgrade":
+                await self._upgrade()
+                self._plan.pop()
+                continue
             deadline = time.monotonic() + PATIENCE
             while not await self._kill(kind, moment):
                 if time.monotonic() > deadline or (
@@ -128,6 +141,18 @@ class Chaos:
             else:
                 self.counts[f"{kind} kills"] += 1
             self._plan.pop()
+
+    async def _upgrade(self) -> None:
+        self._is_upgrading = True
+        command = await asyncio.create_subprocess_exec(
+            MCPD, "daemon", "upgrade", env=self.box.env, stderr=asyncio.subprocess.PIPE
+        )
+        _, said = await command.communicate()
+        self._is_upgrading = False
+        if command.returncode:
+            self.faults.append(f"an upgrade has failed: {said.decode()}")
+        else:
+            self.counts["upgrades"] += 1
 
     async def _kill(self, kind: str, moment: int) -> bool:
         if kind == "client":
@@ -165,27 +190,21 @@ def settled_descriptors(box: Journaled) -> int:
     return int(min(counts))
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    defaults = {
-        "seed": 1,
-        "clients": 20,
-        "calls": 100_000,
-        "server-kills": 200,
-        "client-kills": 100,
-        "daemon-kills": 10,
-    }
-    for name, default in defaults.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
+def run(options: argparse.Namespace) -> dict[str, object]:
     started = time.monotonic()
     with journaled(SERVERS) as box:
         descriptors = settled_descriptors(box)
-        chaos = Chaos(box, parser.parse_args())
+        children = box.daemon().children()
+        chaos = Chaos(box, options)
         asyncio.run(chaos.run())
+        found: dict[str, object] = {}
+        if options.upgrades:
+            found["failed"] = [each for each in chaos.counts if each.startswith("answered")]
+            found["other children"] = set(children) ^ set(box.daemon().children())
         leaked = settled_descriptors(box) - descriptors
         box.run("daemon", "stop")
         journal = Counter(box.journal.read_text().split())
-        found = {
+        found |= {
             "run twice": [key for key, runs in journal.items() if runs > 1],
             "answered but never run": sorted(chaos.succeeded - journal.keys()),
             "descriptors left over": leaked,
@@ -202,8 +221,29 @@ def main() -> int:
         "run": len(journal),
         "seconds": round(time.monotonic() - started),
     }
-    print(json.dumps({**dict(sorted(figures.items())), "faults": faults[:20]}, indent=2))
-    return bool(faults)
+    return {**dict(sorted(figures.items())), "faults": faults[:20]}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    defaults = {
+        "seed": 1,
+        "clients": 20,
+        "calls": 100_000,
+        "server-kills": 200,
+        "client-kills": 100,
+        "daemon-kills": 10,
+        "upgrades": 100,
+    }
+    for name, default in defaults.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    options = vars(parser.parse_args())
+    no_kills = {name: 0 for name in options if name.endswith("_kills")}
+    runs = {"kills": run(argparse.Namespace(**options | {"upgrades": 0}))}
+    if options["upgrades"]:
+        runs["upgrades"] = run(argparse.Namespace(**options | no_kills))
+    print(json.dumps(runs, indent=2))
+    return any(figures["faults"] for figures in runs.values())
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from .results import Outcome
 from .scale import scale
 from .setting import Setting
 from .shell import shell
+from .upgrade import upgrade
 from .wire import large, roundtrip, throughput
 
 SECTIONS: dict[str, Callable[[Setting], Outcome]] = {
@@ -33,4 +34,5 @@ SECTIONS: dict[str, Callable[[Setting], Outcome]] = {
     "connect": connect,
     "sandbox": sandbox,
     "groups": groups,
+    "upgrade": upgrade,
 }

@@ -1,12 +1,14 @@
 """`daemon upgrade`: what crosses it, what it waits for, and how it fails."""
 
 import json
+import shlex
 import signal
 import socket
 import sys
 
 import psutil
 import pytest
+from sandbox_support import need_bubblewrap, site
 from support import (
     MODERN_META,
     PUPPET,
@@ -20,6 +22,7 @@ from support import (
     tool_call,
     wait_for,
 )
+from web_support import WebPuppet
 
 UPDATED = "notifications/resources/updated"
 
@@ -312,6 +315,48 @@ def test_a_kill_at_any_step_is_no_worse_than_a_crash(mcpd, step):
     assert json.loads(second["content"][0]["text"])["pid"] != first
     assert not is_alive(first)
     mcpd("daemon", "upgrade")
+
+
+@pytest.mark.slow
+def test_a_projects_server_keeps_its_process_and_follows_its_file(mcpd):
+    project = mcpd.folder / "project"
+    project.mkdir()
+    (project / "mcpd.toml").write_text(f"[servers.db]\ncommand = {json.dumps(PUPPET)}\n")
+    mcpd("trust", cwd=project)
+    host, grouped = mcpd.connect("db", cwd=project), mcpd.connect("@project", cwd=project)
+    before = [about(host), about(grouped, "db__about")]
+    mcpd("daemon", "upgrade")
+    assert [about(host), about(grouped, "db__about")] == before
+    (project / "mcpd.toml").unlink()
+    wait_for(lambda: not is_alive(before[0]["pid"]))
+
+
+@pytest.mark.slow
+def test_remote_pinned_and_sandboxed_servers_go_on(mcpd):
+    need_bubblewrap()
+    mcpd.puppet("pinned", pin=True)
+    mcpd("call", "pinned", "grow")
+    with WebPuppet() as remote, site() as listed:
+        remote.machines = {}
+        asked = mcpd.folder / "asked"
+        vault = f"env_command.KEY=echo >>{asked}; echo key"
+        mcpd("new", "remote", "--url", remote.url, "--set", vault)
+        grants = {"read": [str(ROOT / "tests")], "hosts": [listed.address]}
+        mcpd("new", "box", "--set", f"sandbox={json.dumps(grants)}", "--", *PUPPET)
+        boxed = mcpd.status("box")["pid"]
+        job = mcpd.wire(None).ask("jobs/start", {"name": "remote", "tool": "stall"})["result"]["id"]
+        control, news = begin_upgrade(mcpd)
+        assert news.startswith("remote to answer stall") and news.endswith(job)
+        mcpd("job", "cancel", job)
+        assert "version" in control.reply("up")["result"]
+
+        assert mcpd("call", "remote", "next").stdout == "next done\n"
+        assert (len(remote.posted("initialize")), asked.read_text()) == (1, "\n")
+        fetch = f"import urllib.request as r; r.urlopen('http://{listed.address}/')"
+        mcpd("call", "box", "shell", f"command={shlex.join([sys.executable, '-c', fetch])}")
+        assert listed.requests and mcpd.status("box")["pid"] == boxed
+    assert "mcpd diff" in mcpd("call", "pinned", "grown", status=2).stderr
+    mcpd("call", "pinned", "about")
 
 
 def test_a_restart_names_what_it_has_ended(mcpd):
