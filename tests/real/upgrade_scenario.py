@@ -12,7 +12,6 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-
 from support import MODERN_META, PUPPET, SERVERS, Wire, everything, outside, request, text_of
 from web_support import listening
 
