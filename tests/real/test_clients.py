@@ -54,9 +54,8 @@ def use(client, tool, **arguments):
 
 
 def test_three_sdks_share_one_server_everything(mcpd, sdk_client):
-    clients = {
-        mode: sdk_client(mode, "all", "--", *everything()) for mode in ("1.x", "2026-07-28", "ts")
-    }
+    words = ["all", "--set", "share=all", "--", *everything()]
+    clients = {mode: sdk_client(mode, *words) for mode in ("1.x", "2026-07-28", "ts")}
     assert len({client.receive()["tools"] for client in clients.values()}) == 1
     for mode, client in clients.items():
         client.send(*(["echo", {"message": f"{mode} {n}"}] for n in range(20)))
@@ -66,8 +65,6 @@ def test_three_sdks_share_one_server_everything(mcpd, sdk_client):
         ]
     for mode, client in clients.items():
         assert f"Name: {mode}" in use(client, "trigger-elicitation-request")["text"]
-    # The very first process asked for roots that none of them has, and takes a while to end.
-    wait_for(lambda: mcpd.status("all")["instances"] == 1, "the first process to end")
     status = mcpd.status("all")
     assert (status["clients"], status["instances"], status["restarts"]) == (3, 1, 0)
 
@@ -116,16 +113,20 @@ def test_a_client_outlives_the_server_and_the_daemon(mcpd, sdk_client, mode):
     ]
 
 
-def test_unlike_clients_in_unlike_places_share_one_time_server(mcpd, sdk_client):
-    clients = []
+@pytest.mark.parametrize(("share", "processes"), [("all", 1), ("auto", 4)])
+def test_unlike_clients_in_unlike_places_share_only_a_server_that_is_for_all(
+    mcpd, sdk_client, share, processes
+):
+    clients, words = [], ["time", "--set", f"share={share}", "--", *time_server()]
     for number, mode in enumerate(["1.x", "2026-07-28", "ts"]):
         (project := mcpd.folder / mode).mkdir()
         mcpd.env["TERM"] = f"terminal-{number}"
-        clients.append(sdk_client(mode, "time", "--", *time_server(), cwd=project))
-    with_roots = Host(mcpd, "time", "--", *time_server(), roots=["file:///elsewhere"])
+        clients.append(sdk_client(mode, *words, cwd=project))
+    with_roots = Host(mcpd, *words, roots=["file:///elsewhere"])
     for client in clients:
         client.receive()
         assert "UTC" in use(client, "get_current_time", timezone="UTC")["text"]
     assert with_roots.ask("tools/list", {})["result"]["tools"]
-    status = mcpd.status("time")
-    assert (status["instances"], status["clients"]) == (1, 4)
+    # A client that is slow with its handshake may have left a spare process, which ends.
+    wait_for(lambda: mcpd.status("time")["instances"] == processes)
+    assert mcpd.status("time")["clients"] == 4
