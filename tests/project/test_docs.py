@@ -32,7 +32,7 @@ def steps_of(page):
     for kind, block in BLOCK.findall(page.read_text()):
         if kind == "json" and "mcpServers" in block:
             for entry in json.loads(block)["mcpServers"].values():
-                yield as_a_host(entry), '...\n{"jsonrpc":"2.0","id":1,"result":{..."tools":[{...'
+                yield as_a_host(entry), '...{"jsonrpc":"2.0","id":1,"result":{..."tools":[{...'
         elif kind == "console":
             for command, output in re.findall(r"^\$ (.*\n(?:> .*\n)*)((?:[^$].*\n)*)", block, re.M):
                 # A reader is asked before an uninstall, and a test has no terminal.
