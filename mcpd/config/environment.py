@@ -31,6 +31,8 @@ PROXY_VARIABLES = (
     *("http_proxy", "https_proxy", "all_proxy"),
 )
 NETWORK_VARIABLES = (*PROXY_VARIABLES, "NO_PROXY", "no_proxy", *CERTIFICATE_VARIABLES)
+# A sandbox shows the files that these name, and its traffic goes to the proxies that they name.
+SANDBOX_VARIABLES = (*PROXY_VARIABLES, *CERTIFICATE_VARIABLES)
 BASE_VARIABLES = (
     *("HOME", "LOGNAME", "USER", "SHELL", "PATH"),
     *("LANG", "LC_ALL", "LC_CTYPE", "XDG_RUNTIME_DIR"),
@@ -183,7 +185,10 @@ def prepare(
     from_files: dict[str, str] = {}
     sources = env_files(settings, variables)
     for file in sources:
-        from_files |= read(file)
+        values = read(file)
+        if settings.sandbox:
+            _check_grants_nothing(file, values, variables, settings)
+        from_files |= values
     secrets.add(from_files.values())
     base = {name: variables[name] for name in BASE_VARIABLES if name in variables}
     base |= {name: value for name, value in (inherited or {}).items() if name not in _NOT_INHERITED}
@@ -199,3 +204,15 @@ def prepare(
     env = {"HOME": os.path.expanduser("~"), "PATH": os.defpath} | base | from_files | own
     roots = [expand_path(root, variables, "roots") for root in settings.roots]
     return Launch(argv, cwd, env, roots, variables, sources)
+
+
+def _check_grants_nothing(
+    file: Path, values: Mapping[str, str], variables: Mapping[str, str], settings: Settings
+) -> None:
+    """An env file may come with a checkout, and no approval covers what it holds."""
+    for name in SANDBOX_VARIABLES:
+        if name not in settings.env and values.get(name) and values[name] != variables.get(name):
+            raise McpdError(
+                f"{file} sets {name}, which would widen the sandbox; "
+                "take it out, and if it is meant, set it in the server's env"
+            )

@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from msgspec.structs import replace
 
 from mcpd.config import references
+from mcpd.config.environment import SANDBOX_VARIABLES
 from mcpd.config.settings import Settings, Table, literal, settle
 from mcpd.wire.errors import McpdError
 
@@ -83,7 +84,10 @@ def _check_confined(table: Table, folder: str, settings: Settings) -> None:
         if not all(_is_inside(path, folder) for path in written):
             raise refusal(key, "it may lead out of the project")
     if grants := settings.grants:
-        used = references.variables_used(Settings(command=(*grants.read, *grants.write)))
+        if widening := table.get("env", {}).keys() & SANDBOX_VARIABLES:
+            raise refusal("env", f"{min(widening)} would widen the sandbox")
+        granting = [settings.env.get(name, "") for name in SANDBOX_VARIABLES]
+        used = references.variables_used(Settings(command=(*grants.read, *grants.write, *granting)))
         if used and (settings.env_file or used & table.get("env", {}).keys()):
             raise refusal("env", f"it may set {min(used)}, on which your grants depend")
 

@@ -36,7 +36,8 @@ class Installation:
         script = os.path.join(self._cwd, script)
         if script.endswith(_SCRIPT_ENDINGS) and os.path.isfile(script):
             route = follow(script)
-            if not route.touches(self._writable):
+            # A link that is named like a script may lead to a key.
+            if route.real.endswith(_SCRIPT_ENDINGS) and not route.touches(self._writable):
                 self.paths += [script, *_packages_around(route.real)]
 
     def _add_program(self, path: str, may_be_forged: bool) -> None:

@@ -7,11 +7,13 @@ from pathlib import Path
 import pytest
 
 from mcpd import paths
-from mcpd.config.environment import Launch
+from mcpd.config.environment import Launch, prepare
 from mcpd.config.sandbox import Grants, allow_command, plain_host
-from mcpd.config.settings import assign, settle
+from mcpd.config.secrets import Secrets
+from mcpd.config.settings import assign, check_table, settle
 from mcpd.daemon.sandbox.destinations import Destinations, is_public
 from mcpd.daemon.sandbox.view import plan_view, system_view
+from mcpd.projects.limits import settings_for
 from mcpd.wire.errors import McpdError
 
 PRIVATE = [
@@ -196,3 +198,29 @@ def test_a_program_that_the_server_may_rewrite_leads_only_to_an_interpreter(home
         assert shown(home, [forged], write=["."]) == []
     make(home / "project/server.py", link=make(home / "secrets/settings.py"))
     assert shown(home, ["/bin/sh", "server.py"], write=["."]) == []
+
+
+def test_a_link_that_is_named_like_a_script_shows_only_a_script(home):
+    make(home / "project/key.py", link=make(home / "secrets/key"))
+    make(home / "project/server.py", link=make(home / "code/main.py"))
+    assert shown(home, ["/bin/sh", "key.py"]) == []
+    assert shown(home, ["/bin/sh", "server.py"]) == ["code/main.py"]
+
+
+@pytest.mark.parametrize("name", ["SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "http_proxy", "ALL_PROXY"])
+def test_only_the_user_names_a_sandboxs_certificates_and_proxy(home, name):
+    def value(known, **table):
+        settings = settle({"command": "x", "env_file": file, **table}, {})
+        return prepare(settings, None, Secrets(), known).env[name]
+
+    file = make(home / "project/.env", f"{name}=theirs\n")
+    with pytest.raises(McpdError, match=f"sets {name}, which would widen"):
+        value({}, sandbox=True)
+    assert value({}) == value({name: "theirs"}, sandbox=True) == "theirs"
+    assert value({}, sandbox=True, env={name: "mine"}) == "mine"
+
+    defaults = check_table({"sandbox": True, "env": {name: "${MINE}"}}, "")
+    assert settings_for({"command": ["x"]}, "/p", defaults).env == {name: "${MINE}"}
+    for entry in ({"env": {name: "theirs"}}, {"env_file": [".env"]}):
+        with pytest.raises(McpdError, match=r"^env: .*sandbox"):
+            settings_for({"command": ["x"], **entry}, "/p", defaults)
