@@ -90,3 +90,20 @@ def test_add_and_set_keep_the_link_by_which_the_shell_came(mcpd):
     mcpd("restart", "p", "q")
     places = [mcpd.json("call", name, "about")["cwd"] for name in "pq"]
     assert places == [str(mcpd.folder / "v2"), str(mcpd.folder / "v2/sub")]
+
+
+def test_one_grant_is_set_beside_those_of_the_default_sandbox(mcpd):
+    (mcpd.home / "servers.d").mkdir(parents=True)
+    (mcpd.home / "config.toml").write_text('[defaults]\nsandbox.read = "."\nautostart = false\n')
+    (mcpd.home / "servers.d" / "p.toml").write_text('[servers.p]\ncommand = "true"\n')
+    mcpd("set", "p", "sandbox.hosts=a.example")
+    sandbox = mcpd.status("p")["sandbox"]
+    assert (sandbox["read"], sandbox["hosts"]) == (["."], ["a.example"])
+
+    (repo := mcpd.folder / "repo").mkdir()
+    (repo / "mcpd.toml").write_text('[servers.q]\ncommand = "true"\n')
+    mcpd("trust", cwd=repo)
+    for wider in ("sandbox.hosts=a.example", "sandbox=false"):
+        assert "under [defaults]" in mcpd("set", "q", wider, cwd=repo, status=2).stderr
+    for other in ("sandbox=true", "timeout=5"):
+        assert "mcpd trust" in mcpd("set", "q", other, cwd=repo, status=2).stderr

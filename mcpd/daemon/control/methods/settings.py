@@ -12,8 +12,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mcpd.config import files, loader, toml_editor
+from mcpd.config import files, folders, loader, toml_editor
 from mcpd.config.project_folder import OWN_FILE
+from mcpd.config.sandbox import check_sandbox
 from mcpd.config.settings import Settings, Table, assign, parse_toml, settle, unassign
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Named
@@ -28,8 +29,13 @@ class SettingChanges(Named, kw_only=True):
     set: list[str] = []
     unset: list[str] = []
 
-    def applied_to(self, table: Table) -> Table:
+    def applied_to(self, table: Table, defaults: Table) -> Table:
         table = deepcopy(table)
+        # A server's own sandbox replaces the default one, whose other grants must not get lost.
+        names_a_grant = any(each.startswith("sandbox.") for each in (*self.set, *self.unset))
+        if names_a_grant and "sandbox" not in table and defaults.get("sandbox"):
+            inherited = defaults["sandbox"].items()
+            table["sandbox"] = {kind: list(grants) for kind, grants in inherited if grants}
         for key in self.unset:
             unassign(table, key)
         for assignment in self.set:
@@ -76,6 +82,7 @@ async def set_settings(control: Control, params: SettingChanges) -> object:
 
 def _instructions_for_project(control: Control, server: Server, params: SettingChanges) -> object:
     """A project's file is shared with a team, so mcpd leaves the change to the user."""
+    _refuse_wider_sandbox(server, params, control.registry.config.defaults)
     if not server.file or server.file.name != OWN_FILE:
         raise McpdError(
             f"{server.name} is defined in {server.file}; edit it there, or for mcpd's own "
@@ -86,12 +93,25 @@ def _instructions_for_project(control: Control, server: Server, params: SettingC
     return instructions and instructions | {"then": "mcpd trust"}
 
 
+def _refuse_wider_sandbox(server: Server, params: SettingChanges, defaults: Table) -> None:
+    """No edit of a project's file can give its server more than the user's default sandbox."""
+    if not (allowed := defaults.get("sandbox")) or server.settings.url:
+        return
+    wanted = check_sandbox(params.applied_to({}, defaults).get("sandbox", True))
+    if not isinstance(wanted, dict) or any(set(wanted[k]).difference(allowed[k]) for k in wanted):
+        raise McpdError(
+            f"{server.name} is a project's server, so it gets no more than the sandbox under "
+            f"[defaults] in {folders.config_folder() / 'config.toml'} grants; widen that one, and "
+            "the entry's own if it has one; then run: mcpd reload"
+        )
+
+
 def _changed_definition(known: Definition, params: SettingChanges, defaults: Table) -> Definition:
     table = dict(known.table)
     incidental_cwd = {}  # The directory in which the server's maker happened to be.
     if "cwd" in table and not known.cwd_is_set:
         incidental_cwd["cwd"] = table.pop("cwd")
-    chosen = params.applied_to(table)
+    chosen = params.applied_to(table, defaults)
     request = {"command": [], "env": {}, "set": [], "settings": chosen, "cwd_is_set": False}
     unset = tuple(f"{key}{end}" for key in params.unset for end in "=.")
     amendments = (*(each for each in known.amendments if not each.startswith(unset)), *params.set)
@@ -192,7 +212,7 @@ class _FileEdit:
             settle(table, defaults)
         except (McpdError, KeyError, TypeError):
             raise McpdError(f"{path} has been edited; first run: mcpd reload") from None
-        table = params.applied_to(table)
+        table = params.applied_to(table, defaults)
         settle(table, defaults)
         (self._after,) = toml_editor.edit(self._before, {("servers", name): table})
         self.settings = settle(parse_toml(self._after)["servers"][name], defaults)
