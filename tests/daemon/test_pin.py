@@ -98,9 +98,11 @@ def test_a_changed_tool_is_hidden_on_every_route_until_it_is_accepted(mcpd, how)
     group.expect("notifications/tools/list_changed")
     assert listed(host) == ["announce"]
     wait_for(lambda: listed(group) == ["announce"])
-    assert "error" in group.call("s__notes")
+    assert reason_of(group.call("s__notes")) == "not_accepted"
+    assert group.call("s__absent")["error"]["message"] == "Unknown tool: s__absent"
     through_search = search.call("call_tool", name="s__notes")
     assert "error" in through_search or through_search["result"]["isError"]
+    assert "mcpd diff s" in json.dumps(search.call("call_tool", name="s__notes"))
     assert text_of(search.call("find_tools", query="notes")) == "[]"
     assert mcpd.json("find", "notes", "--json") == []
     assert names(mcpd.json("tools", "--json")) == ["announce"]

@@ -7,9 +7,10 @@ from mcpd.core.groups.lists.names import Route
 from mcpd.core.groups.member import Member
 from mcpd.core.groups.record import GroupSessionRecord
 from mcpd.core.groups.state import GroupState, Steps, renamed
+from mcpd.core.router import pin
 from mcpd.core.state import Call
 from mcpd.wire import jsonrpc
-from mcpd.wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND
+from mcpd.wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND, own_error
 from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LISTS
@@ -100,8 +101,19 @@ class Calls:
             route = yield from self._find_for_app(call, name)
         if route:
             self._forward(call, route)
+        elif refusal := self._refusal_by_pin(name):
+            self._group.port.answer(call, False, encode(own_error("not_accepted", refusal)))
         else:
             self._group.port.answer_error(call, INVALID_PARAMS, f"Unknown tool: {name}")
+
+    def _refusal_by_pin(self, name: str) -> str | None:
+        """A tool that the group's own filter hides stays unknown."""
+        group = self._group
+        withheld = [Route(each, tool) for each in group.members for tool in group.withheld(each)]
+        route = names.name_all(withheld, group.members).get(name)
+        if route and group.view.tool_filter.shows(name, route):
+            return pin.refusal(*route)
+        return None
 
     def _find_for_app(self, call: Call, name: str) -> Steps[Route | None]:
         """An MCP App calls its own server's tools, by the names that they have there."""
@@ -146,7 +158,7 @@ class Calls:
             self._forward(call, route)
         else:
             advice = f"Unknown tool: {name}. Look for one with {search.FIND_TOOLS}."
-            group.port.succeed(call, search.error_result(advice))
+            group.port.succeed(call, search.error_result(self._refusal_by_pin(name) or advice))
 
     # Prompts
 

@@ -32,7 +32,7 @@ from mcpd.core.groups.handshake import Greeter
 from mcpd.core.groups.member import Member
 from mcpd.core.groups.member_reader import MemberReader
 from mcpd.core.groups.record import GroupAdopted, GroupSessionRecord
-from mcpd.core.groups.state import GroupState, Steps
+from mcpd.core.groups.state import GroupState, Steps, Withheld
 from mcpd.core.groups.subscriptions import MemberSubscriptions
 from mcpd.core.router import events as client_events
 from mcpd.core.session import bridge
@@ -57,9 +57,11 @@ class _Wait(NamedTuple):
 
 
 class GroupSession:
-    def __init__(self, view: View, client: ClientState) -> None:
+    def __init__(
+        self, view: View, client: ClientState, withheld: Withheld = lambda member: ()
+    ) -> None:
         self.waiting_size = 0  # The bytes of the requests that wait for members.
-        self._group = group = GroupState(view, client)
+        self._group = group = GroupState(view, client, withheld)
         self._port = group.port
         self._reader = ClientReader(group.port, self)
         self._greeter = greeter = Greeter(group)

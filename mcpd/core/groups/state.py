@@ -13,7 +13,7 @@ from mcpd.wire import jsonrpc
 from mcpd.wire.jsonrpc import Json, Members, build
 from mcpd.wire.protocol import LIST_CHANGES, LISTS, MODERN_REQUEST_KEYS
 
-__all__ = ["GroupState", "Steps", "View", "renamed"]
+__all__ = ["GroupState", "Steps", "View", "Withheld", "renamed"]
 
 ANNOUNCEMENT_INTERVAL = 0.2  # A member that keeps changing must not keep a host listing.
 
@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 # The work on one request. The generator yields a condition whenever it has to wait for one.
 Steps = Generator[Callable[[], bool], None, T]
+# Gives the tools that a member's `pin` keeps out of its list, by the member's name.
+Withheld = Callable[[str], Iterable[str]]
 
 
 def renamed(fields: Members, key: str, value: str) -> bytes:
@@ -31,8 +33,9 @@ def renamed(fields: Members, key: str, value: str) -> bytes:
 
 
 class GroupState:
-    def __init__(self, view: View, client: ClientState) -> None:
+    def __init__(self, view: View, client: ClientState, withheld: Withheld) -> None:
         self.view = view
+        self.withheld = withheld
         self.client = client
         self.port = ClientPort(Policy(name=view.name, client_info=b""))
         self.port.add_client(client)

@@ -101,7 +101,7 @@ class GroupClient:
         self._group = group
         self._sink = sink
         self._wants_search = search
-        self._session = GroupSession(self._view(), client)
+        self._session = GroupSession(self._view(), client, self._withheld)
         self._members: dict[str, Server] = {}
         self._links: dict[str, MemberLink] = {}
         self._framer: Framer | None = None
@@ -248,6 +248,11 @@ class GroupClient:
                     link.send(lines)
         for notice in output.notices or ():
             self._on_notice(notice)
+
+    def _withheld(self, name: str) -> frozenset[str]:
+        if link := self._links.get(name):
+            return link.attachment.instance.router.catalog.screened.withheld
+        return frozenset()
 
     def _open_link(self, name: str) -> "MemberLink | None":
         if not self.is_attached or name not in self._members or self._members[name].is_gone:
