@@ -39,6 +39,7 @@ client_capabilities = { sampling = {} }
 forward_cancel = false
 share = "cwd"
 serialize = true
+pin = true
 roots = ["."]
 allow_tools = ["get_*"]
 deny_tools = "get_secret"
@@ -72,6 +73,7 @@ SETTINGS = Settings(
     forward_cancel=False,
     share="cwd",
     serialize=True,
+    pin=True,
     roots=(".",),
     allow_tools=("get_*",),
     deny_tools=("get_secret",),
