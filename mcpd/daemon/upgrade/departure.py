@@ -110,7 +110,8 @@ class _Departure:
             self._check_still_wanted()
             now = time.monotonic()
             if now >= self._deadline:
-                raise McpdError(f"after {self._timeout:g}s it still waited for {obstacle}")
+                fault = f"after {self._timeout:g}s it still waited for {obstacle}"
+                raise McpdError(f"{fault}; try again, or give a longer --timeout")
             if now >= self._news_due and obstacle != self._news:
                 self._news, self._news_due = obstacle, now + _NEWS_INTERVAL
                 news = jsonrpc.notification("daemon/waiting", encode({"for": obstacle}))
