@@ -99,7 +99,8 @@ def test_a_call_that_is_given_up_is_cancelled_at_the_server(mcpd, client):
 
 
 def test_both_clients_fail_alike(mcpd, client):
-    deep = '{"jsonrpc":"2.0","id":1,"method":"ping","params":{"a":%s}}' % ("[" * 9000 + "]" * 9000)
+    depth = 100_000  # Python 3.13 reads 10,000 levels.
+    deep = '{"id":1,"method":"ping","params":{"a":%s}}' % ("[" * depth + "]" * depth)
     cases = [
         ("tool_error", "call", "p", "fail"),
         ("server_error", "call", "p", "nothing"),
