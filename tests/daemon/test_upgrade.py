@@ -5,6 +5,8 @@ import shlex
 import signal
 import socket
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -368,3 +370,40 @@ def test_a_restart_names_what_it_has_ended(mcpd):
     said = mcpd("daemon", "restart").stderr
     assert said == f"ended the session work of p\nended job {job} (p wait)\n"
     assert mcpd("daemon", "restart").stderr == ""
+
+
+@pytest.mark.slow
+def test_questions_and_groups_under_traffic_beside_servers_that_do_not_run(mcpd):
+    mcpd.configure(
+        old={"command": PUPPET, "share": "auto"},
+        new={"command": [*PUPPET, "--modern"]},
+        failed={"command": ["false"], "restart": False},
+        asleep={"command": PUPPET, "autostart": False},
+    )
+    mcpd("daemon", "start")
+    reason = mcpd.wait_for_state("failed", "failed")["reason"]
+    is_over = threading.Event()
+
+    def converse(name, tool):
+        host, rounds = mcpd.connect(name), 0
+        host.initialize(elicitation={})
+        while not is_over.is_set():
+            rounds += 1
+            host.send(tool_call(rounds, tool))
+            answer = {"action": "accept", "content": {"name": f"number {rounds}"}}
+            host.send({"id": host.expect("elicitation/create")["id"], "result": answer})
+            assert f"number {rounds}" in text_of(host.reply(rounds))
+        return rounds
+
+    with ThreadPoolExecutor() as threads:
+        hosts = [("@all", "old__ask"), ("@all", "new__ask"), ("new", "ask")]
+        conversations = [threads.submit(converse, *each) for each in hosts]
+        try:
+            wait_for(lambda: all(mcpd.status(name)["tools"] for name in ("old", "new")))
+            for _ in range(3):
+                mcpd("daemon", "upgrade")
+        finally:
+            is_over.set()
+        assert all(each.result() > 1 for each in conversations)
+    assert mcpd.wait_for_state("failed", "failed")["reason"] == reason
+    assert mcpd("call", "asleep", "echo", "message=awake").stdout == "awake\n"
