@@ -99,7 +99,7 @@ def test_a_command_in_a_sentence_exists_and_has_its_options():
             words = re.sub(r"[][]", "", line).split(" -- ")[0].split()
             has_verb = len(words) > 1 and any(name.startswith(f"{words[0]} ") for name in flags)
             name = " ".join(words[: 1 + has_verb])
-            used = {word for word in words if word.startswith("--")}
+            used = {word for word in words if re.match("--[a-z]", word)}
             assert name in flags and used <= {*flags[name], "--help"}, (name_of(page), line)
 
 
