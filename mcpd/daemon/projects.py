@@ -119,6 +119,7 @@ class Projects:
             self._owner.on_project_changed(self.by_folder[read.folder])
 
     def enter(self, server: Server) -> None:
+        server.follow_files = self.follower(server.project)
         self.by_folder[server.project].servers[server.name] = server
 
     def close(self) -> None:
@@ -151,5 +152,4 @@ class Projects:
             # No reading is equal to this one, so the next request tries again.
             checkout.project.sources = checkout.project.sources._replace(fault=str(error))
             return
-        server.follow_files = self.follower(saved.project)
-        checkout.servers[name] = server
+        self.enter(server)
