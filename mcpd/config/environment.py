@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -114,6 +115,15 @@ def expand_path(text: str, variables: Mapping[str, str], key: str) -> str:
 def _directory(settings: Settings, variables: Mapping[str, str]) -> str:
     cwd = expand_path(settings.cwd or "~", variables, "cwd")
     return os.path.join(os.path.expanduser("~"), cwd)
+
+
+def starting_at(folder: str, settings: Settings, variables: Mapping[str, str]) -> Settings:
+    """The settings with a `cwd` that starts at this folder, if it expands to a relative path."""
+    with suppress(McpdError):  # The start reports a variable that is missing.
+        if not os.path.isabs(expand_path(settings.cwd, variables, "cwd")):
+            cwd = os.path.join(literal(folder), settings.cwd)
+            return msgspec.structs.replace(settings, cwd=cwd)
+    return settings
 
 
 def env_files(settings: Settings, variables: Mapping[str, str]) -> list[Path]:

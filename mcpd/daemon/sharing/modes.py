@@ -97,7 +97,11 @@ def setup_for(profile: Profile, starter: Caller) -> Setup:
             known = _base_of_daemon() | (starter.environment or {})
         if of(settings).merges_twins and caller.environment is not None:
             known = _known_to_saved(definition, caller)
-    setup = Setup(settings, _inherited(definition, caller), known, directory)
+    inherited = _inherited(definition, caller)
+    if definition.is_of_project:
+        readable = environment.variables_from(inherited, known)
+        settings = environment.starting_at(definition.project, settings, readable)
+    setup = Setup(settings, inherited, known, directory)
     if not of(settings).follows_host or not profile.key.cwd:
         return setup
     own = (caller.environment or {}) if profile.key.cwd == caller.cwd else {}
