@@ -94,18 +94,27 @@ def _in_main_checkout(folder: str) -> str:
     """Empty unless the folder is in a worktree that its repository has registered.
 
     Any archive can hold a `.git` file that points at a trusted repository. Only git itself also
-    writes the way back, inside that repository.
+    writes the way back, inside that repository. A repository further up does not count, since an
+    archive or another user may have put it there.
     """
-    top = folder
-    while not os.access(mark := os.path.join(top, ".git"), os.F_OK):
-        if top == os.path.dirname(top):
-            return ""
-        top = os.path.dirname(top)
+    if not (top := _top_of_checkout(folder)):
+        return ""
+    mark = os.path.join(top, ".git")
     entry = _pointed_at(mark, "gitdir: ")
     main, is_worktree, name = entry.rpartition("/.git/worktrees/")
     if not is_worktree or "/" in name or _pointed_at(f"{entry}/gitdir") != mark:
         return ""
-    return main + folder.removeprefix(top)
+    twin = main + folder.removeprefix(top)
+    return twin if _top_of_checkout(twin) == main else ""
+
+
+def _top_of_checkout(folder: str) -> str:
+    """The nearest folder with a `.git`, from there upward, or else an empty text."""
+    while not os.access(os.path.join(folder, ".git"), os.F_OK):
+        if folder == os.path.dirname(folder):
+            return ""
+        folder = os.path.dirname(folder)
+    return folder
 
 
 def _pointed_at(path: str, prefix: str = "") -> str:
@@ -114,6 +123,8 @@ def _pointed_at(path: str, prefix: str = "") -> str:
         return ""
     try:
         with open(path, "rb") as file:
+            if why_ignored(path, os.fstat(file.fileno())):
+                return ""
             target = os.fsdecode(file.read(_MAX_PATH)).rstrip("\r\n").removeprefix(prefix)
         return os.path.realpath(os.path.join(os.path.dirname(path), target))
     except (OSError, ValueError):
