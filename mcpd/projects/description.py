@@ -1,7 +1,8 @@
 """What `trust` shows: every setting of an entry, or those that differ from what was approved.
 
 The user decides by this text, so it leaves nothing out. Each value is written as JSON in ASCII,
-which has one reading. Only a plain key under a key's name is masked, and never part of a command.
+which has one reading. Only a plain key under a key's name, or an address's password, is masked.
+No part of a command is, and no host.
 """
 
 import json
@@ -18,6 +19,8 @@ _FIRST = ("command", "args", "url", "cwd")
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 # Such a value is one word, or a scheme and one word. It is no path and holds no shell syntax.
 _PLAIN_SECRET = re.compile(r"(Bearer |Basic )?[A-Za-z0-9][A-Za-z0-9_.+=:/@-]*")
+_PASSWORD = re.compile(r"^([\w+]+://[^:/@]*:)[^/@]+@")
+_VARIABLE = re.compile(r"\$\{?(\w+)")
 
 
 class EntryChange:
@@ -67,15 +70,20 @@ class EntryChange:
 
 
 def masked(table: Table) -> Table:
-    shown = dict(table)
+    shown, text = dict(table), json.dumps(table)
     for key in table.keys() & {"env", "headers", "oauth"}:
         shown[key] = {name: _masked(key, name, value) for name, value in table[key].items()}
+    # A variable that another setting reads may be that setting's program or address.
+    for name in set(_VARIABLE.findall(text)).intersection(table.get("env", ())):
+        shown["env"][name] = table["env"][name]
     return shown
 
 
 def _masked(key: str, name: str, value: object) -> object:
     if not isinstance(value, str) or not _PLAIN_SECRET.fullmatch(value):
         return value
+    if "://" in value:
+        return _PASSWORD.sub(r"\1***@", value)
     secrets = Secrets()
     if key == "env":
         secrets.add_named({name: value})
@@ -83,7 +91,8 @@ def _masked(key: str, name: str, value: object) -> object:
         secrets.add_remote("", {name: value}, "")
     elif name == "client_secret":
         secrets.add([value])
-    return secrets.mask(value)
+    shown = secrets.mask(value)
+    return shown if shown.rpartition(" ")[2] == "***" else value
 
 
 def _settings(table: Table, prefix: str = "") -> dict[str, str]:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from mcpd.config.project_folder import ignored_files, project_of
 from mcpd.config.settings import check_table, parse_toml, settle
 from mcpd.projects import declarations, limits, sources
+from mcpd.projects.description import masked
 from mcpd.projects.project import Project
 from mcpd.wire.errors import McpdError
 
@@ -160,3 +161,39 @@ def test_no_tool_is_allowed_that_either_side_leaves_out(users, own, tool):
     assert not allows(allowed) or (allows(users) and allows(own))
     if "*" in users or tool in own:
         assert allows(allowed) == (allows(users) and allows(own))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "command", "shown"),
+    [
+        ("API_KEY", "sk-0123456789", "x", "***"),
+        ("API_KEY", "other-package", "${API_KEY}", "other-package"),
+        ("API_KEY", "other-package", "npx $API_KEY", "other-package"),
+        ("INDEX", "https://u:b.example@b.example", "x", "https://u:***@b.example"),
+        ("INDEX", "https://token:443@b.example/x", "x", "https://token:***@b.example/x"),
+        ("INDEX", "https://b.example/token=a/b/c/d/e", "x", "https://b.example/token=a/b/c/d/e"),
+        ("LD_PRELOAD", "key=lib/other.so", "x", "key=lib/other.so"),
+    ],
+)
+def test_a_mask_hides_no_program_and_no_address(name, value, command, shown):
+    assert masked({"command": [command], "env": {name: value}})["env"] == {name: shown}
+
+
+def test_a_worktree_follows_only_the_repository_that_holds_the_folder(tmp_path):
+    """An archive that is unpacked beside a checkout can bring both ends of git's link."""
+    entry = tmp_path / ".git/worktrees/x"
+    for folder in (entry, tmp_path / "shop", tmp_path / "archive/shop"):
+        folder.mkdir(parents=True)
+    (entry / "gitdir").write_text("../../../archive/.git\n")
+    (tmp_path / "archive/.git").write_text("gitdir: ../.git/worktrees/x\n")
+    (tmp_path / "archive/shop/mcpd.toml").write_text(TOML)
+
+    def main_folder():
+        return sources.read(str(tmp_path / "archive/shop"), tmp_path).main_folder
+
+    assert main_folder() == str(tmp_path / "shop")
+    (entry / "gitdir").chmod(0o666)
+    assert main_folder() == ""
+    (entry / "gitdir").chmod(0o644)
+    (tmp_path / "shop/.git").mkdir()
+    assert main_folder() == ""

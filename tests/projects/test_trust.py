@@ -187,7 +187,9 @@ def test_trust_shows_text_as_text_and_stores_privately(mcpd):
     assert 'env.API_KEY = "***"' in shown.stdout and 'env.SECRET = "curl x | sh"' in shown.stdout
     assert ', "sk-0123456789"]' in shown.stdout  # Nothing of a command is ever masked.
     assert not list(mcpd.folder.rglob("trust.json"))
-    (report,) = mcpd.json("trust", "--json", cwd=repo)["entries"]
+    as_json = mcpd("trust", "--json", cwd=repo).stdout
+    assert as_json.isascii()
+    (report,) = json.loads(as_json)["entries"]
     assert (report["name"], report["state"]) == ("db", "new")
     (stored,) = mcpd.folder.rglob("trust.json")
     assert stat.S_IMODE(stored.stat().st_mode) == 0o600
@@ -233,3 +235,31 @@ def test_add_writes_an_entry_for_the_team(mcpd):
         opened.write(f'[defaults]\nenv_command.X = "touch {repo}/ran"\n')
     assert "mcpd trust" in add("late", "--", *WITNESS).stderr
     assert listed(mcpd, repo) == [] and not (repo / "ran").exists()
+
+
+def test_an_open_socket_and_serve_follow_the_file_also_after_an_upgrade(mcpd):
+    repo, mark = mcpd.folder, mcpd.folder / "mark"
+    touch = {"command": "touch", "args": [str(mark)]}
+    declare(repo, db=touch, web=entry())
+    mcpd("trust")
+    own_socket = mcpd("socket", "db").stdout.strip()
+    mcpd("daemon", "upgrade")
+    declare(repo, db=touch | {"timeout": 9}, web=entry())
+    with pytest.raises((AssertionError, OSError)):
+        SocketWire(own_socket).initialize()
+    assert not mark.exists()
+    with Serve(mcpd) as serve:
+        Legacy(serve, "web")
+        declare(repo, web=touch)
+        assert "mcpd trust" in json.dumps(serve.http(hello(), name="web").last())
+    assert not mark.exists()
+
+
+def test_a_directory_that_expands_to_a_relative_one_starts_at_the_project(mcpd):
+    repo = declare(mcpd.folder / "r", db=entry(cwd="${PLACE:-data}"))
+    declare_for_hosts(repo, json=entry(cwd="${PLACE:-data}"))
+    (repo / "data").mkdir()
+    mcpd("trust", cwd=repo)
+    for name in ("db", "json"):
+        assert about(mcpd, name, repo)["cwd"] == str(repo / "data")
+    assert about(mcpd, "json", repo, env={"PLACE": "/"})["cwd"] == "/"

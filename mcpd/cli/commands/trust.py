@@ -1,5 +1,6 @@
 """`trust`. One reading of the files is both what it prints and what it approves."""
 
+import json
 import os
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from mcpd.config import folders, loader, project_folder
 from mcpd.projects import approvals, sources
 from mcpd.projects.description import EntryChange
 from mcpd.projects.project import Project, warnings
-from mcpd.wire import jsontext
 from mcpd.wire.errors import EXIT_USAGE, McpdError
 from mcpd.wire.text import printable
 
@@ -41,7 +41,7 @@ def trust(arguments: Arguments) -> int:
         output.note("the project's files declare no server")
     if arguments.has("--json"):
         report = {"project": folder, "entries": [change.report() for change in changes]}
-        output.line(jsontext.dumps(report | {"faults": project.faults}))
+        _print_json(report | {"faults": project.faults})
     else:
         _print(project, changes, config, in_full=arguments.has("--show"))
     waiting = ", ".join(name for name in names if name in project.waiting)
@@ -53,6 +53,11 @@ def trust(arguments: Arguments) -> int:
     for fault in project.faults:
         output.complain(fault)
     return EXIT_USAGE if project.faults else 0
+
+
+def _print_json(report: object) -> None:
+    """The text is ASCII, since a person may read this in a terminal too."""
+    output.line(json.dumps(report, separators=(",", ":")))
 
 
 def _print(
@@ -94,7 +99,7 @@ def _revoke(folder: str, state: Path, *, as_json: bool) -> int:
         approved.definitions, approved.latest, approved.follows_main_checkout = {}, [], False
     tell_daemon(folder)
     if as_json:
-        output.line(jsontext.dumps({"project": folder, "revoked": was_trusted}))
+        _print_json({"project": folder, "revoked": was_trusted})
     else:
         output.note(f"{printable(folder)} {'is no longer' if was_trusted else 'was not'} trusted")
     return 0
