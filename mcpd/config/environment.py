@@ -112,7 +112,7 @@ def expand_path(text: str, variables: Mapping[str, str], key: str) -> str:
     return os.path.expanduser(expand(text, variables, key))
 
 
-def _directory(settings: Settings, variables: Mapping[str, str]) -> str:
+def expanded_directory(settings: Settings, variables: Mapping[str, str]) -> str:
     cwd = expand_path(settings.cwd or "~", variables, "cwd")
     return os.path.join(os.path.expanduser("~"), cwd)
 
@@ -127,7 +127,7 @@ def starting_at(folder: str, settings: Settings, variables: Mapping[str, str]) -
 
 
 def env_files(settings: Settings, variables: Mapping[str, str]) -> list[Path]:
-    cwd = _directory(settings, variables)
+    cwd = expanded_directory(settings, variables)
     return [Path(cwd, expand_path(file, variables, "env_file")) for file in settings.env_file]
 
 
@@ -191,7 +191,7 @@ def prepare(
     """
     variables = variables_from(inherited, known)
     secrets.add_named(variables)
-    cwd = _directory(settings, variables)
+    cwd = expanded_directory(settings, variables)
     from_files: dict[str, str] = {}
     sources = env_files(settings, variables)
     for file in sources:

@@ -262,4 +262,5 @@ def test_a_directory_that_expands_to_a_relative_one_starts_at_the_project(mcpd):
     mcpd("trust", cwd=repo)
     for name in ("db", "json"):
         assert about(mcpd, name, repo)["cwd"] == str(repo / "data")
-    assert about(mcpd, "json", repo, env={"PLACE": "/"})["cwd"] == "/"
+    moved = about(mcpd, "json", repo, env={"PLACE": "/", "PWD": str(repo)})
+    assert (moved["cwd"], moved["env"]["PWD"]) == ("/", "/")

@@ -12,6 +12,7 @@ here. So no client can reach a process that was started with something other tha
 
 import hashlib
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -23,6 +24,7 @@ from mcpd.core.state import NO_ROOTS, Introduction
 from mcpd.daemon.sharing import variables
 from mcpd.daemon.sharing.process_key import ProcessKey
 from mcpd.daemon.sharing.profile import Caller, Definition, Origin, Profile
+from mcpd.wire.errors import McpdError
 from mcpd.wire.jsonrpc import members
 
 # Each introduction names an era alone, and the settings give the capabilities.
@@ -98,14 +100,18 @@ def setup_for(profile: Profile, starter: Caller) -> Setup:
         if of(settings).merges_twins and caller.environment is not None:
             known = _known_to_saved(definition, caller)
     inherited = _inherited(definition, caller)
+    readable = environment.variables_from(inherited, known)
     if definition.is_of_project:
-        readable = environment.variables_from(inherited, known)
         settings = environment.starting_at(definition.project, settings, readable)
     setup = Setup(settings, inherited, known, directory)
     if not of(settings).follows_host or not profile.key.cwd:
         return setup
     own = (caller.environment or {}) if profile.key.cwd == caller.cwd else {}
-    return _with_pwd(setup, own.get("PWD", profile.key.cwd))
+    place = profile.key.cwd
+    if not directory:  # The key has the `cwd` as it is written, with its variables.
+        with suppress(McpdError):  # The start reports a variable that is missing.
+            place = os.path.normpath(environment.expanded_directory(settings, readable))
+    return _with_pwd(setup, own.get("PWD", place))
 
 
 def _with_pwd(setup: Setup, directory: str) -> Setup:
