@@ -192,3 +192,27 @@ def test_a_recording_of_a_large_message_for_many_ends_with_the_last_of_them(tmp_
         file.write(b'{"seq":201,"message":{"seq":999,"a":1}}\n{"seq":20')
     Recorder(path, later := Capture(0))
     assert later.seq == 201
+
+
+def test_a_read_that_finds_no_memory_gives_up_the_unfinished_line(monkeypatch):
+    async def main():
+        lines, (source, sink) = asyncio.Queue(), os.pipe()
+        reader = Reader(source, 1 << 20, Holder("a peer"), lines.put_nowait, lambda: None)
+        os.write(sink, b"x" * 10_000)
+        while not reader.framer.held:
+            await asyncio.sleep(0)
+        read = os.read
+
+        def read_if_there_is_room(fd, size):
+            if fd == source and reader.framer.held:
+                raise MemoryError
+            return read(fd, size)
+
+        monkeypatch.setattr(os, "read", read_if_there_is_room)
+        os.write(sink, b"y\nnext\n")
+        lost, following = await asyncio.wait_for(lines.get(), 30)
+        reader.close()
+        os.close(source), os.close(sink)
+        return lost.size, following
+
+    assert asyncio.run(main()) == (10_001, b"next")

@@ -95,6 +95,11 @@ class Reader:
             return 0
         except OSError:
             chunk = b""
+        except MemoryError:
+            # The unfinished line has taken the room that its next piece needs.
+            self.framer.give_up()
+            self._count_unfinished()
+            return 0
         if not chunk:
             last = self._finish()
             self.close()
