@@ -1,5 +1,6 @@
 """Progress bars and questions, for a person at a terminal."""
 
+import signal
 import sys
 from typing import Any
 
@@ -43,7 +44,12 @@ class ProgressBar:
         self._progress.update(
             self._task, completed=done, total=total or None, description=description
         )
-        self._progress.start()
+        # A Ctrl-C in the middle of the first drawing would leave that bar on the screen.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            self._progress.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
     def close(self) -> None:
         self._progress.stop()
