@@ -150,5 +150,5 @@ class Handshaker:
             and members(policy.client_capabilities)
         ):
             cure = f"mcpd set {policy.name} 'client_capabilities={{}}'"
-            cause += f"; if it minds what mcpd declares, run: {cure}"
+            cause += f"; if it minds what mcpd declares, use --set or run: {cure}"
         self._table.notify(Broken(f"refused the handshake ({cause})"))

@@ -151,5 +151,5 @@ def with_advice(error: McpdError, name: str) -> str:
         return f"{error}; check the path in its url"
     if isinstance(error, HttpError) and error.status in (400, 422):
         cure = set_command(name, "client_capabilities={}")
-        return f"{error}; if it minds what mcpd declares, run: {cure}"
+        return f"{error}; if it minds what mcpd declares, use --set or run: {cure}"
     return str(error)
