@@ -30,7 +30,7 @@ def roundtrip(setting: Setting) -> Outcome:
     goal = setting.goal(
         "Round trip ÷ the byte relay's",
         "at most",
-        1.5,
+        1.4,
         lambda how: table.ratio(f"mcpd ({how})", RELAY),
     )
     return Outcome([table], [goal])
