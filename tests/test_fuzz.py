@@ -131,6 +131,7 @@ def test_the_id_is_salvaged_wherever_it_stands(id, body, key, order):
     assert recover_id(line) == (json.dumps(id).encode(), key == "result")
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.booleans(), st.lists(st.tuples(st.booleans(), lines()), max_size=12))
 def test_no_line_from_either_side_breaks_the_router(modern, traffic):
@@ -206,6 +207,7 @@ def test_json_is_taken_and_refused_as_by_the_standard_library(value, indent, dam
 TEXTS = st.text('0123456789.+-eE[]{}":,nul', max_size=6) | st.text(max_size=5)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(
     TEXTS,

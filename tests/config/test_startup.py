@@ -74,6 +74,7 @@ def test_accents_reach_a_server_from_a_daemon_with_no_locale(mcpd, cron):
     assert about["argv"][-1] == about["env"]["A"] == "é日"
 
 
+@pytest.mark.slow
 def test_a_shell_with_xdg_and_cron_share_the_daemon_and_the_config(mcpd, cron, shell):
     moved = Path(shell["XDG_CONFIG_HOME"], "mcpd")
     write_config(moved, p={"command": PUPPET})
@@ -88,6 +89,7 @@ def test_a_shell_with_xdg_and_cron_share_the_daemon_and_the_config(mcpd, cron, s
     assert info["socket"] == f"{mcpd.env['HOME']}/.mcpd/run/control.sock"
 
 
+@pytest.mark.slow
 def test_a_shell_with_xdg_finds_what_cron_has_saved(mcpd, cron, shell):
     mcpd("add", "p", "--", *PUPPET)
     mcpd("daemon", "stop")

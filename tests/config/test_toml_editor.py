@@ -4,6 +4,8 @@ import json
 import random
 import tomllib
 
+import pytest
+
 from mcpd.config import toml_editor
 
 KEYS = ["a", "b", "env", "c d", "e.f"]
@@ -76,6 +78,7 @@ def typed(data):
     return json.dumps(data, sort_keys=True)
 
 
+@pytest.mark.slow
 def test_any_edit_gives_the_wanted_values_and_loses_no_comment():
     rng = random.Random(1)
     for _ in range(600):

@@ -213,6 +213,7 @@ def test_a_first_list_has_the_tools_of_a_member_that_is_slow_to_start(mcpd):
     assert members_listed(host) == {"slow"}
 
 
+@pytest.mark.slow
 def test_a_member_that_hangs_crashes_or_floods_costs_only_its_own_tools(mcpd):
     gate = mcpd.folder / "gate"
     waits = f'while [ ! -e {gate} ]; do sleep 0.1; done; exec "$@"'

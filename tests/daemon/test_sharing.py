@@ -21,7 +21,8 @@ from support import (
 )
 
 
-@pytest.mark.parametrize("era", [[], pytest.param(["--modern"], marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("era", [[], ["--modern"]])
 def test_fifty_clients_with_the_same_ids_and_tokens_get_only_their_own(mcpd, era):
     mcpd.puppet("p", *era)
     wires, chance = mcpd.wires("p", 50), random.Random(1)

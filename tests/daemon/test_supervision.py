@@ -96,6 +96,7 @@ def test_a_death_mid_call_is_an_error_and_never_a_second_run(mcpd, death):
     assert (mcpd.status()["restarts"], is_alive(pid)) == (1, False)
 
 
+@pytest.mark.slow
 def test_a_server_that_keeps_dying_fails_and_a_request_tries_again(mcpd):
     script = f"test -e broken && echo 'no licence' >&2 && exit 5; exec {shlex.join(PUPPET)}"
     mcpd("new", "p", "--", "sh", "-c", script)
@@ -116,6 +117,7 @@ def test_without_restart_only_a_request_starts_it_again(mcpd):
     mcpd("call", "p", "echo")
 
 
+@pytest.mark.slow
 def test_a_hung_idle_server_is_restarted_and_probes_stay_out_of_the_capture(mcpd):
     mcpd.puppet(probe_interval="100ms")
     wait_for(lambda: len(mcpd.journal(method="ping")) > 2)

@@ -232,6 +232,7 @@ def test_a_read_only_file_is_refused(mcpd):
     assert "nothing to undo" in mcpd("import", file, "--undo", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_pipe_is_imported_but_not_rewritten(mcpd):
     text = json.dumps({"mcpServers": {"p": {"command": PUPPET[0], "args": PUPPET[1:]}}})
     done = mcpd("import", "/dev/stdin", "--rewrite", input=text, status=2)

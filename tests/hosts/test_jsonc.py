@@ -103,6 +103,7 @@ def test_256_levels_pass_and_100000_get_an_error(opening, closing):
         toml_editor.loads("a = " + "[" * 100_000)
 
 
+@pytest.mark.slow
 def test_mangled_text_gives_a_value_or_a_clean_error():
     rng = random.Random(7)
     pieces = [*'{}[]",:/*\\\n\r\0-.e0 \ud800\ufeff', "//", "/*", "*/", "\\u", "true", "[" * 500]

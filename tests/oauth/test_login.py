@@ -15,6 +15,7 @@ from support import is_alive, reason_of, text_of, tool_call, wait_for
 from web_support import WebPuppet, log_in
 
 
+@pytest.mark.slow
 def test_twenty_clients_share_one_refresh_and_the_login_lasts(mcpd, issuer, server):
     added = mcpd("add", "r", "--url", server.url, "--set", "share=none", "--set", "record=true")
     assert "run: mcpd login r" in added.stderr
@@ -58,6 +59,7 @@ def test_twenty_clients_share_one_refresh_and_the_login_lasts(mcpd, issuer, serv
     assert not [asked for asked in issuer.requests if asked[2]["Authorization"]]
 
 
+@pytest.mark.slow
 def test_an_outage_a_wider_scope_a_revocation_and_a_logout(mcpd, issuer, server):
     mcpd("new", "r", "--url", server.url)
     assert mcpd.status("r")["login"] == "none"
@@ -143,6 +145,7 @@ def test_client_credentials_need_no_person(mcpd, issuer, server):
     assert "cret-1" not in (mcpd.home / "state" / "logins" / "r.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_wider_scope_and_the_registered_client_are_kept(mcpd, issuer, server):
     def log_in_and_get_scopes():
         log_in(mcpd)
@@ -160,6 +163,7 @@ def test_a_wider_scope_and_the_registered_client_are_kept(mcpd, issuer, server):
     assert len(issuer.asked("/registration")) == 1
 
 
+@pytest.mark.slow
 def test_a_client_that_cannot_serve_is_replaced_within_one_login(mcpd, issuer, server):
     def beyond_its_scopes(asked):
         if asked["scope"] != issuer.clients[asked["client_id"]]["scope"]:
@@ -196,6 +200,7 @@ def test_a_slow_refresh_outlasts_a_restart_of_the_daemon(mcpd, issuer, server):
     assert issuer.grants == ["authorization_code", "refresh_token", "refresh_token"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_tokens_that_cannot_be_saved_are_saved_later(mcpd, issuer, server, is_killed):
     mcpd("add", "r", "--url", server.url)

@@ -15,6 +15,7 @@ def server():
         yield puppet
 
 
+@pytest.mark.slow
 def test_a_server_that_refuses_what_mcpd_declares_works_for_a_host_that_declares_less(mcpd, server):
     server.refuses_forms = True
     host = Host(mcpd, "r", "--url", server.url)
