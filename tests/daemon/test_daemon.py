@@ -5,6 +5,7 @@ import socket
 import stat
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 from support import DEMO, PUPPET, is_alive, request, text_of, tool_call, wait_for
@@ -45,7 +46,10 @@ def test_a_home_too_long_for_a_socket_address_works(mcpd):
 
 def test_all_that_is_written_is_for_the_owner_alone(mcpd):
     mcpd.shell("umask 0; mcpd add d --set record=true --set autostart=false -- python -m mcpd.demo")
-    modes = {path: stat.S_IMODE(path.stat().st_mode) for path in [mcpd.home, *mcpd.home.rglob("*")]}
+    modes = {}
+    for path in [mcpd.home, *mcpd.home.rglob("*")]:
+        with suppress(FileNotFoundError):  # The daemon may be renaming a file that it has written.
+            modes[path] = stat.S_IMODE(path.stat().st_mode)
     assert len(modes) > 12
     assert modes == {path: 0o700 if path.is_dir() else 0o600 for path in modes}
 

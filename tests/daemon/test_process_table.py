@@ -99,9 +99,15 @@ def test_usage_counts_descendants_and_reads_no_stranger(family, monkeypatch):
     expected = sum(psutil.Process(pid).memory_info().rss for pid in family)
     assert run(usage.measure([leader]))[leader].resident_bytes == pytest.approx(expected, rel=0.1)
 
+    read = set()
+
+    class WatchedProcess(psutil.Process):  # psutil itself needs that name to be a class.
+        def __init__(self, pid):
+            read.add(pid)
+            super().__init__(pid)
+
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
-        read, real = set(), psutil.Process
-        monkeypatch.setattr(psutil, "Process", lambda pid: read.add(pid) or real(pid))
+        monkeypatch.setattr(psutil, "Process", WatchedProcess)
         run(usage.measure([leader]))
     assert {leader, child} <= read and not read & {stranger.pid, os.getpid(), 1}
 
