@@ -114,6 +114,16 @@ def test_the_era_of_one_checkouts_script_says_nothing_of_anothers(mcpd):
         assert seen["is_modern"] == (cwd == new)
 
 
+def test_rm_forgets_that_a_server_lacks_the_modern_era(mcpd):
+    for _ in range(2):
+        modern = host(mcpd, "--legacy", modern=True)
+        assert modern.call()["is_modern"] is False
+        modern.leave()
+        log = mcpd.status("w")["log"]
+        mcpd("rm", "w")
+    assert Path(log).read_text().count("refused a discover") == 2
+
+
 def test_a_server_that_refuses_initialize_and_exits_is_started_as_modern(mcpd):
     mcpd("new", "w", "--", *WITNESS, "--dies-of-initialize")
     assert mcpd.json("call", "w", "about")["is_modern"]

@@ -139,6 +139,17 @@ def test_a_host_that_brings_a_saved_servers_command_gets_its_own_env_and_cwd_opt
     assert own.leave() == ""
 
 
+@pytest.mark.parametrize("word", [".", "--root=.", "notes.txt"])
+def test_a_relative_path_gives_each_project_its_process(mcpd, word):
+    a, b = projects(mcpd, "a", "b")
+    (b / "notes.txt").touch()
+    in_a, in_b, in_a_too = (definer(mcpd, cwd, word, key="same").call() for cwd in (a, b, a))
+    assert (in_a["cwd"], in_b["cwd"], in_a_too["pid"]) == (str(a), str(b), in_a["pid"])
+    assert mcpd.json("call", "w", "about", cwd=b)["pid"] == in_b["pid"]
+    # Such a command is never run in a directory where no host has run it.
+    mcpd("call", "w", "about", cwd="/", status=2)
+
+
 def test_set_changes_the_definition_of_every_host_and_of_later_ones(mcpd):
     a, b = projects(mcpd, "a", "b")
     first, second = definer(mcpd, a, key="one"), definer(mcpd, a, key="other")

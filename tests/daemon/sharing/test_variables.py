@@ -52,6 +52,20 @@ def test_any_other_variable_counts_unless_it_is_ignored(name, is_saved):
     assert keys[0] == keys[1]
 
 
+@pytest.mark.parametrize(
+    ("added", "name", "value"),
+    [
+        ({"PATH": codex_path("VYLu0N")}, "PATH", f"/opt/tools:{PATH}"),
+        ({"PATH": codex_path("VYLu0N")}, "CODEX_HOME", "/u/work"),
+        ({"GEMINI_CLI": "1"}, "GEMINI_CLI_HOME", "/u/work"),
+        ({"OPENCODE_PID": "2755"}, "OPENCODE_CONFIG", "/u/work.json"),
+        ({"GIT_CONFIG_VALUE_0": "explicit"}, "GIT_CONFIG_VALUE_0", "all"),
+    ],
+)
+def test_what_an_entry_sets_counts_though_it_looks_like_the_hosts(added, name, value):
+    assert differences(key(added), key(added | {name: value})) == {f"env.{name}"}
+
+
 def test_a_saved_server_counts_only_what_it_takes():
     table = {"pass_env": ["AWS_*"], "args": ["${REGION:-eu}", "${PWD}"]}
     first = key({"AWS_PROFILE": "a", "REGION": "a", "PWD": "a", "OTHER": "a"}, True, **table)
