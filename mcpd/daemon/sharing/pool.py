@@ -74,12 +74,12 @@ class Pool:
 
     # Choosing
 
-    def resolve(self, caller: Caller, *, may_borrow: bool = True) -> Caller:
+    def resolve(self, caller: Caller) -> Caller:
         """Settles which definition the caller runs. It keeps that while it is connected."""
         definition = caller.definition
         if labelled := self._labelled(caller.session):
             definition = labelled[0].profile.definition
-        definition = definition or self.definitions.for_caller(caller, may_borrow=may_borrow)
+        definition = definition or self.definitions.for_caller(caller, may_borrow=True)
         is_exclusive = modes.of(definition.settings).is_exclusive and not caller.session
         connection = (caller.connection or next(_connections)) if is_exclusive else 0
         project = caller.project or definition.project or None
@@ -121,9 +121,10 @@ class Pool:
         suitable = [each for each in self.open_instances() if self.suits(each, wanted)]
         if not suitable:
             return self.create(wanted)
-        if wanted.key.session:
+        if wanted.key.session or len(suitable) == 1:
             return suitable[0]
-        return max(reversed(suitable), key=lambda each: _preference(each, wanted.caller))
+        is_outside = wanted.caller.project == home_project()
+        return max(reversed(suitable), key=lambda each: _rank(each, wanted.caller, is_outside))
 
     def create(self, profile: Profile) -> Instance:
         session, limit = profile.key.session, profile.settings.max_processes
@@ -306,11 +307,12 @@ def _serves_shell(instance: Instance, wanted: Profile) -> bool:
     return modes.has_same_named_values(instance.profile, wanted)
 
 
-def _preference(instance: Instance, caller: Caller) -> tuple[bool, bool, bool, bool, bool, float]:
-    """The process last used in the caller's project comes first."""
+def _rank(instance: Instance, caller: Caller, is_outside: bool) -> tuple[bool | float, ...]:
+    """The process last used in the caller's project comes first.
+
+    Outside any project, folders have nothing to do with each other, so the caller's own leads.
+    """
     key = instance.profile.key
-    # Outside any project, folders have nothing to do with each other.
-    is_outside = caller.project == home_project()
     return (
         is_outside and key.cwd == caller.cwd,
         caller.project in instance.projects,
