@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -258,6 +260,11 @@ class Mcpd(Sandbox):
 
     def daemon_pid(self):
         return self.json("daemon", "status", "--json")["pid"]
+
+    def kill_daemon(self):
+        """Waits for its end, since a command that reaches a dying daemon is lost with it."""
+        os.kill(pid := self.daemon_pid(), signal.SIGKILL)
+        wait_for(lambda: not is_alive(pid), "the daemon to end")
 
     def wire(self, name="p"):
         """A client on a server's socket or, for None, on the control socket."""

@@ -1,7 +1,6 @@
 import json
 import os
 import shlex
-import signal
 import sys
 
 import psutil
@@ -57,7 +56,7 @@ def test_a_crash_fails_what_is_in_flight_and_restores_the_session(mcpd):
     host.expect("notifications/subscriptions/acknowledged")
     host.send(tool_call("é", "wait"))
     wait_for(lambda: mcpd.journal(method="tools/call"))
-    os.kill(mcpd.daemon_pid(), signal.SIGKILL)
+    mcpd.kill_daemon()
     assert reason_of(host.reply("é")) == "daemon_exited"
     host.expect("notifications/tools/list_changed")
     for uri in ("kept", "gone", "heard"):
@@ -142,7 +141,7 @@ def test_an_answer_for_the_last_daemon_fits_no_question_of_the_next(mcpd):
     host.initialize(elicitation={})
     host.send(tool_call(1, "ask"))
     old = host.expect("elicitation/create")["id"]
-    os.kill(mcpd.daemon_pid(), signal.SIGKILL)
+    mcpd.kill_daemon()
     assert host.expect("notifications/cancelled")["params"]["requestId"] == old
     host.send(tool_call(2, "ask"))
     new = host.expect("elicitation/create")["id"]
@@ -203,7 +202,7 @@ def test_a_batch_is_answered_as_one_also_when_the_daemon_dies(mcpd):
     assert sorted(reply["id"] for reply in host.receive()) == [1, 2]
     host.send([request(3, "ping"), tool_call(4, "wait")])
     wait_for(lambda: len(mcpd.journal(method="tools/call")) == 2)
-    os.kill(mcpd.daemon_pid(), signal.SIGKILL)
+    mcpd.kill_daemon()
     assert [(reply["id"], reason_of(reply)) for reply in host.receive()] == [
         (3, "daemon_exited"),
         (4, "daemon_exited"),

@@ -1,8 +1,6 @@
 """The two promises to the users of each release: their programs work, and their data opens."""
 
 import json
-import os
-import signal
 from pathlib import Path
 
 import pytest
@@ -276,7 +274,7 @@ def test_a_later_connect_outlives_any_upgrade(mcpd, install, version):
     at_start = (mcpd.folder / "imports").read_text()
     assert "mcpd.client.connection" in at_start
     assert reason_of(host.call("echo", message="x" * (65 << 20))) == "too_large"
-    os.kill(mcpd.daemon_pid(), signal.SIGKILL)
+    mcpd.kill_daemon()
     wait_for(lambda: "result" in host.ask("ping"))
     later = (mcpd.folder / "imports").read_text().removeprefix(at_start)
     assert [line for line in later.splitlines() if "|" in line and "mcpd" in line] == []

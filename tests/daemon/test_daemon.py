@@ -27,8 +27,7 @@ def test_the_daemon_keeps_none_of_its_starters_descriptors(mcpd):
 
 def test_a_stale_socket_is_replaced(mcpd):
     mcpd("daemon", "start")
-    os.kill(pid := mcpd.daemon_pid(), signal.SIGKILL)
-    wait_for(lambda: not is_alive(pid))
+    mcpd.kill_daemon()
     mcpd("daemon", "status", status=4)
     mcpd("new", "d", "--", *DEMO)
 

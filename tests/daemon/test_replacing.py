@@ -1,8 +1,6 @@
 """Changing a server is all or nothing."""
 
 import json
-import os
-import signal
 import sys
 
 import pytest
@@ -118,9 +116,9 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_a_daemon_that_is_killed_while_a_change_starts_has_saved_nothing(mcpd, change):
     mcpd("add", "p", "--", *PUPPET)
-    daemon, waiting = mcpd.daemon_pid(), mcpd.spawn(*change(SILENT))
+    waiting = mcpd.spawn(*change(SILENT))
     mcpd.wait_for_state("p", "starting")
-    os.kill(daemon, signal.SIGKILL)
+    mcpd.kill_daemon()
     assert waiting.wait() != 0
     mcpd("start", "p", "--timeout", 30)
     assert mcpd.status()["command"] == PUPPET

@@ -64,7 +64,7 @@ def test_stdin_is_closed_first_with_time_to_exit(mcpd):
 def test_the_next_daemon_ends_what_a_killed_one_left(mcpd):
     mcpd.puppet("p", "--stubborn")
     pids = start_runaways(mcpd) | {"server": mcpd.status()["pid"]}
-    os.kill(mcpd.daemon_pid(), signal.SIGKILL)
+    mcpd.kill_daemon()
     assert len(survivors(pids)) == 6
     mcpd.puppet("next")
     assert survivors(pids) == []
@@ -72,7 +72,7 @@ def test_the_next_daemon_ends_what_a_killed_one_left(mcpd):
 
 def test_a_reused_pid_is_never_hit(mcpd):
     mcpd.puppet()
-    os.kill(mcpd.daemon_pid(), signal.SIGKILL)
+    mcpd.kill_daemon()
     (record,) = (mcpd.home / "run" / "processes").iterdir()
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as innocent:
         record.write_text(json.dumps(json.loads(record.read_text()) | {"leader": innocent.pid}))
@@ -139,7 +139,7 @@ def test_the_next_daemon_ends_an_env_command_that_hung(mcpd):
     mcpd("new", "s", "--no-wait", "--set", "env_command.A=echo $$ >pid; sleep 600", "--", "true")
     pid = int(wait_for(lambda: mcpd.shell("cat pid || true").stdout))
     wait_for(lambda: list(mcpd.home.glob("run/processes/*.json")))
-    os.kill(mcpd.daemon_pid(), signal.SIGKILL)
+    mcpd.kill_daemon()
     mcpd.puppet("next")
     assert not is_alive(pid)
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import socket
 import stat
 import threading
@@ -11,7 +10,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 import pytest
-from support import is_alive, reason_of, text_of, tool_call, wait_for
+from support import reason_of, text_of, tool_call, wait_for
 from web_support import WebPuppet, log_in
 
 
@@ -44,8 +43,7 @@ def test_twenty_clients_share_one_refresh_and_the_login_lasts(mcpd, issuer, serv
     mcpd("daemon", "restart")
     issuer.access_tokens.clear()
     assert mcpd("call", "r", "read").stdout == "read done\n"
-    os.kill(pid := mcpd.daemon_pid(), signal.SIGKILL)
-    wait_for(lambda: not is_alive(pid))
+    mcpd.kill_daemon()
     issuer.access_tokens.clear()
     assert mcpd("call", "r", "read").stdout == "read done\n"
     assert issuer.grants.count("refresh_token") == 3
@@ -217,8 +215,7 @@ def test_tokens_that_cannot_be_saved_are_saved_later(mcpd, issuer, server, is_ki
         os.link(kept, folder / "r.json")
     if is_killed:
         wait_for(lambda: issuer.issued[-1] in (folder / "r.json").read_text())
-        os.kill(pid := mcpd.daemon_pid(), signal.SIGKILL)
-        wait_for(lambda: not is_alive(pid))
+        mcpd.kill_daemon()
     mcpd("daemon", "stop", status=None)
     issuer.access_tokens.clear()
     assert mcpd("call", "r", "read").stdout == "read done\n"

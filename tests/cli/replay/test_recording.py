@@ -1,11 +1,10 @@
 import json
 import os
 import re
-import signal
 import stat
 
 import pytest
-from support import PUPPET, is_alive, json_lines, text_of, wait_for
+from support import PUPPET, json_lines, text_of
 
 
 def recording(mcpd):
@@ -43,8 +42,7 @@ def test_it_goes_on_after_a_crash_has_cut_its_last_line(mcpd):
     start(mcpd)
     mcpd("call", "p", "echo", "message=before")
     before = seqs(mcpd("capture", "p").stdout)
-    os.kill(pid := mcpd.daemon_pid(), signal.SIGKILL)
-    wait_for(lambda: not is_alive(pid))
+    mcpd.kill_daemon()
     os.truncate(recording(mcpd), recording(mcpd).stat().st_size - 10)
     assert seqs(mcpd("capture", "p").stdout) == before[:-1]
     mcpd("call", "p", "echo", "message=after")

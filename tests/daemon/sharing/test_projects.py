@@ -40,7 +40,7 @@ def test_clients_without_a_command_never_take_another_projects_definition(mcpd, 
     assert place(named.call()) == place(grouped.call("w__about")) == ("a", "a")
     in_a.wire.process.send_signal(signal.SIGSTOP)  # So B is the first to come back.
     if end == "kill":
-        os.kill(mcpd.daemon_pid(), signal.SIGKILL)
+        mcpd.kill_daemon()
     else:
         mcpd("daemon", "stop")
     wait_for(lambda: "pid" in in_b.call())
