@@ -18,7 +18,7 @@ from mcpd.client.reconnect import SessionTracker
 from mcpd.core.router import events
 from mcpd.schemas import arguments
 from mcpd.wire import jsontext, protocol
-from mcpd.wire.framing import Framer, Oversize
+from mcpd.wire.framer import Framer, Oversize
 from mcpd.wire.recovery import recover_id
 
 KEYS = st.sampled_from(

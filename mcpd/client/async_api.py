@@ -26,7 +26,7 @@ from mcpd.client.requester import DECLINED, NO_QUESTIONS
 from mcpd.core.task_follower import CANCEL_TIMEOUT, Follower, Pause, Reply, Request
 from mcpd.wire import jsonrpc, jsontext
 from mcpd.wire.errors import McpdError
-from mcpd.wire.framing import Framer
+from mcpd.wire.framer import Framer
 from mcpd.wire.protocol import LISTEN
 
 _READ_SIZE = 1 << 16

@@ -17,7 +17,7 @@ from typing import Any, TypeVar, cast
 from mcpd.client import reconnect
 from mcpd.client.connection import Connection
 from mcpd.wire.errors import McpdError
-from mcpd.wire.framing import Framer
+from mcpd.wire.framer import Framer
 
 T = TypeVar("T")
 

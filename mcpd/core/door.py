@@ -6,7 +6,7 @@ modules, so this one may import only from `mcpd.wire`, which that release did no
 
 from typing import NamedTuple
 
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 from mcpd.wire.recovery import refuse_oversize_request
 
 

@@ -4,7 +4,7 @@ from codecs import BOM_UTF8
 
 import msgspec
 
-from mcpd.wire.framing import Framer, Oversize
+from mcpd.wire.framer import Framer, Oversize
 
 EVENT_STREAM = "text/event-stream"
 

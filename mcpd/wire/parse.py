@@ -13,7 +13,7 @@ import msgspec
 
 from mcpd.wire import jsonrpc, jsontext
 from mcpd.wire.errors import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, own_error
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 from mcpd.wire.jsonrpc import Envelope, Json, Members
 from mcpd.wire.protocol import ACKNOWLEDGED, LIST_CHANGES, QUESTIONS, RESOURCE_UPDATED
 from mcpd.wire.recovery import past_limit, recover_id

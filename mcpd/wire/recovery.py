@@ -5,7 +5,7 @@ Serializers put the id before or after the one large member, so the two ends are
 
 from mcpd.wire import jsontext
 from mcpd.wire.errors import own_error
-from mcpd.wire.framing import END_SIZE, Oversize
+from mcpd.wire.framer import END_SIZE, Oversize
 
 _STRING = rb'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
 _ID = rb"(?:%b|-?(?:0|[1-9]\d*+)(?:\.\d++)?+)" % _STRING

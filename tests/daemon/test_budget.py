@@ -15,7 +15,7 @@ from mcpd.daemon.budget import BUDGET, Account, Budget, Holder
 from mcpd.daemon.io.pipes import Reader, Writer
 from mcpd.daemon.io.sockets import Peer
 from mcpd.daemon.logs import Recorder
-from mcpd.wire.framing import Framer
+from mcpd.wire.framer import Framer
 from mcpd.wire.recovery import recover_id
 
 MIB = 1 << 20

@@ -7,7 +7,7 @@ from mcpd.cli import output
 from mcpd.cli.options import Arguments, Command
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
-from mcpd.wire.framing import Framer
+from mcpd.wire.framer import Framer
 from mcpd.wire.recovery import refuse_oversize_request
 
 _READ_SIZE = 1 << 16

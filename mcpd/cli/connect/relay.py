@@ -13,7 +13,7 @@ from mcpd.client.connection import TICK, Connection
 from mcpd.client.dialing import DaemonFrozen
 from mcpd.client.reconnect import SessionTracker, connection_lost, daemon_has_crashed, holds_request
 from mcpd.wire.errors import McpdError
-from mcpd.wire.framing import Framer
+from mcpd.wire.framer import Framer
 from mcpd.wire.recovery import refuse_oversize_request
 
 _STDIN = 0

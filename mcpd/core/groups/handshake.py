@@ -6,7 +6,7 @@ from mcpd.core.groups.lists import names, search
 from mcpd.core.groups.member import HANDSHAKE, Member
 from mcpd.core.groups.record import GroupSessionRecord
 from mcpd.core.groups.state import GroupState, Steps
-from mcpd.core.snapshot import Handshake
+from mcpd.core.session.snapshot import Handshake
 from mcpd.core.state import Call
 from mcpd.version import VERSION
 from mcpd.wire import jsonrpc

@@ -10,7 +10,7 @@ from mcpd.core.router.call_table import CallTable
 from mcpd.core.router.events import CatalogChanged
 from mcpd.core.session import bridge
 from mcpd.core.session.base import LocalResponder, Session
-from mcpd.core.snapshot import Snapshot
+from mcpd.core.session.snapshot import Snapshot
 from mcpd.core.state import Call
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, McpdError, own_error

@@ -4,9 +4,9 @@ from math import inf
 
 from msgspec import Struct
 
-from mcpd.core.snapshot import Snapshot
+from mcpd.core.session.snapshot import Snapshot
 from mcpd.core.state import ClientState, Policy
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 
 Lines = list[bytes | Oversize]
 

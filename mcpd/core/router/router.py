@@ -32,7 +32,7 @@ from mcpd.core.session.legacy.session import LegacySession
 from mcpd.core.session.legacy.suspended_calls import SuspendedCalls
 from mcpd.core.session.modern.session import ModernSession
 from mcpd.core.session.record import SessionRecord, UpstreamAdopted
-from mcpd.core.snapshot import Handshake, Snapshot
+from mcpd.core.session.snapshot import Handshake, Snapshot
 from mcpd.core.state import QUESTION_TIMEOUT, Call, CallState, ClientState, History, Policy
 from mcpd.wire.errors import own_error
 from mcpd.wire.jsontext import encode

@@ -12,7 +12,7 @@ from mcpd.core.session.legacy.session import LegacySession
 from mcpd.core.state import Call
 from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import INTERNAL_ERROR
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 from mcpd.wire.jsonrpc import Envelope, Json
 from mcpd.wire.protocol import LIST_CHANGES, QUESTIONS
 from mcpd.wire.recovery import recover_id

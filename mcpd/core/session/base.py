@@ -15,7 +15,7 @@ from math import inf
 from mcpd.core import requests
 from mcpd.core.router.call_table import CallTable
 from mcpd.core.session.record import SessionRecord
-from mcpd.core.snapshot import Handshake
+from mcpd.core.session.snapshot import Handshake
 from mcpd.core.state import Call, Listen, OnReply
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND

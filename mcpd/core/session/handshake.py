@@ -6,7 +6,7 @@ from functools import partial
 
 from mcpd.core.router.call_table import CallTable
 from mcpd.core.router.events import Broken
-from mcpd.core.snapshot import Handshake
+from mcpd.core.session.snapshot import Handshake
 from mcpd.core.state import Call, Policy
 from mcpd.wire import jsonrpc
 from mcpd.wire.jsonrpc import Json, Members, build, member, members, string

@@ -7,7 +7,7 @@ join that router first, each with its own subscriptions and calls. The record na
 from msgspec import Struct
 
 from mcpd.core.router.events import Event
-from mcpd.core.snapshot import Handshake
+from mcpd.core.session.snapshot import Handshake
 
 
 class LegacyTaskRecord(Struct):

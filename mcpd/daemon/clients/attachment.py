@@ -12,7 +12,7 @@ from mcpd.daemon.clients.records import AttachmentRecord
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.profile import Caller, Profile
-from mcpd.wire.framing import Framer
+from mcpd.wire.framer import Framer
 from mcpd.wire.jsonrpc import string
 
 MAX_QUEUED = 4 << 20  # Past this many waiting bytes, a client is paused.

@@ -7,7 +7,7 @@ from mcpd.core.router.events import Delivery, Lines
 from mcpd.core.state import ClientState
 from mcpd.daemon.clients.records import PlaceRecord
 from mcpd.daemon.sharing.ledger import Ledger
-from mcpd.wire.framing import Framer
+from mcpd.wire.framer import Framer
 
 
 class Sink(Protocol):

@@ -39,7 +39,7 @@ from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.profile import Caller
 from mcpd.wire.errors import McpdError
-from mcpd.wire.framing import Framer, Oversize
+from mcpd.wire.framer import Framer, Oversize
 
 _TICK_SLACK = 0.001
 _READY = State.READY  # A global is found sooner than an enum's member.

@@ -11,7 +11,7 @@ from mcpd.daemon.clients.records import PaneRecord
 from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
-from mcpd.wire.framing import Framer
+from mcpd.wire.framer import Framer
 from mcpd.wire.text import without_bom
 
 _LINE_OVERHEAD = 100

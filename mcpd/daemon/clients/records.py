@@ -6,7 +6,7 @@ from mcpd.core.client_record import ClientRecord
 from mcpd.core.groups.record import GroupSessionRecord
 from mcpd.daemon.io.sockets import PeerRecord
 from mcpd.daemon.sharing.ledger import CallerRecord, ProfileRecord
-from mcpd.wire.framing import Unfinished
+from mcpd.wire.framer import Unfinished
 
 
 class AttachmentRecord(Struct, kw_only=True, tag="server"):

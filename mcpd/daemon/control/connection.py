@@ -27,7 +27,7 @@ from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.profile import Caller
 from mcpd.wire import jsonrpc, jsontext, parse
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError, own_error, suggest
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 
 P = TypeVar("P")
 Method = Callable[["Control", P], Awaitable[object]]

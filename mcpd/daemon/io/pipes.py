@@ -16,7 +16,7 @@ from time import perf_counter
 
 from mcpd.daemon.budget import BUDGET, Account, Holder
 from mcpd.daemon.io.loop import add_reader, remove_reader
-from mcpd.wire.framing import Framer, Oversize, Unfinished
+from mcpd.wire.framer import Framer, Oversize, Unfinished
 
 Lines = list[bytes | Oversize]
 

@@ -21,7 +21,7 @@ from mcpd.daemon.io.pipes import Lines, Reader, Writer
 from mcpd.daemon.lock import peer_uid
 from mcpd.wire import jsonrpc, jsontext
 from mcpd.wire.errors import OUT_OF_DESCRIPTORS, own_error
-from mcpd.wire.framing import Unfinished
+from mcpd.wire.framer import Unfinished
 
 _HANG_UP_POLL = 0.1
 # With many peers the looks grow rarer, so that their cost does not grow.

@@ -13,7 +13,7 @@ import msgspec
 
 from mcpd.config import files, references
 from mcpd.config.settings import Settings
-from mcpd.core.snapshot import Handshake, Snapshot
+from mcpd.core.session.snapshot import Handshake, Snapshot
 from mcpd.core.state import Introduction
 from mcpd.daemon.sharing.modes import digest
 from mcpd.daemon.sharing.profile import Origin, Profile

@@ -23,7 +23,7 @@ from mcpd.core.lifecycle import Action, Lifecycle, State
 from mcpd.core.router import events
 from mcpd.core.router.router import Router
 from mcpd.core.session.record import SessionRecord, UpstreamAdopted
-from mcpd.core.snapshot import Snapshot
+from mcpd.core.session.snapshot import Snapshot
 from mcpd.core.state import Call, ClientState, History, Policy
 from mcpd.daemon.logs import Log
 from mcpd.daemon.servers.backpressure import PausedClients

@@ -7,7 +7,7 @@ from msgspec import Struct
 from mcpd.core.capture import Entry
 from mcpd.core.lifecycle import LifecycleRecord
 from mcpd.core.session.record import SessionRecord
-from mcpd.core.snapshot import Snapshot
+from mcpd.core.session.snapshot import Snapshot
 from mcpd.core.stats import TallyRecord
 from mcpd.daemon.clients.records import PaneRecord
 from mcpd.daemon.logs import LogRecord

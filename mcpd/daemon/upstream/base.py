@@ -12,7 +12,7 @@ from msgspec import Struct
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
 from mcpd.daemon.logs import Log
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 
 
 class Recipe(Struct, frozen=True, kw_only=True):

@@ -7,10 +7,10 @@ from rig import Rig, started
 from support import MODERN_META, M, cancellation, reason_of, request, tool_call
 
 from mcpd.core.router import events
-from mcpd.core.snapshot import Handshake, Snapshot
+from mcpd.core.session.snapshot import Handshake, Snapshot
 from mcpd.core.state import Introduction
 from mcpd.wire import jsonrpc
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 
 LISTEN = "subscriptions/listen"
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"

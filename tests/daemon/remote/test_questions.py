@@ -1,7 +1,7 @@
 """Which call waits for the answer to a question that came on a stream of all the calls."""
 
 from mcpd.daemon.upstream.http.questions import OpenQuestions
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 
 QUESTION = b'{"jsonrpc":"2.0","id":7,"method":"elicitation/create"}'
 

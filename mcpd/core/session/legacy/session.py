@@ -3,13 +3,12 @@
 from collections import Counter
 from functools import partial
 
-from mcpd.core import fanout
 from mcpd.core.capture import TO_CLIENT
 from mcpd.core.client_port import ignore
 from mcpd.core.router import events
 from mcpd.core.router.call_table import CallTable
 from mcpd.core.router.catalog import Catalog
-from mcpd.core.session import bridge, handshake_mismatch
+from mcpd.core.session import bridge, fanout, handshake_mismatch
 from mcpd.core.session.base import Session
 from mcpd.core.session.legacy import url_elicitation
 from mcpd.core.session.legacy.cancellation import Canceller
@@ -18,7 +17,7 @@ from mcpd.core.session.legacy.roots import Roots
 from mcpd.core.session.legacy.suspended_calls import SuspendedCalls
 from mcpd.core.session.legacy.tasks import LegacyTasks
 from mcpd.core.session.record import SessionRecord
-from mcpd.core.snapshot import Handshake
+from mcpd.core.session.snapshot import Handshake
 from mcpd.core.state import OPEN, Call
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS

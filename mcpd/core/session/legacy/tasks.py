@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from mcpd.core import fanout
 from mcpd.core.client_port import ignore
 from mcpd.core.router.catalog import Catalog
+from mcpd.core.session import fanout
 from mcpd.core.session.base import Session
 from mcpd.core.session.record import LegacyTaskRecord, SessionRecord
 from mcpd.core.state import Call, CallState, ClientState

@@ -4,13 +4,12 @@ A modern client's listen is relayed. For legacy clients mcpd holds its own: one 
 changes, and one for each subscribed URI.
 """
 
-from mcpd.core import fanout
 from mcpd.core.capture import TO_CLIENT
 from mcpd.core.router.call_table import CallTable
-from mcpd.core.session import bridge
+from mcpd.core.session import bridge, fanout
 from mcpd.core.session.handshake import own_meta
 from mcpd.core.session.record import SessionRecord
-from mcpd.core.snapshot import Handshake
+from mcpd.core.session.snapshot import Handshake
 from mcpd.core.state import Call, Listen
 from mcpd.core.subscriptions import covering
 from mcpd.wire import jsonrpc

@@ -2,9 +2,8 @@
 
 from functools import partial
 
-from mcpd.core import fanout
 from mcpd.core.router.call_table import CallTable
-from mcpd.core.session import bridge
+from mcpd.core.session import bridge, fanout
 from mcpd.core.session.base import Session
 from mcpd.core.session.handshake import own_meta
 from mcpd.core.session.legacy.cancellation import LINGER
@@ -12,7 +11,7 @@ from mcpd.core.session.modern import tasks
 from mcpd.core.session.modern.listens import Listens
 from mcpd.core.session.modern.questions import InputRequests
 from mcpd.core.session.record import SessionRecord
-from mcpd.core.snapshot import Handshake
+from mcpd.core.session.snapshot import Handshake
 from mcpd.core.state import Call, OnReply
 from mcpd.core.subscriptions import LoggedCalls
 from mcpd.wire import jsonrpc

@@ -6,7 +6,7 @@ from mcpd.core.groups.lists import names, search
 from mcpd.core.groups.lists.directory import Directory
 from mcpd.core.groups.lists.names import Route
 from mcpd.core.router import pin
-from mcpd.core.snapshot import Handshake
+from mcpd.core.session.snapshot import Handshake
 from mcpd.daemon.control import catalogs
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.params import Named

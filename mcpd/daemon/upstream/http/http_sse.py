@@ -12,7 +12,7 @@ from mcpd.daemon.upstream.http.responses import Deliver, Responses, deliver_shar
 from mcpd.web import client, urls
 from mcpd.web.sse import SseEvent
 from mcpd.wire.errors import McpdError
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 
 ENDPOINT_TIMEOUT = 10.0
 _MAX_ACCEPTANCE = 4096

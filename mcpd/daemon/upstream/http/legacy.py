@@ -12,7 +12,7 @@ from mcpd.daemon.upstream.http.responses import Deliver, Responses, deliver_shar
 from mcpd.web.client import Dropped, Response, Unreachable
 from mcpd.web.sse import EventReader
 from mcpd.wire.errors import McpdError
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 
 MAX_RESUMPTIONS = 3  # This many in a row may bring nothing.
 _DEFAULT_RETRY = 1.0

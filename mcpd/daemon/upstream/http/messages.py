@@ -4,7 +4,7 @@ import msgspec
 
 from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import METHOD_NOT_FOUND
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 from mcpd.wire.jsonrpc import Json, Members
 
 

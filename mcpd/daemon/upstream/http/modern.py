@@ -13,7 +13,7 @@ from mcpd.daemon.upstream.http.responses import Deliver, Responses
 from mcpd.web.client import Dropped, Response, is_temporary
 from mcpd.wire import http_headers, jsonrpc
 from mcpd.wire.errors import UNSUPPORTED_VERSION, McpdError
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 from mcpd.wire.jsonrpc import Members
 from mcpd.wire.pager import Cursors
 from mcpd.wire.protocol import LISTEN, MODERN_REQUEST_KEYS, MODERN_REVISION, VERSION_KEY

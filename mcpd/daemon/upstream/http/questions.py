@@ -5,7 +5,7 @@ session numbers its questions anew, so an answer must never reach another sessio
 """
 
 from mcpd.wire import jsonrpc
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 from mcpd.wire.protocol import QUESTIONS
 from mcpd.wire.recovery import recover_id
 

@@ -12,7 +12,7 @@ from mcpd.web import client
 from mcpd.web.client import Response
 from mcpd.web.sse import EVENT_STREAM, EventReader, SseEvent
 from mcpd.wire.errors import McpdError
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 
 _STREAM_END_TIMEOUT = 1.0
 

@@ -26,7 +26,7 @@ from mcpd.daemon.upstream.http.remote_session import RemoteSession
 from mcpd.daemon.upstream.http.responses import Responses
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 from mcpd.wire.protocol import RESUMABLE
 
 SessionCarrier = LegacyCarrier | SseCarrier

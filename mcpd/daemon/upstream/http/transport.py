@@ -24,7 +24,7 @@ from mcpd.oauth.account import LoginAccount
 from mcpd.web.client import HttpClient, Unreachable
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError
-from mcpd.wire.framing import Oversize
+from mcpd.wire.framer import Oversize
 from mcpd.wire.protocol import LISTEN
 
 MAX_OPEN_REQUESTS = 256  # Each request takes a connection.
