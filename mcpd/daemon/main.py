@@ -22,7 +22,6 @@ from mcpd.daemon.io.loop import new_loop
 from mcpd.daemon.io.sockets import Listener, Peer
 from mcpd.daemon.lock import Lock
 from mcpd.daemon.logs import Log
-from mcpd.daemon.notify import Notifier
 from mcpd.daemon.registry import Registry
 from mcpd.daemon.upgrade import arrival, departure
 from mcpd.daemon.upgrade.snapshot import DaemonRecord
@@ -37,11 +36,36 @@ _UPKEEP_INTERVAL = 2.0
 _DESCRIPTORS = 16384
 
 
+class Notifier:
+    """systemd's readiness and watchdog protocol."""
+
+    def __init__(self) -> None:
+        """Takes the variables out of the environment, so that no child can speak for the daemon."""
+        address = os.environ.pop("NOTIFY_SOCKET", "")
+        microseconds = os.environ.pop("WATCHDOG_USEC", "")
+        watched = os.environ.pop("WATCHDOG_PID", str(os.getpid()))
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self.watchdog_interval = 0.0
+        if address and microseconds.isdecimal() and watched == str(os.getpid()):
+            self.watchdog_interval = int(microseconds) / 1e6 / 2  # systemd advises half its limit.
+        # Opened now: the watchdog must be fed even when descriptors have run out.
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) if address else None
+
+    def send(self, state: str) -> None:
+        if self._socket:
+            with suppress(OSError):
+                self._socket.sendto(
+                    state.encode("utf-8", "replace"), socket.MSG_DONTWAIT, self._address
+                )
+
+
 class Daemon:
     def __init__(self, lock: Lock, earlier: DaemonRecord | None) -> None:
         self.stopping = asyncio.Event()
         self.lock = lock
-        self.notifier = Notifier()
+        names = os.environ.keys() & paths.SERVICE_VARIABLES
+        self.service_variables = {name: os.environ[name] for name in names}
+        self._notifier = Notifier()
         self.registry = Registry((earlier.registry, earlier.ledger) if earlier else None)
         self._log = Log(self.registry.state_folder / "daemon.log", Secrets())
         BUDGET.note = self._log.note
@@ -65,17 +89,17 @@ class Daemon:
             loop.add_reader(self.lock.beacon, self._on_rival, self.lock.beacon)
         background.spawn(_repeat(_UPKEEP_INTERVAL, self._keep_files))
         background.spawn(_repeat(_UPKEEP_INTERVAL, self.registry.follow_projects))
-        if interval := self.notifier.watchdog_interval:
-            background.spawn(_repeat(interval, lambda: self.notifier.send("WATCHDOG=1")))
+        if interval := self._notifier.watchdog_interval:
+            background.spawn(_repeat(interval, lambda: self._notifier.send("WATCHDOG=1")))
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
         gc.freeze()  # what is loaded by now stays, so collections need not walk it
         gc.enable()
-        self.notifier.send("READY=1")
+        self._notifier.send("READY=1")
         on_ready()
         self.say(f"mcpd {VERSION} is listening on {self._listener.path}, pid {os.getpid()}")
         await self.stopping.wait()
-        self.notifier.send("STOPPING=1")
+        self._notifier.send("STOPPING=1")
         # First: a socket file that is gone tells `connect` that this is no crash.
         self._listener.close()
         await self.registry.shut_down()

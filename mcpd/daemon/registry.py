@@ -28,8 +28,10 @@ from mcpd.daemon.servers.records import ServerRecord
 from mcpd.daemon.servers.server import Server, Undo
 from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.profile import Definition
-from mcpd.daemon.upstream.factory import upstream_factory
+from mcpd.daemon.upstream.base import Recipe, Upstream, UpstreamEvents
+from mcpd.daemon.upstream.http.upstream import RemoteUpstream
 from mcpd.daemon.upstream.stdio import tree
+from mcpd.daemon.upstream.stdio.upstream import StdioUpstream
 from mcpd.projects import sources
 from mcpd.projects.project import no_such_server
 from mcpd.wire.errors import McpdError
@@ -148,7 +150,7 @@ class Registry:
         cleared = background.spawn(_after([self._leftovers_ended, *earlier]))
         try:
             socket = paths.server_socket(socket_name)
-            server = Server(name, definition, state, socket, cleared, upstream_factory(state))
+            server = Server(name, definition, state, socket, cleared, partial(_upstream, state))
         except OSError as error:
             raise McpdError(
                 f"cannot open a socket for {name}: {error.strerror}", "server_unavailable"
@@ -304,6 +306,13 @@ class Registry:
                 self.remove(server, "the daemon is stopping", "daemon_exited")
         await self.all_ended()
         await self._leftovers_ended
+
+
+def _upstream(state: Path, recipe: Recipe, events: UpstreamEvents) -> Upstream:
+    """`state` is the folder that holds remote servers' logins and sandboxed servers' homes."""
+    if recipe.settings.url:
+        return RemoteUpstream(recipe, events, state)
+    return StdioUpstream(recipe, events, state)
 
 
 def _no_changes() -> Changes:

@@ -309,7 +309,9 @@ def test_a_kill_at_any_step_is_no_worse_than_a_crash(mcpd, step):
         "waiting": f"({kill})()",
         "examining": f"snapshot.decode = {kill}",
         "starting": resume.format(f"({kill})()"),
-        "restoring": resume.format(f"from mcpd.daemon.hold import HOLD; HOLD.lift = {kill}"),
+        "restoring": resume.format(
+            f"from mcpd.daemon.upgrade.hold import HOLD; HOLD.lift = {kill}"
+        ),
     }[step]
     mcpd.wire(None).send(request(1, "daemon/upgrade", {"python": stand_in(mcpd, change)}))
     wait_for(lambda: not is_alive(daemon))

@@ -13,10 +13,10 @@ from mcpd.daemon.clients.attachment import MAX_QUEUED
 from mcpd.daemon.clients.base import AttachAnywhere
 from mcpd.daemon.clients.held_lines import HeldLines
 from mcpd.daemon.clients.records import SocketRecord
-from mcpd.daemon.hold import HOLD
 from mcpd.daemon.io.sockets import Peer
 from mcpd.daemon.logs import Log
 from mcpd.daemon.sharing.ledger import Ledger
+from mcpd.daemon.upgrade.hold import HOLD
 
 _MAX_UNREAD = 128 << 20  # One client alone never takes up the whole memory budget.
 _MAX_JOINED = 256 << 10

@@ -14,17 +14,16 @@ import msgspec
 from mcpd.daemon import background
 from mcpd.daemon.budget import Account
 from mcpd.daemon.control.leases import Leases, LeasesRecord
-from mcpd.daemon.hold import HOLD
 from mcpd.daemon.io.pipes import Lines
 from mcpd.daemon.io.sockets import Peer, PeerRecord
 from mcpd.daemon.lock import Lock
-from mcpd.daemon.notify import Notifier
 from mcpd.daemon.projects import project_of_request
 from mcpd.daemon.registry import Registry
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.profile import Caller
+from mcpd.daemon.upgrade.hold import HOLD
 from mcpd.wire import jsonrpc, jsontext, parse
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError, own_error, suggest
 from mcpd.wire.framer import Oversize
@@ -53,13 +52,39 @@ def method(name: str, params: type[P]) -> Callable[[Method[P]], Method[P]]:
     return register
 
 
+class Nothing(msgspec.Struct):
+    """The params of a method that takes none."""
+
+
+class Located(msgspec.Struct, kw_only=True):
+    """As in all params, unknown fields are ignored, so that a newer command can send more."""
+
+    cwd: str | None = None  # The caller's directory picks the project, and may pick the process.
+    session: str | None = None
+    environment: dict[str, str] | None = None
+    entry_variables: list[str] | None = None
+
+    def caller(self) -> Caller:
+        return Caller(
+            cwd=self.cwd,
+            project=project_of_request(self.cwd) if self.cwd else None,
+            session=self.session,
+            environment=self.environment,
+            entry_variables=frozenset(self.entry_variables or ()),
+        )
+
+
+class Named(Located, kw_only=True):
+    name: str
+
+
 class ControlOwner(Protocol):
     """What the control methods need of the daemon."""
 
     registry: Registry
     stopping: asyncio.Event  # Setting it stops the daemon.
     lock: Lock
-    notifier: Notifier
+    service_variables: dict[str, str]  # What systemd has set, and an upgrade passes on.
 
     def say(self, text: str) -> None: ...
 

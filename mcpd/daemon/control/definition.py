@@ -12,7 +12,7 @@ from mcpd.config.project_folder import home_project, project_of
 from mcpd.config.settings import Settings, Table, assign, literal, settle
 from mcpd.core import requests
 from mcpd.core.state import ClientState, Introduction
-from mcpd.daemon.control.params import Named
+from mcpd.daemon.control.connection import Named
 from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.profile import Caller, Definition, Origin
 from mcpd.wire import parse

@@ -16,7 +16,7 @@ from mcpd.daemon import background
 from mcpd.wire import jsonrpc
 
 if TYPE_CHECKING:
-    from mcpd.daemon.search.meaning import MeaningIndex
+    from mcpd.daemon.search.meaning_index import MeaningIndex
     from mcpd.daemon.search.word_index import ToolIndex
 
 WORD_BONUS = 0.2  # for the best match by words; the others get their share of it
@@ -44,7 +44,7 @@ class Finder:
         tell: Callable[[str], None] | None = None,
     ) -> list[Route]:
         """The best of the tools that the directory shows. `tell` hears why words rank alone."""
-        from mcpd.daemon.search.meaning import WordsOnly
+        from mcpd.daemon.search.meaning_index import WordsOnly
 
         count = max(limit, CANDIDATES)
         async with self._turn:
@@ -66,7 +66,7 @@ class Finder:
 
     @cached_property
     def _meaning(self) -> "MeaningIndex":
-        from mcpd.daemon.search.meaning import MeaningIndex
+        from mcpd.daemon.search.meaning_index import MeaningIndex
 
         return MeaningIndex(folders.state_folder())
 

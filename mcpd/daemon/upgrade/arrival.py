@@ -17,9 +17,9 @@ from mcpd.daemon.clients.group import EarlierSession, GroupClient
 from mcpd.daemon.clients.records import AttachmentRecord, PlaceRecord, SocketRecord
 from mcpd.daemon.clients.socket import SocketClient
 from mcpd.daemon.control.connection import Control, ControlOwner, ControlRecord
-from mcpd.daemon.hold import HOLD
 from mcpd.daemon.io.sockets import Listener, Peer
 from mcpd.daemon.upgrade import examiner, snapshot
+from mcpd.daemon.upgrade.hold import HOLD
 from mcpd.daemon.upgrade.snapshot import DaemonRecord
 
 

@@ -18,11 +18,11 @@ from mcpd.daemon.clients.attachment import next_client_number
 from mcpd.daemon.clients.socket import SocketClient
 from mcpd.daemon.control.connection import Control, method
 from mcpd.daemon.control.methods import logins
-from mcpd.daemon.hold import HOLD
 from mcpd.daemon.io.sockets import Listener, Peer
 from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.upgrade import snapshot
 from mcpd.daemon.upgrade.examiner import Examiner, NewInstallation
+from mcpd.daemon.upgrade.hold import HOLD
 from mcpd.oauth import live
 from mcpd.version import VERSION
 from mcpd.wire import jsonrpc
@@ -165,7 +165,7 @@ class _Departure:
             for descriptor in kept:
                 os.set_inheritable(descriptor, True)
             os.chdir(folder)
-            os.execve(python, argv, os.environ | self._daemon.notifier.variables)
+            os.execve(python, argv, os.environ | self._daemon.service_variables)
         finally:
             os.chdir("/")
             for descriptor in kept:

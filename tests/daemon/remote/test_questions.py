@@ -1,6 +1,6 @@
 """Which call waits for the answer to a question that came on a stream of all the calls."""
 
-from mcpd.daemon.upstream.http.questions import OpenQuestions
+from mcpd.daemon.upstream.http.transport import OpenQuestions
 from mcpd.wire.framer import Oversize
 
 QUESTION = b'{"jsonrpc":"2.0","id":7,"method":"elicitation/create"}'

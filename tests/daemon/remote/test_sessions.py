@@ -17,7 +17,7 @@ from mcpd.config import endpoint
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
 from mcpd.daemon.upstream.base import Recipe
-from mcpd.daemon.upstream.http.remote_session import RemoteSession
+from mcpd.daemon.upstream.http.messages import RemoteSession
 from mcpd.daemon.upstream.http.transport import Transport
 
 TOOLS_CHANGED = "notifications/tools/list_changed"

@@ -10,7 +10,7 @@ import pytest
 from support import DEMO, ROOT, SERVERS, everything, outside, shared, time_server, wait_for
 
 from mcpd.core.groups.lists.names import Route
-from mcpd.daemon.search import meaning, model
+from mcpd.daemon.search import meaning_index, model
 from mcpd.daemon.search.finder import combine
 
 MODEL = ROOT / ".scratch" / "model" / "state" / "search" / "model"
@@ -102,13 +102,13 @@ def test_words_rank_until_the_tools_are_embedded_and_an_idle_embedder_ends(
     folder, tmp_path, monkeypatch
 ):
     async def search():
-        index, listings = meaning.MeaningIndex(tmp_path), {"s": {"sun": b'{"name":"sun"}'}}
-        monkeypatch.setattr(meaning, "FEED_PATIENCE", 0)
-        with pytest.raises(meaning.WordsOnly, match="still being embedded"):
+        index, listings = meaning_index.MeaningIndex(tmp_path), {"s": {"sun": b'{"name":"sun"}'}}
+        monkeypatch.setattr(meaning_index, "FEED_PATIENCE", 0)
+        with pytest.raises(meaning_index.WordsOnly, match="still being embedded"):
             await index.nearest(listings, "star", 1)
         await index._feeding
         process = index._process
-        monkeypatch.setattr(meaning, "IDLE_TIMEOUT", 0.01)
+        monkeypatch.setattr(meaning_index, "IDLE_TIMEOUT", 0.01)
         assert list(await index.nearest(listings, "star", 1)) == [Route("s", "sun")]
         await process.wait()
 

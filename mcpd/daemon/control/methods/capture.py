@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from mcpd.core.capture import Capture, Entry, render
 from mcpd.daemon.budget import Account
-from mcpd.daemon.control.connection import Control, method
-from mcpd.daemon.control.params import Named
+from mcpd.daemon.control.connection import Control, Named, method
 from mcpd.daemon.servers.server import Server
 from mcpd.wire import jsonrpc
 from mcpd.wire.jsontext import encode

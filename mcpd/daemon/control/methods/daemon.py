@@ -5,8 +5,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from mcpd import paths
-from mcpd.daemon.control.connection import Control, method
-from mcpd.daemon.control.params import Nothing
+from mcpd.daemon.control.connection import Control, Nothing, method
 from mcpd.daemon.registry import Registry
 from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.definitions import fingerprint

@@ -10,10 +10,9 @@ from msgspec.structs import replace
 from mcpd.config import files, folders, loader, references
 from mcpd.config.settings import Settings, settle
 from mcpd.daemon import background
-from mcpd.daemon.control.connection import Control, method
+from mcpd.daemon.control.connection import Control, Named, method
 from mcpd.daemon.control.definition import New
 from mcpd.daemon.control.methods.servers import outcome
-from mcpd.daemon.control.params import Named
 from mcpd.daemon.control.rollback import (
     check_can_start,
     define,

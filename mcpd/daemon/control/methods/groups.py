@@ -8,8 +8,7 @@ from mcpd.config.groups import ALL
 from mcpd.core.groups.lists.directory import TOOLS
 from mcpd.core.groups.lists.search import DEFAULT_LIMIT
 from mcpd.daemon.control import catalogs
-from mcpd.daemon.control.connection import Control, method
-from mcpd.daemon.control.params import Located, Named
+from mcpd.daemon.control.connection import Control, Located, Named, method
 from mcpd.projects.project import warnings
 from mcpd.wire.jsonrpc import build, members
 from mcpd.wire.jsontext import Verbatim, encode

@@ -10,8 +10,7 @@ from mcpd.daemon.clients.attachment import new_client
 from mcpd.daemon.clients.base import AttachAnywhere
 from mcpd.daemon.clients.group import GroupClient
 from mcpd.daemon.clients.job import JobRecord
-from mcpd.daemon.control.connection import Control, method
-from mcpd.daemon.control.params import Named, Nothing
+from mcpd.daemon.control.connection import Control, Named, Nothing, method
 from mcpd.schemas import arguments
 from mcpd.wire import jsonrpc, jsontext
 from mcpd.wire.errors import McpdError

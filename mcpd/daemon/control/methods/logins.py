@@ -8,8 +8,7 @@ from msgspec import Struct
 
 from mcpd import paths
 from mcpd.core.lifecycle import State
-from mcpd.daemon.control.connection import Control, method
-from mcpd.daemon.control.params import Named
+from mcpd.daemon.control.connection import Control, Named, method
 from mcpd.daemon.servers.server import Server
 from mcpd.daemon.upstream.http import upstream
 from mcpd.oauth import live, store

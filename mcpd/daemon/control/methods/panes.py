@@ -1,8 +1,7 @@
 import asyncio
 from contextlib import suppress
 
-from mcpd.daemon.control.connection import Control, method
-from mcpd.daemon.control.params import Named, Nothing
+from mcpd.daemon.control.connection import Control, Named, Nothing, method
 from mcpd.wire.errors import McpdError
 from mcpd.wire.jsontext import Verbatim
 

@@ -1,7 +1,6 @@
 """The method by which `trust` has the daemon act on an approval at once."""
 
-from mcpd.daemon.control.connection import Control, method
-from mcpd.daemon.control.params import Located
+from mcpd.daemon.control.connection import Control, Located, method
 
 
 @method("projects/refresh", Located)

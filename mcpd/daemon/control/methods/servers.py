@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from mcpd.daemon.clients.attachment import Attachment, new_client
 from mcpd.daemon.clients.base import Sink
 from mcpd.daemon.clients.socket import SocketClient
-from mcpd.daemon.control.connection import Control, method
-from mcpd.daemon.control.params import Located, Named
+from mcpd.daemon.control.connection import Control, Located, Named, method
 from mcpd.daemon.reports import server_reports
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server

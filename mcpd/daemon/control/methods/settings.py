@@ -16,8 +16,7 @@ from mcpd.config import files, folders, loader, toml_editor
 from mcpd.config.project_folder import OWN_FILE
 from mcpd.config.sandbox import check_sandbox
 from mcpd.config.settings import Settings, Table, assign, parse_toml, settle, unassign
-from mcpd.daemon.control.connection import Control, method
-from mcpd.daemon.control.params import Named
+from mcpd.daemon.control.connection import Control, Named, method
 from mcpd.daemon.control.rollback import check_can_start, define
 from mcpd.daemon.servers.server import Server, Undo
 from mcpd.daemon.sharing import modes

@@ -8,8 +8,7 @@ from mcpd.core.groups.lists.names import Route
 from mcpd.core.router import pin
 from mcpd.core.session.snapshot import Handshake
 from mcpd.daemon.control import catalogs
-from mcpd.daemon.control.connection import Control, method
-from mcpd.daemon.control.params import Named
+from mcpd.daemon.control.connection import Control, Named, method
 from mcpd.daemon.servers import restart_on
 from mcpd.daemon.servers.tool_review import Sighting
 from mcpd.schemas import arguments, scalars

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from mcpd.config.secrets import Secrets
 from mcpd.daemon.upstream.http import failures
-from mcpd.daemon.upstream.http.remote_session import RemoteSession
+from mcpd.daemon.upstream.http.messages import RemoteSession
 from mcpd.oauth.account import LoginAccount
 from mcpd.oauth.discovery import Challenge, bearer_challenge
 from mcpd.web.client import HttpClient, Response

@@ -6,7 +6,7 @@ from http.client import responses
 from mcpd.config.remote import set_command
 from mcpd.config.secrets import Secrets
 from mcpd.daemon.upstream.http import messages
-from mcpd.daemon.upstream.http.remote_session import RemoteSession
+from mcpd.daemon.upstream.http.messages import RemoteSession
 from mcpd.web import client, urls
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError, own_error

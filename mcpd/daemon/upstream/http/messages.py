@@ -1,4 +1,9 @@
-"""As much of a JSON-RPC message as it takes to carry it. The payloads stay undecoded."""
+"""What a carrier works with: its session's data, and as much of a message as it takes to carry it.
+
+The payloads stay undecoded.
+"""
+
+from typing import Literal
 
 import msgspec
 
@@ -6,6 +11,21 @@ from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import METHOD_NOT_FOUND
 from mcpd.wire.framer import Oversize
 from mcpd.wire.jsonrpc import Json, Members
+
+
+class RemoteSession(msgspec.Struct, kw_only=True):
+    """What lasts of a session. Its carrier is the only writer.
+
+    A transport that is opened with this data goes on without a handshake, except over HTTP+SSE,
+    whose session ends with its stream and is then replaced.
+    """
+
+    transport: Literal["legacy", "modern", "http_sse"] = "legacy"
+    greeting: str = ""  # The params of `initialize` as JSON, which a replacement is greeted with.
+    id: str = ""  # A server may do without one.
+    version: str = ""
+    cookies: dict[str, str] = {}  # A balancer finds the session's machine by these.
+    last_event_id: str = ""  # This is on the stream that belongs to no request.
 
 
 class Outgoing(msgspec.Struct, frozen=True):

@@ -20,9 +20,8 @@ from mcpd.daemon.upstream.http.channel import Channel
 from mcpd.daemon.upstream.http.failures import HttpError, RunLost, SessionForgotten
 from mcpd.daemon.upstream.http.http_sse import SseCarrier
 from mcpd.daemon.upstream.http.legacy import LegacyCarrier
-from mcpd.daemon.upstream.http.messages import Outgoing
+from mcpd.daemon.upstream.http.messages import Outgoing, RemoteSession
 from mcpd.daemon.upstream.http.modern import ModernCarrier
-from mcpd.daemon.upstream.http.remote_session import RemoteSession
 from mcpd.daemon.upstream.http.responses import Responses
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from mcpd.config import endpoint
 from mcpd.daemon.upstream.base import Description, Recipe, UpstreamEvents, UpstreamRecord
-from mcpd.daemon.upstream.http.remote_session import RemoteSession
+from mcpd.daemon.upstream.http.messages import RemoteSession
 from mcpd.daemon.upstream.launch import prepare_launch
 from mcpd.web import urls
 
