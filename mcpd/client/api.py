@@ -12,8 +12,8 @@ from mcpd.client.connection import Connection, caller, current_directory
 from mcpd.client.errands import Errand, Follow, Object, OnMissed, T
 from mcpd.client.reconnect import reach
 from mcpd.client.requester import Requester, set_deadline
-from mcpd.config.project_folder import declaring_project
 from mcpd.core.task_follower import Reply, Request
+from mcpd.projects.project_folder import declaring_project
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
 

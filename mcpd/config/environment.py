@@ -7,7 +7,6 @@ its settings. The values of `env_command` come last, and `daemon/upstream/launch
 
 import io
 import os
-import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -19,7 +18,8 @@ import msgspec
 from mcpd import paths
 from mcpd.config import files
 from mcpd.config.secrets import Secrets
-from mcpd.config.settings import Settings, literal
+from mcpd.config.settings import Settings
+from mcpd.config.variables import expand, expand_path, literal
 from mcpd.wire.errors import McpdError
 
 # How this machine reaches the network: its proxies, and the certificates that it trusts.
@@ -43,12 +43,6 @@ BASE_VARIABLES = (
     *NETWORK_VARIABLES,
 )
 _NOT_INHERITED = (*paths.SERVICE_VARIABLES, "MCPD_SESSION")
-# A default may hold variables of its own, one level deep.
-_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-((?:\$\{[^}]*\}|[^}])*+))?\}")
-
-
-class UnsetVariable(McpdError):
-    pass
 
 
 class Launch(msgspec.Struct):
@@ -90,26 +84,6 @@ def _arguments_hint(command: str) -> str:
         f'; its arguments belong in args, as in command = "{program}" with args = ["..."], '
         "or after -- as words of their own"
     )
-
-
-def expand(text: str, variables: Mapping[str, str], key: str) -> str:
-    def value(match: re.Match[str]) -> str:
-        name, default = match.groups()
-        if name is None:
-            return "${"
-        if name not in variables and default is None:
-            raise UnsetVariable(
-                f"{key} needs the variable {name}, which is not set and has no default"
-            )
-        if re.search(r"\$\{[^}]*\$\{", default or ""):
-            raise McpdError(f"{key}: the default of {name} nests variables too deeply")
-        return variables.get(name) or expand(default or "", variables, key)
-
-    return _VARIABLE.sub(value, text)
-
-
-def expand_path(text: str, variables: Mapping[str, str], key: str) -> str:
-    return os.path.expanduser(expand(text, variables, key))
 
 
 def expanded_directory(settings: Settings, variables: Mapping[str, str]) -> str:

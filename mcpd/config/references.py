@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Iterator
 
-from mcpd.config.settings import Settings, without_escapes
+from mcpd.config.settings import Settings
+from mcpd.config.variables import is_relative, names_in, without_escapes
 
 _SCRIPT_ENDINGS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
 _GLOB = re.compile(r"[*?[]")
-_REFERENCE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)")
 
 
 def relative_words(settings: Settings) -> Iterator[str]:
@@ -24,10 +24,6 @@ def relative_words(settings: Settings) -> Iterator[str]:
             word = word.partition("=")[2]
         if is_relative(word):
             yield word
-
-
-def is_relative(word: str) -> bool:
-    return bool(word) and not word.startswith(("/", "~", "${"))
 
 
 def names_relative_path(settings: Settings) -> bool:
@@ -89,9 +85,5 @@ def variables_used(settings: Settings) -> set[str]:
     if grants := settings.grants:
         after_env += [*grants.read, *grants.write]
     # What `env` sets hides the environment's value from the keys that are expanded after it.
-    names = _names_in(before_env) | _names_in(after_env).difference(settings.env)
+    names = names_in(*before_env) | names_in(*after_env).difference(settings.env)
     return names.union(name for name in settings.pass_env if not _GLOB.search(name))
-
-
-def _names_in(texts: list[str]) -> set[str]:
-    return {name for text in texts for name in _REFERENCE.findall(text) if name}

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from mcpd.config.variables import literal
 from mcpd.wire.errors import McpdError, suggest
 from mcpd.wire.http_headers import HTTP_TOKEN
 
@@ -72,7 +73,7 @@ def other_redirect_uri(uri: str, keep_port: bool) -> str:
 
 def set_command(name: str, *assignments: str) -> str:
     """A value may come from a server, so it must stay text in a shell and in the settings."""
-    words = [re.sub(r"[\x00-\x1f\x7f]", "", word).replace("${", "$${") for word in assignments]
+    words = [literal(re.sub(r"[\x00-\x1f\x7f]", "", word)) for word in assignments]
     return shlex.join(["mcpd", "set", name, *words])
 
 

@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from mcpd.config.settings import Settings, without_escapes
+from mcpd.config.settings import Settings
+from mcpd.config.variables import without_escapes
 
 _SHORTEST = 8
 _WORD = "(?:KEY|TOKEN|SECRET|PASSWORD)"

@@ -99,16 +99,6 @@ _CHOICES = {
 }
 
 
-def literal(text: str) -> str:
-    """`text` as a setting that expands to itself."""
-    return text.replace("${", "$${")
-
-
-def without_escapes(setting: str) -> str:
-    """Undoes `literal`, and expands no variable."""
-    return setting.replace("$${", "${")
-
-
 class _Written(float):
     """A number that keeps its spelling: as an argument, 3.10 is not 3.1."""
 

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Protocol
 
 from mcpd.config import loader
-from mcpd.config.project_folder import project_of
 from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.profile import Definition
 from mcpd.projects import sources
 from mcpd.projects.project import Project
+from mcpd.projects.project_folder import project_of
 from mcpd.wire.errors import McpdError
 
 # A host that sends without pause has its project's files read only this often, in seconds.

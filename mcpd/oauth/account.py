@@ -12,12 +12,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mcpd.config.endpoint import Endpoint
 from mcpd.config.secrets import Secrets
 from mcpd.oauth import grants, live, registration, store
 from mcpd.oauth.discovery import Challenge
 from mcpd.oauth.store import Login, LoginOwner
 from mcpd.web.client import HttpClient, Transient
+from mcpd.web.endpoint import Endpoint
 from mcpd.wire.errors import McpdError
 
 _RETRY_INTERVAL = 10.0

@@ -11,11 +11,11 @@ from urllib.request import parse_http_list
 
 import msgspec
 
-from mcpd.config.endpoint import Endpoint
 from mcpd.oauth import requests
 from mcpd.oauth.requests import check_address, failure
 from mcpd.web import urls
 from mcpd.web.client import HttpClient, Transient, is_temporary
+from mcpd.web.endpoint import Endpoint
 from mcpd.wire.errors import McpdError
 
 T = TypeVar("T")

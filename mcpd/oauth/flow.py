@@ -7,13 +7,13 @@ from urllib.parse import urlencode, urlsplit
 
 from msgspec.structs import replace
 
-from mcpd.config.endpoint import Endpoint
 from mcpd.oauth import discovery, grants, registration, requests
 from mcpd.oauth.account import LoginAccount
 from mcpd.oauth.discovery import Challenge, IssuerMetadata
 from mcpd.oauth.store import OFFLINE_PARAMS, Login, Registration
 from mcpd.web import urls
 from mcpd.web.client import HttpClient
+from mcpd.web.endpoint import Endpoint
 from mcpd.wire.errors import McpdError
 
 _PING = b'{"jsonrpc":"2.0","id":0,"method":"ping"}'

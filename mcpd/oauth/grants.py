@@ -11,12 +11,12 @@ from urllib.parse import quote, urlencode
 import msgspec
 from msgspec.structs import replace
 
-from mcpd.config.endpoint import Endpoint
 from mcpd.config.remote import AuthMethod
 from mcpd.oauth import requests
 from mcpd.oauth.requests import ProviderAnswer
 from mcpd.oauth.store import Login
 from mcpd.web.client import HttpClient, Transient, is_temporary
+from mcpd.web.endpoint import Endpoint
 from mcpd.wire.errors import McpdError
 
 # A token is renewed when this much of its life is left, or a tenth if that is less.

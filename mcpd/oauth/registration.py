@@ -9,13 +9,13 @@ from typing import get_args
 import msgspec
 
 from mcpd.config import remote
-from mcpd.config.endpoint import Endpoint
 from mcpd.config.remote import AuthMethod, OAuth
 from mcpd.oauth import discovery, requests
 from mcpd.oauth.discovery import Challenge, IssuerMetadata
 from mcpd.oauth.store import Login, LoginOwner, Registration
 from mcpd.web import urls
 from mcpd.web.client import HttpClient, is_temporary
+from mcpd.web.endpoint import Endpoint
 
 
 async def prepare(

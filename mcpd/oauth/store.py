@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from mcpd.config import files
-from mcpd.config.endpoint import Endpoint
 from mcpd.config.remote import AuthMethod
 from mcpd.web import urls
+from mcpd.web.endpoint import Endpoint
 from mcpd.wire.errors import McpdError
 
 VERSION = 1

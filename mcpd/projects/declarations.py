@@ -10,9 +10,9 @@ from msgspec.structs import asdict
 from mcpd import paths
 from mcpd.config import loader, toml_editor
 from mcpd.config.groups import PROJECT, read_groups
-from mcpd.config.project_folder import HOSTS_FILE, OWN_FILE
 from mcpd.config.settings import Table, check_table, settle
 from mcpd.hosts.translate import entries
+from mcpd.projects.project_folder import HOSTS_FILE, OWN_FILE
 from mcpd.wire.errors import McpdError
 from mcpd.wire.text import decode
 

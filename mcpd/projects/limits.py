@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from mcpd.config import references
 from mcpd.config.environment import SANDBOX_VARIABLES
-from mcpd.config.settings import Settings, Table, literal, settle
+from mcpd.config.settings import Settings, Table, settle
+from mcpd.config.variables import literal
 from mcpd.wire.errors import McpdError
 
 _NOT_LENT = ("command", "args", "url", "cwd", "headers", "oauth", "env_file", "env_command")

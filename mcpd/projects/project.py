@@ -5,11 +5,11 @@ from pathlib import Path
 
 import msgspec
 
-from mcpd.config import folders, project_folder
+from mcpd.config import folders
 from mcpd.config.groups import GroupSettings
 from mcpd.config.loader import Saved
 from mcpd.config.settings import Table
-from mcpd.projects import approvals, declarations, limits, sources
+from mcpd.projects import approvals, declarations, limits, project_folder, sources
 from mcpd.projects.declarations import Declaration
 from mcpd.projects.sources import Sources
 from mcpd.wire.errors import McpdError, unknown_server

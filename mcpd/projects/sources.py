@@ -10,7 +10,7 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from mcpd.config.project_folder import FILE_NAMES, why_ignored
+from mcpd.projects.project_folder import FILE_NAMES, why_ignored
 from mcpd.wire.errors import McpdError
 
 MAX_FILE_SIZE = 64 << 10  # The daemon serves nobody while it parses one.

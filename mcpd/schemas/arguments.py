@@ -15,7 +15,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from mcpd.schemas import scalars, unknown_keys
+from mcpd.schemas import unknown_keys
 from mcpd.schemas.schema import Schema
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
@@ -25,6 +25,24 @@ MAX_STEPS = 50
 
 _NAME = re.compile(r"[^.\[\]]+")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
+_NUMBER = re.compile(r"([+-]?)0*([0-9]+)?(\.[0-9]*)?([eE][+-]?[0-9]+)?")
+_BOOLEANS = {
+    "true": "true",
+    "yes": "true",
+    "1": "true",
+    "false": "false",
+    "no": "false",
+    "0": "false",
+}
+
+
+class WrongType(McpdError):
+    """`fault` is the message without its advice, which is for a command line."""
+
+    def __init__(self, key: str, text: str, types: list[str]) -> None:
+        self.fault = f"{key} must be {' or '.join(types)}, not '{text[:80]}'"
+        advice = f"; write {key}.NAME=text for each member, or {key}:=JSON"
+        super().__init__(self.fault + advice if "object" in types else self.fault)
 
 
 def build(
@@ -130,8 +148,8 @@ class _Builder:
             return value
         try:
             if form == "text":
-                return scalars.typed(key, value, schema)
-        except scalars.WrongType:
+                return typed(key, value, schema)
+        except WrongType:
             if "array" not in types:
                 raise
         return self._items(key, form, value, schema, 0)
@@ -140,9 +158,9 @@ class _Builder:
         """What a value adds to an array, from that index on."""
         if form == "string":
             return [value]
-        if whole := scalars.as_type(value, "array"):
+        if whole := _as_type(value, "array"):
             return [*jsontext.elements(whole)]
-        item = scalars.typed(f"{key}.{index}", value, array.item(index))
+        item = typed(f"{key}.{index}", value, array.item(index))
         if value.startswith("[") and value.endswith("]"):
             self.warnings.append(f"{key}={value[:80]} is no JSON array, so it went as one item")
         return [item]
@@ -225,3 +243,48 @@ def _index(key: str, place: str, name: str, items: list[Any]) -> int:
     if index == len(items):
         items.append(None)
     return index
+
+
+# The type of a piece of text
+
+
+def typed(key: str, text: str, schema: Schema) -> str:
+    """A plain string, or `Verbatim` JSON. Text stays text wherever the schema allows that."""
+    types = schema.types()
+    if not types or schema.takes_any_text() or text in schema.choices():
+        return text
+    for name in sorted(types, key=lambda name: name == "boolean"):  # 1 is a number first
+        if value := _as_type(text, name):
+            return Verbatim(value)
+    if "string" in types:
+        return text
+    raise WrongType(key, text, types)
+
+
+def _as_type(text: str, name: str) -> str | None:
+    """The JSON for `text` as that type, or None if it is not of it."""
+    if name in ("integer", "number"):
+        return _as_number(text, whole_only=name == "integer")
+    if name == "boolean":
+        return _BOOLEANS.get(text.lower())
+    if name == "null":
+        return text if text == "null" else None
+    opener = {"array": "[", "object": "{"}.get(name)
+    if not opener or not text.lstrip().startswith(opener):
+        return None
+    try:
+        jsontext.check(text)
+    except ValueError:
+        return None
+    return jsontext.one_line(text)
+
+
+def _as_number(text: str, whole_only: bool) -> str | None:
+    """The digits stay as they were typed, since a float would round a long number."""
+    match = _NUMBER.fullmatch(text)
+    if not match or not re.match(r"[+-]?\.?[0-9]", text):
+        return None
+    sign, whole, fraction, exponent = match.groups("")
+    if whole_only and (fraction.strip(".0") or "-" in exponent):
+        return None
+    return f"{sign.strip('+')}{whole or 0}{fraction.rstrip('.')}{exponent}"

@@ -1,1 +1,1 @@
-"""Making HTTP requests, for remote servers and their logins. Only `client` loads a library."""
+"""Reaching remote servers and their logins over HTTP. Only `client` loads an HTTP library."""

@@ -18,9 +18,9 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from mcpd.config.endpoint import Endpoint
 from mcpd.version import VERSION
 from mcpd.web import network, urls
+from mcpd.web.endpoint import Endpoint
 from mcpd.wire.errors import McpdError
 
 Response = aiohttp.ClientResponse

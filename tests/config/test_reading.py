@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpd.config import files, loader
-from mcpd.config.environment import expand, prepare, read_env_file
+from mcpd.config.environment import prepare, read_env_file
 from mcpd.config.secrets import Secrets
-from mcpd.config.settings import Settings, assign, literal, settle
+from mcpd.config.settings import Settings, assign, settle
+from mcpd.config.variables import expand, literal
 from mcpd.wire.errors import McpdError
 
 EVERY_KEY = """

@@ -4,9 +4,9 @@ import base64
 
 import pytest
 
-from mcpd.config.endpoint import resolve
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import assign, settle
+from mcpd.web.endpoint import resolve
 from mcpd.wire.errors import McpdError
 
 URL = "https://mcp.example.com/mcp"

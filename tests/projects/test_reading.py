@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from mcpd.config.project_folder import ignored_files, project_of
 from mcpd.config.settings import check_table, parse_toml, settle
 from mcpd.projects import declarations, limits, sources
 from mcpd.projects.description import masked
 from mcpd.projects.project import Project
+from mcpd.projects.project_folder import ignored_files, project_of
 from mcpd.wire.errors import McpdError
 
 TOML = """\

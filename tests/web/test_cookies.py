@@ -5,9 +5,9 @@ from contextlib import aclosing
 
 from web_support import Handler, Listener
 
-from mcpd.config import endpoint
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
+from mcpd.web import endpoint
 from mcpd.web.client import HttpClient
 
 COOKIES = {

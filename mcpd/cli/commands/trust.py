@@ -7,8 +7,8 @@ from pathlib import Path
 from mcpd.cli import output
 from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
 from mcpd.cli.servers.project_servers import tell_daemon
-from mcpd.config import folders, loader, project_folder
-from mcpd.projects import approvals, sources
+from mcpd.config import folders, loader
+from mcpd.projects import approvals, project_folder, sources
 from mcpd.projects.description import EntryChange
 from mcpd.projects.project import Project, warnings
 from mcpd.wire.errors import EXIT_USAGE, McpdError

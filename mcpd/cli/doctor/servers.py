@@ -11,12 +11,14 @@ from mcpd.cli.doctor.findings import Finding, Report
 from mcpd.cli.servers.offline import state_folder_of
 from mcpd.cli.servers.reports import in_words, memory_of, state_of
 from mcpd.cli.ui import tables
-from mcpd.config import endpoint, environment, folders, loader
+from mcpd.config import environment, folders, loader
 from mcpd.config.remote import set_command
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
+from mcpd.config.variables import UnsetVariable
 from mcpd.daemon.servers.tool_review import changed_in
 from mcpd.oauth import store
+from mcpd.web import endpoint
 from mcpd.wire.errors import McpdError
 
 _MANY_PROCESSES = 3
@@ -84,7 +86,7 @@ def _fault_in_address(
     variables = endpoint.variables_of(launch)
     try:
         url = endpoint.resolve(settings, variables, secrets).url
-    except environment.UnsetVariable as error:
+    except UnsetVariable as error:
         return str(error), _cure_for_variable(name)
     except McpdError as error:
         return str(error), f"correct that key: mcpd set {name} KEY=VALUE"
@@ -105,7 +107,7 @@ def _fault_in_settings(
         if any(path.is_fifo() for path in environment.env_files(saved.settings, variables)):
             return None  # Reading a pipe would wait for its writer, and use its content up.
         launch = environment.prepare(saved.settings, variables, secrets)
-    except environment.UnsetVariable as error:
+    except UnsetVariable as error:
         return str(error), _cure_for_variable(name)
     except (McpdError, OSError) as error:
         return str(error), f"mend that file, or run: mcpd set {name} env_file=FILE"

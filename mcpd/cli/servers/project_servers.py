@@ -12,10 +12,11 @@ from mcpd.cli import output
 from mcpd.cli.servers.definitions import tell
 from mcpd.cli.servers.start_wait import watching
 from mcpd.client.connection import Connection, caller
-from mcpd.config import files, folders, loader, project_folder, references, toml_editor
+from mcpd.config import files, folders, loader, references, toml_editor
 from mcpd.config.secrets import Secrets
-from mcpd.config.settings import Settings, Table, assign, literal, settle
-from mcpd.projects import approvals, sources
+from mcpd.config.settings import Settings, Table, assign, settle
+from mcpd.config.variables import literal
+from mcpd.projects import approvals, project_folder, sources
 from mcpd.projects.project import HOW_TO_APPROVE, Project
 from mcpd.wire.errors import McpdError
 from mcpd.wire.text import decode, encode_like

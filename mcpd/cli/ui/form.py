@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from mcpd.cli.ui import tables
-from mcpd.schemas import scalars
+from mcpd.schemas import arguments
 from mcpd.schemas.schema import Schema
 from mcpd.wire import jsontext
 
@@ -60,8 +60,8 @@ def _field(name: str, field: Schema, required: bool, say: Say) -> Generator[str,
             if field.types() == ["boolean"]:
                 text = _SHORT_BOOLEANS.get(text.lower(), text)
             try:
-                return scalars.typed(name, text, field)
-            except scalars.WrongType as error:
+                return arguments.typed(name, text, field)
+            except arguments.WrongType as error:
                 say(f"  {error.fault}")
 
 

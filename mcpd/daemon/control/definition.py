@@ -8,13 +8,14 @@ from typing import Any
 import msgspec
 
 from mcpd.config import references
-from mcpd.config.project_folder import home_project, project_of
-from mcpd.config.settings import Settings, Table, assign, literal, settle
+from mcpd.config.settings import Settings, Table, assign, settle
+from mcpd.config.variables import literal
 from mcpd.core import requests
 from mcpd.core.state import ClientState, Introduction
 from mcpd.daemon.control.connection import Named
 from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.profile import Caller, Definition, Origin
+from mcpd.projects.project_folder import home_project, project_of
 from mcpd.wire import parse
 
 # A setting that concerns all of a server's processes stays as its first host has set it.

@@ -16,6 +16,7 @@ from mcpd import paths
 from mcpd.config import environment, folders
 from mcpd.config.environment import Launch
 from mcpd.config.sandbox import Grants
+from mcpd.config.variables import expand_path
 from mcpd.daemon.sandbox.installation import Installation
 from mcpd.daemon.sandbox.links import Resolved, enclosing, follow, holds
 from mcpd.wire.errors import McpdError
@@ -92,7 +93,7 @@ def _granted(key: str, entries: Sequence[str], launch: Launch) -> dict[str, Reso
     cwd = follow(launch.cwd).real
     for entry in entries:
         label = f"'{entry}' in sandbox.{key}"
-        path = environment.expand_path(entry, launch.variables, f"sandbox.{key}")
+        path = expand_path(entry, launch.variables, f"sandbox.{key}")
         if not path:
             raise McpdError(f"{label} is empty once its variables are expanded")
         routes[label] = route = follow(os.path.join(cwd, path))

@@ -19,7 +19,8 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from mcpd.config import environment, references
-from mcpd.config.settings import Settings, literal
+from mcpd.config.settings import Settings
+from mcpd.config.variables import literal
 from mcpd.core.state import NO_ROOTS, Introduction
 from mcpd.daemon.sharing import variables
 from mcpd.daemon.sharing.process_key import ProcessKey

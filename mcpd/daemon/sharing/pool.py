@@ -12,7 +12,6 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from mcpd.config.project_folder import home_project
 from mcpd.core.state import ClientState
 from mcpd.daemon.clients.attachment import Attachment
 from mcpd.daemon.servers.instance import Instance
@@ -22,6 +21,7 @@ from mcpd.daemon.sharing.definitions import Definitions
 from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.process_key import PENDING, REFUSED, UNASKED, ProcessKey
 from mcpd.daemon.sharing.profile import Caller, Definition, Profile
+from mcpd.projects.project_folder import home_project
 from mcpd.wire.errors import McpdError
 
 _SPARE_DELAY = 0.5

@@ -8,7 +8,8 @@ from typing import Literal
 from msgspec import Struct
 
 from mcpd.config import files, loader, toml_editor
-from mcpd.config.settings import Settings, Table, literal, settle
+from mcpd.config.settings import Settings, Table, settle
+from mcpd.config.variables import literal
 from mcpd.hosts.formats.sources import Entry
 from mcpd.hosts.importer import reimport, saved, server_names, version1
 from mcpd.hosts.importer.saved import SavedFile

@@ -9,7 +9,8 @@ from contextlib import suppress
 from math import inf
 
 from mcpd.config import loader
-from mcpd.config.settings import Settings, Table, literal
+from mcpd.config.settings import Settings, Table
+from mcpd.config.variables import literal
 from mcpd.hosts.formats.sources import Entry
 from mcpd.hosts.importer import version1
 from mcpd.hosts.importer.saved import IDENTITY_KEYS, UNKNOWN_ORIGIN, SavedFile, origin_of

@@ -15,7 +15,8 @@ import re
 from pathlib import Path
 
 from mcpd.config import files, loader, toml_editor
-from mcpd.config.settings import Table, literal
+from mcpd.config.settings import Table
+from mcpd.config.variables import literal
 from mcpd.hosts.formats.sources import Entry
 from mcpd.hosts.importer import version1
 from mcpd.hosts.translate import variables

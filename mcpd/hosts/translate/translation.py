@@ -9,7 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mcpd.config.settings import Table, literal
+from mcpd.config.settings import Table
+from mcpd.config.variables import literal
 from mcpd.hosts.formats import known
 from mcpd.hosts.formats.sources import Entry
 from mcpd.hosts.translate import entries, remote, variables

@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from mcpd.config.settings import literal
+from mcpd.config.variables import literal
 from mcpd.hosts.formats.known import IfUnset
 from mcpd.hosts.formats.sources import Entry
 from mcpd.wire.errors import McpdError

@@ -20,11 +20,11 @@ from support import (
 )
 from web_support import WebPuppet
 
-from mcpd.config import endpoint
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
 from mcpd.daemon.upstream.base import Recipe
 from mcpd.daemon.upstream.http.transport import Transport
+from mcpd.web import endpoint
 
 SECRET = "Bearer very-secret-value"
 FAULTS = {

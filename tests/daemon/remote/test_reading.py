@@ -8,11 +8,11 @@ import pytest
 from support import PATIENCE
 from web_support import Handler, Listener
 
-from mcpd.config import endpoint
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
 from mcpd.daemon.budget import BUDGET, Holder
 from mcpd.daemon.upstream.http.responses import Responses
+from mcpd.web import endpoint
 from mcpd.web.client import HttpClient
 
 

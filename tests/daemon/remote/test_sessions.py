@@ -13,12 +13,12 @@ import pytest
 from support import PATIENCE, reason_of, request, text_of, tool_call, wait_for
 from web_support import Handler, Listener, WebPuppet
 
-from mcpd.config import endpoint
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
 from mcpd.daemon.upstream.base import Recipe
 from mcpd.daemon.upstream.http.messages import RemoteSession
 from mcpd.daemon.upstream.http.transport import Transport
+from mcpd.web import endpoint
 
 TOOLS_CHANGED = "notifications/tools/list_changed"
 

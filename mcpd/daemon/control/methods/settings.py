@@ -13,7 +13,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mcpd.config import files, folders, loader, toml_editor
-from mcpd.config.project_folder import OWN_FILE
 from mcpd.config.sandbox import check_sandbox
 from mcpd.config.settings import Settings, Table, assign, parse_toml, settle, unassign
 from mcpd.daemon.control.connection import Control, Named, method
@@ -21,6 +20,7 @@ from mcpd.daemon.control.rollback import check_can_start, define
 from mcpd.daemon.servers.server import Server, Undo
 from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.profile import Caller, Definition
+from mcpd.projects.project_folder import OWN_FILE
 from mcpd.wire.errors import McpdError
 
 

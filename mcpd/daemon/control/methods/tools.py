@@ -11,7 +11,7 @@ from mcpd.daemon.control import catalogs
 from mcpd.daemon.control.connection import Control, Named, method
 from mcpd.daemon.servers import restart_on
 from mcpd.daemon.servers.tool_review import Sighting
-from mcpd.schemas import arguments, scalars
+from mcpd.schemas import arguments
 from mcpd.schemas.schema import Schema
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError, from_reply, suggest
@@ -137,7 +137,8 @@ async def build_arguments(control: Control, params: ToolArguments) -> object:
     else:
         schema = Schema.of(root)
         result["arguments"] = {
-            key: scalars.typed(key, text, schema.member(key)) for key, text in params.texts.items()
+            key: arguments.typed(key, text, schema.member(key))
+            for key, text in params.texts.items()
         }
     return result
 

@@ -9,7 +9,6 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from pathlib import Path
 
-from mcpd.config.endpoint import Endpoint
 from mcpd.daemon import budget
 from mcpd.daemon.upstream.base import Recipe, UpstreamEvents
 from mcpd.daemon.upstream.http import failures, messages
@@ -20,6 +19,7 @@ from mcpd.daemon.upstream.http.responses import Responses
 from mcpd.daemon.upstream.http.session_keeper import Carrier, SessionKeeper
 from mcpd.oauth.account import LoginAccount
 from mcpd.web.client import HttpClient, Unreachable
+from mcpd.web.endpoint import Endpoint
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError
 from mcpd.wire.framer import Oversize

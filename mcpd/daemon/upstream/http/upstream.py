@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcpd.config import endpoint
 from mcpd.daemon.upstream.base import Description, Recipe, UpstreamEvents, UpstreamRecord
 from mcpd.daemon.upstream.http.messages import RemoteSession
 from mcpd.daemon.upstream.launch import prepare_launch
-from mcpd.web import urls
+from mcpd.web import endpoint, urls
 
 if TYPE_CHECKING:
     from mcpd.daemon.upstream.http.transport import Transport

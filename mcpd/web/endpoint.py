@@ -10,9 +10,10 @@ from urllib.parse import quote, unquote_to_bytes, urlsplit
 import msgspec
 
 from mcpd.config import remote
-from mcpd.config.environment import CERTIFICATE_VARIABLES, Launch, expand
+from mcpd.config.environment import CERTIFICATE_VARIABLES, Launch
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
+from mcpd.config.variables import expand
 from mcpd.wire.errors import McpdError
 
 T = TypeVar("T")
