@@ -135,7 +135,7 @@ def _updated(statement: _Statement, old: Any, new: Any) -> str:
     if is_header_of_a_table or spelling(old) == spelling(new):
         return code + ending
     if pair and not unread and new is not None:
-        return _comment_lines(code) + pair[1] + _value(new) + ending
+        return _comment_lines(code) + pair[1] + inline(new) + ending
     return _comment_lines(code + ending)
 
 
@@ -167,7 +167,7 @@ def _with_pair(text: str, keys: Keys, value: object) -> str:
     for place, (code, _, header, own_keys) in reversed(list(enumerate(statements))):
         if code and len(header) <= len(table) and (own_keys or header)[: len(table)] == table:
             indent = code[: len(code) - len(code.lstrip())]
-            lines.insert(place + 1, f"{indent}{_key(keys[len(header) :])} = {_value(value)}\n")
+            lines.insert(place + 1, f"{indent}{_key(keys[len(header) :])} = {inline(value)}\n")
             return "".join(lines)
     return _with_header(text, table)  # So far the file has only headers of tables inside this one.
 
@@ -176,13 +176,13 @@ def _key(keys: Keys) -> str:
     return ".".join(tomli_w.dumps({key: 0}).removesuffix(" = 0\n") for key in keys)
 
 
-def _value(value: object) -> str:
+def inline(value: object) -> str:
     """The value on one line."""
     if isinstance(value, Verbatim):
         return value
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_value, value))}]"
+        return f"[{', '.join(map(inline, value))}]"
     if isinstance(value, dict):
-        pairs = ", ".join(f"{_key((key,))} = {_value(item)}" for key, item in value.items())
+        pairs = ", ".join(f"{_key((key,))} = {inline(item)}" for key, item in value.items())
         return f"{{ {pairs} }}" if pairs else "{}"
     return tomli_w.dumps({"v": value}).removeprefix("v = ").removesuffix("\n")

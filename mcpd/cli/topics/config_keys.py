@@ -8,9 +8,8 @@ import textwrap
 from collections.abc import Iterator
 
 import msgspec
-import tomlkit
 
-from mcpd.config import folders
+from mcpd.config import folders, toml_editor
 from mcpd.config.groups import GroupSettings
 from mcpd.config.remote import OAuth
 from mcpd.config.sandbox import Grants
@@ -91,15 +90,9 @@ def _entries(table: type[msgspec.Struct]) -> str:
     lines = []
     for key, default in keys_of(table):
         is_unset = default in (None, "", (), {})
-        lines.append(f"  {key}" if is_unset else f"  {key} = {_as_toml(default)}")
+        lines.append(f"  {key}" if is_unset else f"  {key} = {toml_editor.inline(default)}")
         lines += (f"      {line}" for line in textwrap.wrap(MEANINGS.get(key, ""), 90))
     return "\n".join(lines)
-
-
-def _as_toml(value: object) -> str:
-    holder = tomlkit.array()  # Inside an array, a table is written on one line.
-    holder.append(value)
-    return holder.as_string()[1:-1]
 
 
 def listing() -> str:
