@@ -67,8 +67,8 @@ def own_error(error: OSError | jsontext.BadJson) -> McpdError:
 def tools() -> Errand[list[Object]]:
     pages = Pages("tools/list")
     while pages.params is not None:
-        pages.add(result_of((yield Request("tools/list", pages.params))))
-    return [jsontext.loads(tool) for tool in pages.items]
+        pages.add_text(result_of((yield Request("tools/list", pages.text_params()))))
+    return [jsontext.loads(tool) for tool in pages.text_items()]
 
 
 def call(tool: str, arguments: Mapping[str, Any] | None) -> Errand[Object]:

@@ -19,7 +19,6 @@ from typing import NamedTuple
 from aiohttp import web
 
 from mcpd.client.conversation import CANCELLED
-from mcpd.core.paged_list import PagedList
 from mcpd.serve.headers import check_arguments
 from mcpd.serve.posts import Post, refusal
 from mcpd.serve.session import HttpSession, as_json, say_once
@@ -33,8 +32,9 @@ from mcpd.wire.errors import (
     McpdError,
 )
 from mcpd.wire.http_headers import HEADER_MISMATCH, ToolHeaders
-from mcpd.wire.jsonrpc import Envelope, Json, Members, build, member, members, string, with_meta
+from mcpd.wire.jsonrpc import Envelope, Json, build, member, members, string, with_meta
 from mcpd.wire.jsontext import encode
+from mcpd.wire.pager import Pages
 from mcpd.wire.protocol import LISTEN, MODERN_REQUEST_KEYS, RESUMABLE
 
 LIST_TIMEOUT = 10.0
@@ -112,13 +112,13 @@ class ModernHttpSession(HttpSession):
     async def _list_tools(self, request: web.BaseRequest, call: Post) -> None:
         """Only a tool's schema says which headers a call needs, and a caller need never list."""
         meta = {key: value for key, value in call.meta.items() if key in MODERN_REQUEST_KEYS}
-        pages = PagedList("tools/list")
-        params: Members | None = {}
+        pages = Pages("tools/list")
         # A server that gives no list can still be called, and its next call asks again.
         with suppress(TimeoutError):
             async with asyncio.timeout(LIST_TIMEOUT), self._listing:
-                while params is not None and not self._listed_tools.is_complete:
-                    stream = self._ask(request, _Asked(b"0", pages.method), with_meta(params, meta))
+                while pages.params is not None and not self._listed_tools.is_complete:
+                    params = with_meta(pages.params, meta)
+                    stream = self._ask(request, _Asked(b"0", pages.method), params)
                     try:
                         page = member(await stream.take_reply(), "result")
                     finally:
@@ -126,7 +126,7 @@ class ModernHttpSession(HttpSession):
                     if not page:
                         return
                     try:
-                        params = pages.add(page)
+                        pages.add(members(page))
                     except McpdError:
                         break  # The pages go round, so there is no more to see.
                 self._listed_tools.is_complete = True

@@ -12,11 +12,11 @@ from typing import Protocol
 from mcpd.core.client_port import ClientPort
 from mcpd.core.groups.lists.directory import Listing, read_listing
 from mcpd.core.groups.record import MemberRecord
-from mcpd.core.paged_list import PagedList
 from mcpd.core.state import Call, OnReply
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError
 from mcpd.wire.jsonrpc import Json, Members, members, string
+from mcpd.wire.pager import Pages
 from mcpd.wire.protocol import LISTS, VERSION_KEY
 
 # A member may delay an answer by two seconds at most, and the answer itself takes some time too.
@@ -237,30 +237,30 @@ class Member:
         elif self.handshake and LISTS[method][0] not in self.capabilities():
             self._keep(method, b"[]")
         else:
-            self._ask_for_page(PagedList(method), {})
+            self._ask_for_page(Pages(method))
 
-    def _ask_for_page(self, paged: PagedList, params: Members) -> None:
+    def _ask_for_page(self, pages: Pages) -> None:
         # With one id for all clients, their replies are equal, and a capture keeps just one.
-        name = f"{paged.method}-{paged.pages + 1}"
-        on_page = partial(self._on_page, paged)
-        self.ask(paged.method, jsonrpc.with_meta(params, self._meta), on_page, name)
+        name = f"{pages.method}-{pages.count + 1}"
+        on_page = partial(self._on_page, pages)
+        self.ask(pages.method, jsonrpc.with_meta(pages.params or {}, self._meta), on_page, name)
 
-    def _on_page(self, paged: PagedList, ok: bool, body: Json) -> None:
-        method = paged.method
+    def _on_page(self, pages: Pages, ok: bool, body: Json) -> None:
+        method = pages.method
         if ok:
             self.offered.add(method)
         elif jsonrpc.decode(members(body).get("code")) != METHOD_NOT_FOUND:
             self._fail(method, body)
             return
         try:
-            params = paged.add(body)
+            pages.add(members(body))
         except McpdError as endless:
             self._fail(method, jsonrpc.error(INTERNAL_ERROR, f"{self.name}: {endless}"))
             return
-        if params:
-            self._ask_for_page(paged, params)
+        if pages.params:
+            self._ask_for_page(pages)
         else:
-            self._keep(method, paged.array())
+            self._keep(method, pages.array())
 
     def _keep(self, method: str, array: bytes) -> None:
         del self.slow_at[method]

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from math import inf
 
-from mcpd.core.paged_list import PagedList
 from mcpd.core.router import pin
 from mcpd.core.router.call_table import CallTable
 from mcpd.core.router.events import CatalogChanged
@@ -14,8 +13,9 @@ from mcpd.core.session.snapshot import Snapshot
 from mcpd.core.state import Call
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, McpdError, own_error
-from mcpd.wire.jsonrpc import Json, Members, build, members
+from mcpd.wire.jsonrpc import Json, build, members
 from mcpd.wire.jsontext import encode
+from mcpd.wire.pager import Pages
 from mcpd.wire.protocol import LIST_CHANGES, LISTEN, LISTS
 
 _TOOLS = "tools/list"
@@ -97,32 +97,33 @@ class Catalog:
             self._stale.discard(method)
             if method == _TOOLS:
                 self.fetching[method].append(partial(self._note_age, self._table.now))
-            self._ask_for_page(session, PagedList(method), {})
+            self._ask_for_page(session, Pages(method))
         if then:
             self.fetching[method].append(then)
 
-    def _ask_for_page(self, session: Session, paged: PagedList, params: Members) -> None:
-        call = session.ask(paged.method, params, partial(self._on_page, session, paged))
+    def _ask_for_page(self, session: Session, pages: Pages) -> None:
+        call = session.ask(pages.method, pages.params or {}, partial(self._on_page, session, pages))
         self._table.restart_clock(call)
 
-    def _on_page(self, session: Session, paged: PagedList, ok: bool, body: Json) -> None:
-        method = paged.method
+    def _on_page(self, session: Session, pages: Pages, ok: bool, body: Json) -> None:
+        method = pages.method
+        if not ok:
+            self._keep(method, False, bytes(body))
+            return
         try:
-            if not ok:
-                self._keep(method, False, bytes(body))
-            elif params := paged.add(body):
-                self._go_on(session, paged, params)
-            else:
-                self._keep(method, True, build({LISTS[method][1]: paged.array()}))
+            pages.add(members(body))
         except McpdError as endless:
             self._keep(method, False, jsonrpc.error(INTERNAL_ERROR, str(endless)))
-
-    def _go_on(self, session: Session, paged: PagedList, params: Members) -> None:
-        method = paged.method
-        limit = _MAX_UNASKED_TOOL_PAGES if method == "tools/list" else _MAX_UNASKED_PAGES
-        if method not in self._unasked or paged.pages < limit:
-            self._ask_for_page(session, paged, params)
             return
+        limit = _MAX_UNASKED_TOOL_PAGES if method == _TOOLS else _MAX_UNASKED_PAGES
+        if pages.params is None:
+            self._keep(method, True, build({LISTS[method][1]: pages.array()}))
+        elif method in self._unasked and pages.count >= limit:
+            self._give_up(method)
+        else:
+            self._ask_for_page(session, pages)
+
+    def _give_up(self, method: str) -> None:
         del self.fetching[method]
         if self.snapshot:
             self.snapshot.lists.pop(method, None)

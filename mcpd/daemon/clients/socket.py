@@ -6,17 +6,18 @@ request that the message belongs to, if there is one, and a tab. No id can hold 
 
 import asyncio
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from mcpd.core.router.events import Delivery, Lines
 from mcpd.daemon.budget import Account
 from mcpd.daemon.clients.attachment import MAX_QUEUED
 from mcpd.daemon.clients.base import AttachAnywhere
-from mcpd.daemon.clients.held_lines import HeldLines
 from mcpd.daemon.clients.records import SocketRecord
 from mcpd.daemon.io.sockets import Peer
 from mcpd.daemon.logs import Log
 from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.upgrade.hold import HOLD
+from mcpd.wire import jsonrpc
 
 _MAX_UNREAD = 128 << 20  # One client alone never takes up the whole memory budget.
 _MAX_JOINED = 256 << 10
@@ -46,6 +47,43 @@ def _with_tags(messages: list[Delivery]) -> list[Delivery]:
     return [(piece, id) for line, id in messages for piece in (id + b"\t", line)]
 
 
+class _HeldLines:
+    """A client's new requests, which wait for an upgrade as the lines that they came in.
+
+    What the calls in flight may need in order to end must not wait: an answer, a cancellation, and
+    the retry by which a modern client answers.
+    """
+
+    def __init__(self) -> None:
+        self.lines: list[bytes] = []
+        self.size = 0
+        self._ids: set[bytes] = set()
+
+    def sift(self, lines: Lines) -> Lines:
+        """Keeps the lines that must wait, and returns the others."""
+        passing: Lines = []
+        for line in lines:
+            if isinstance(line, bytes) and self._must_wait(line):
+                self.lines.append(line)
+                self.size += len(line)
+            else:
+                passing.append(line)
+        return passing
+
+    def _must_wait(self, line: bytes) -> bool:
+        with suppress(RecursionError):
+            message = jsonrpc.read_envelope(line)
+            fields = jsonrpc.members(message.params)
+            if message.method == "notifications/cancelled":
+                return bytes(fields.get("requestId", b"")) in self._ids
+            if message.result or message.error or "inputResponses" in fields:
+                return False
+            if message.method and not message.id:
+                return bool(self.lines)  # A notification keeps its place among the requests.
+            self._ids.add(bytes(message.id))
+        return True
+
+
 class SocketClient:
     def __init__(
         self, peer: Peer, attach: AttachAnywhere, log: Log, detached: bool = False
@@ -57,7 +95,7 @@ class SocketClient:
         self._log = log
         self._is_detached = peer.is_read_to_the_end = detached
         self._is_closing = False
-        self._held: HeldLines | None = None  # The lines wait for an upgrade to end.
+        self._held: _HeldLines | None = None  # The lines wait for an upgrade to end.
         self._requests = Account(
             peer.holder, "{}, whose requests wait", self._drop, measure=self._waiting
         )
@@ -109,7 +147,7 @@ class SocketClient:
 
     def _hold_back(self, lines: Lines) -> Lines:
         if not self._held:
-            self._held = HeldLines()
+            self._held = _HeldLines()
             HOLD.afterwards(self._release)
         if self._client.questions:
             return lines  # The client may need another call before it can answer.

@@ -15,7 +15,7 @@ from mcpd.wire import http_headers, jsonrpc
 from mcpd.wire.errors import UNSUPPORTED_VERSION, McpdError
 from mcpd.wire.framer import Oversize
 from mcpd.wire.jsonrpc import Members
-from mcpd.wire.pager import Cursors
+from mcpd.wire.pager import Pages
 from mcpd.wire.protocol import LISTEN, MODERN_REQUEST_KEYS, MODERN_REVISION, VERSION_KEY
 
 LIST_TIMEOUT = 10.0
@@ -140,13 +140,9 @@ class ModernCarrier:
         # Without a list the call goes all the same. The server will say if a header is missing.
         with suppress(McpdError, TimeoutError):
             async with asyncio.timeout(LIST_TIMEOUT), self._listing:
-                page: Members = {}
-                cursors = Cursors("tools/list")
-                while not self._tools.is_complete:
-                    result = await self._list_page(jsonrpc.with_meta(page, meta))
-                    if not cursors.goes_on(bytes(result.get("nextCursor", b""))):
-                        break
-                    page = {"cursor": result["nextCursor"]}
+                pages = Pages("tools/list")
+                while pages.params is not None and not self._tools.is_complete:
+                    pages.add(await self._list_page(jsonrpc.with_meta(pages.params, meta)))
         self._tools.is_complete = True
 
     async def _list_page(self, params: bytes) -> Members:
