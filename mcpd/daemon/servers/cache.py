@@ -15,7 +15,7 @@ from mcpd.config import files, references
 from mcpd.config.settings import Settings
 from mcpd.core.session.snapshot import Handshake, Snapshot
 from mcpd.core.state import Introduction
-from mcpd.daemon.sharing.modes import digest
+from mcpd.daemon.sharing.process_key import digest
 from mcpd.daemon.sharing.profile import Origin, Profile
 
 T = TypeVar("T")
@@ -130,8 +130,7 @@ class Cache:
 def _name_parts(profile: Profile) -> tuple[str, str, str]:
     """Labels and connections part processes that would list the same, so they are left out."""
     key = profile.key
-    rest = (key.cwd, key.env, key.roots if key.has_roots else b"")
-    return key.command, digest(key.handshake)[:8], digest(rest)
+    return key.command, digest(key.handshake)[:8], key.place
 
 
 def _read(path: Path, kind: type[T]) -> T | None:

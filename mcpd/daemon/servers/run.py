@@ -5,7 +5,8 @@ events for the pump. Once it is ended it passes nothing on, so a late byte canno
 """
 
 import asyncio
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from mcpd.core.router import events
@@ -17,6 +18,9 @@ from mcpd.daemon.upstream.base import Description, Recipe, Upstream, UpstreamFac
 from mcpd.daemon.upstream.http.upstream import RemoteRecord
 from mcpd.daemon.upstream.stdio.upstream import StdioRecord
 from mcpd.wire.errors import McpdError
+
+# A server that is slow to start gives up its place after this long, and holds up no other.
+_PLACE_TIMEOUT = 0.2
 
 
 class RunOwner(Protocol):
@@ -113,3 +117,48 @@ class Run:
     def on_lost(self, cause: str, reason: str = "server_exited") -> None:
         if self._is_heard:
             self._owner.on_crashed(cause, reason, hopeless=reason != "server_exited")
+
+
+class StartLimiter:
+    """Spreads many starts over time, so that running servers keep their share of the machine."""
+
+    def __init__(self) -> None:
+        self._free = max(2, os.cpu_count() or 1)
+        self._waiting: dict[asyncio.Future[None], Callable[[], bool]] = {}
+
+    async def turn(self, is_urgent: Callable[[], bool]) -> Callable[[], None]:
+        """Waits for a place. Returns the function that gives it back when the start has ended.
+
+        A start that a client waits for goes first, also if that client has come later.
+        """
+        loop = asyncio.get_running_loop()
+        granted = loop.create_future()
+        self._waiting[granted] = is_urgent
+        self._grant()
+        try:
+            await granted
+        except asyncio.CancelledError:
+            if not granted.cancelled():
+                self._give_back()
+            raise
+
+        def give_back_once() -> None:
+            if not timer.cancelled():
+                timer.cancel()
+                self._give_back()
+
+        timer = loop.call_later(_PLACE_TIMEOUT, give_back_once)
+        return give_back_once
+
+    def _give_back(self) -> None:
+        self._free += 1
+        self._grant()
+
+    def _grant(self) -> None:
+        while self._free and self._waiting:
+            urgent = (each for each, is_urgent in self._waiting.items() if is_urgent())
+            granted = next(urgent, None) or next(iter(self._waiting))
+            del self._waiting[granted]
+            if not granted.done():
+                self._free -= 1
+                granted.set_result(None)

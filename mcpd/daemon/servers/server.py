@@ -27,11 +27,10 @@ from mcpd.daemon.io.sockets import Listener, Peer
 from mcpd.daemon.logs import Log, Recorder
 from mcpd.daemon.servers.cache import Cache
 from mcpd.daemon.servers.instance import Instance, numbers
-from mcpd.daemon.servers.planned_restart import watch_memory
+from mcpd.daemon.servers.planned_restart import watch_files, watch_memory
 from mcpd.daemon.servers.policy import policy_for
 from mcpd.daemon.servers.records import ServerRecord
-from mcpd.daemon.servers.restart_on import watch_files
-from mcpd.daemon.servers.start_limiter import StartLimiter
+from mcpd.daemon.servers.run import StartLimiter
 from mcpd.daemon.servers.tool_review import Sighting, ToolReview
 from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.ledger import Ledger

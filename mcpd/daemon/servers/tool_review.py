@@ -6,7 +6,6 @@ file that cannot be read accepts nothing, and only `diff --accept` replaces it.
 """
 
 import asyncio
-import hashlib
 import json
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,7 +18,7 @@ from mcpd.core.router.router import Router
 from mcpd.core.state import Policy
 from mcpd.daemon import background
 from mcpd.daemon.logs import Log
-from mcpd.daemon.sharing.process_key import ProcessKey
+from mcpd.daemon.sharing.process_key import ProcessKey, digest
 from mcpd.schemas.accepted import AcceptedLists, Offer
 from mcpd.schemas.changes import Change
 from mcpd.wire import jsonrpc
@@ -49,16 +48,11 @@ class Sighting(msgspec.Struct, frozen=True):
                 return None
             tools = b"{}"
         return cls(
-            _digest(handshake.modern, jsonrpc.canonical(policy.client_capabilities)),
-            _digest(key.cwd, key.env, key.roots if key.has_roots else b""),
+            digest((handshake.modern, jsonrpc.canonical(policy.client_capabilities))),
+            key.place,
             string(members(handshake.result).get("instructions")) or "",
             tools,
         )
-
-
-def _digest(*parts: object) -> str:
-    """A variable may hold a secret, so only a digest reaches the disk."""
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 class ToolReview:
@@ -97,7 +91,7 @@ class ToolReview:
 
     def note(self, sighting: Sighting, policy: Policy) -> None:
         """Compares in the background, unless that was the last thing to be compared."""
-        noted = _digest(sighting, policy.pin, policy.allow_tools, policy.deny_tools)
+        noted = digest((sighting, policy.pin, policy.allow_tools, policy.deny_tools))
         if noted != self._last_noted:
             self._last_noted = noted
             background.spawn(self._note(sighting, policy))

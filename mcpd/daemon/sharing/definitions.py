@@ -12,7 +12,8 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from mcpd.daemon.sharing import modes, variables
+from mcpd.daemon.sharing import modes
+from mcpd.daemon.sharing.process_key import counted, digest
 from mcpd.daemon.sharing.profile import Caller, Definition, Origin
 from mcpd.wire.errors import McpdError
 
@@ -37,10 +38,10 @@ def _digests_of(definition: Definition) -> _Digests:
     if definition not in _digests:
         settings = definition.settings
         sources = (settings.env_file, settings.env_command, settings.headers, settings.oauth)
-        own = variables.counted(_entry_variables(definition), ["PATH"]) | settings.env
-        entry = modes.digest((settings.argv, settings.url, sources, sorted(own.items())))
-        inherited = variables.counted(definition.inherited or {}, ["PWD"])
-        whole = modes.digest((entry, settings.cwd, sorted(inherited.items())))
+        own = counted(_entry_variables(definition), ["PATH"]) | settings.env
+        entry = digest((settings.argv, settings.url, sources, sorted(own.items())))
+        inherited = counted(definition.inherited or {}, ["PWD"])
+        whole = digest((entry, settings.cwd, sorted(inherited.items())))
         _digests[definition] = _Digests(entry, whole)
     return _digests[definition]
 

@@ -10,20 +10,18 @@ What a process takes from its client is also part of its key, since both come fr
 here. So no client can reach a process that was started with something other than its own.
 """
 
-import hashlib
 import os
 from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from mcpd.config import environment, references
 from mcpd.config.settings import Settings
 from mcpd.config.variables import literal
 from mcpd.core.state import NO_ROOTS, Introduction
-from mcpd.daemon.sharing import variables
-from mcpd.daemon.sharing.process_key import ProcessKey
+from mcpd.daemon.sharing.process_key import ProcessKey, command_part, counted
 from mcpd.daemon.sharing.profile import Caller, Definition, Origin, Profile
 from mcpd.wire.errors import McpdError
 from mcpd.wire.jsonrpc import members
@@ -70,7 +68,7 @@ class Setup(Struct, frozen=True):
 def profile_for(definition: Definition, caller: Caller) -> Profile:
     """The process that this caller would have started, as far as that is known at connection."""
     key = ProcessKey(
-        command=command_digest(definition.settings),
+        command=command_part(definition.settings),
         cwd=_directory_part(definition, caller),
         env=tuple(sorted(_variables_part(definition, caller).items())),
         session=caller.session,
@@ -124,17 +122,6 @@ def _with_pwd(setup: Setup, directory: str) -> Setup:
         for each in (setup.inherited, setup.variables)
     )
     return replace(setup, inherited=inherited, variables=known)
-
-
-def digest(value: object) -> str:
-    """A stand-in for plain data that may hold secrets."""
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
-
-
-def command_digest(settings: Settings) -> str:
-    """Equal settings have equal digests, whether a number is written as 600 or as 600.0."""
-    values = astuple(replace(settings, cwd="", env={}))
-    return digest([float(each) if type(each) is int else each for each in values])
 
 
 # The directory
@@ -248,7 +235,7 @@ def _variables_part(definition: Definition, caller: Caller) -> dict[str, str]:
     elif not references.has_directory(settings):
         read = used.union(environment.NETWORK_VARIABLES)
         taken = {name: value for name, value in taken.items() if name in read}
-    part = variables.counted(taken, settings.ignore_env)
+    part = counted(taken, settings.ignore_env)
     if "PWD" not in used:
         part.pop("PWD", None)  # The directory is a part of its own.
     return part | settings.env | _entry_values(definition, caller)

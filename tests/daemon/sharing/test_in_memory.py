@@ -19,7 +19,7 @@ from mcpd.core.session.legacy import roots
 from mcpd.daemon.budget import BUDGET
 from mcpd.daemon.control.definition import New
 from mcpd.daemon.control.rollback import try_beside_hosts
-from mcpd.daemon.servers import start_limiter
+from mcpd.daemon.servers.run import StartLimiter
 from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing import lifetime, placement
 from mcpd.daemon.sharing.profile import Caller, Definition
@@ -305,10 +305,10 @@ def test_paused_clients_cost_an_event_one_call_and_all_resume(run):
 
 
 def test_a_start_that_a_client_has_come_to_wait_for_goes_first(monkeypatch):
-    monkeypatch.setattr(start_limiter.os, "cpu_count", lambda: 2)
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
 
     async def main():
-        limiter, started, awaited = start_limiter.StartLimiter(), [], set()
+        limiter, started, awaited = StartLimiter(), [], set()
 
         async def start(number):
             give_back = await limiter.turn(lambda: number in awaited)

@@ -9,7 +9,7 @@ from mcpd.core.router import pin
 from mcpd.core.session.snapshot import Handshake
 from mcpd.daemon.control import catalogs
 from mcpd.daemon.control.connection import Control, Named, method
-from mcpd.daemon.servers import restart_on
+from mcpd.daemon.servers import planned_restart
 from mcpd.daemon.servers.tool_review import Sighting
 from mcpd.schemas import arguments
 from mcpd.schemas.schema import Schema
@@ -50,7 +50,7 @@ async def _find_tool(control: Control, params: ToolArguments) -> tuple[Json | No
         return await _find_tool_in_group(control, params)
     server = await control.registry.arrived(params.name, params.cwd)
     instance = control.instance(server, params.caller())
-    await restart_on.up_to_date(instance)  # The tool may have been written a moment ago.
+    await planned_restart.up_to_date(instance)  # The tool may have been written a moment ago.
     catalog = instance.router.catalog
     ok, body = catalog.fresh(_TOOLS) or (False, b"")
     tools = _by_name(body)
