@@ -1,10 +1,14 @@
-"""Reads text as people save it, and writes files whole or not at all."""
+"""Reads text as people save it, and writes files whole or not at all.
+
+Every failure is an McpdError that names the file.
+"""
 
 import os
 import re
 import stat
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mcpd import inputs, paths
@@ -13,23 +17,38 @@ from mcpd.wire.text import decode, encode_like
 
 
 def read_text(path: Path) -> str:
+    return as_text(inputs.read_bytes(str(path.absolute())), path.absolute())
+
+
+def as_text(content: bytes, path: Path) -> str:
     """UTF-8, 16 or 32, with or without a BOM, with any line ending."""
-    text = inputs.read_text(str(path.absolute()))
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return decode(content, str(path)).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def write_private(path: Path, data: bytes, *, durable: bool = True) -> None:
-    paths.make_folder(str(path.parent))
-    _write_whole(path, data, durable=durable, like=None)
+    with _trying_to("write", path):
+        paths.make_folder(str(path.parent))
+        _write_whole(path, data, durable=durable, like=None)
 
 
-def replace_content(path: Path, data: bytes) -> None:
-    """Keeps the owner and the mode of the file that is there."""
-    _write_whole(path, data, durable=True, like=path.stat())
+def replace_content(path: Path, before: bytes, after: bytes) -> None:
+    """Changes a file of the user's, unless it has been edited. Its links, owner and mode stay."""
+    # Opening the file for writing refuses a read-only file, which a rename would replace.
+    with _trying_to("write", path), path.open("r+b") as file:
+        if file.read() != before:
+            raise McpdError(f"{path} was edited meanwhile; run the command again")
+        status = os.fstat(file.fileno())
+        if status.st_nlink == 1:
+            with suppress(PermissionError):
+                return _write_whole(path.resolve(), after, durable=True, like=status)
+        # No new file can take its place: it has hard links, or mcpd lacks the permission.
+        file.seek(0)
+        file.write(after)
+        file.truncate()
 
 
 class EditedFile:
-    """A config file that is changed in place. Its link, mode, encoding and line ends stay."""
+    """A config file that is changed in place. Its encoding and line ends stay."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -38,25 +57,24 @@ class EditedFile:
         self.text = re.sub("\r(?!\n)", "\n", decode(self._content, str(path)))
 
     def write(self, text: str) -> None:
-        if text == self.text:
-            return
-        if inputs.read_bytes(str(self.path)) != self._content:
-            raise McpdError(f"{self.path} was edited meanwhile; run the command again")
-        try:
-            replace_content(self.path.resolve(), encode_like(self._content, text))
-        except OSError as error:
-            raise McpdError(f"cannot write {self.path}: {error.strerror}") from None
+        if text != self.text:
+            replace_content(self.path, self._content, encode_like(self._content, text))
 
 
 def delete(path: Path) -> bool:
     """Returns whether there was a file."""
-    try:
+    with _trying_to("delete", path), suppress(FileNotFoundError):
         path.unlink()
-    except FileNotFoundError:
-        return False
+        return True
+    return False
+
+
+@contextmanager
+def _trying_to(verb: str, path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise McpdError(f"cannot delete {path}: {error.strerror}") from None
-    return True
+        raise McpdError(f"cannot {verb} {path}: {error.strerror}") from None
 
 
 def _write_whole(path: Path, data: bytes, *, durable: bool, like: os.stat_result | None) -> None:

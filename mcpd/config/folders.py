@@ -14,6 +14,7 @@ import platformdirs
 
 from mcpd import paths
 from mcpd.config import files
+from mcpd.wire.errors import McpdError
 
 _XDG_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME")
 
@@ -89,7 +90,7 @@ def _choose(kind: str, locate: Callable[[str], Path], is_in_use: Callable[[Path]
     chosen = next(filter(is_in_use, candidates), candidates[0])
     if chosen not in (remembered or [default]):
         memory = {"version": 1} | memory | {kind: str(chosen)}
-        with suppress(OSError):
+        with suppress(McpdError):
             files.write_private(memory_file, json.dumps(memory).encode())
     return chosen
 

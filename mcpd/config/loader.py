@@ -138,7 +138,7 @@ def check_distinct(name: str, others: Iterable[str]) -> None:
 def _check_own_file(path: Path) -> None:
     """Refuses a path that leads to a file whose name is written in another case."""
     if os.path.exists(path):
-        present = os.listdir(path.parent)
+        present = [other.name for other in _listing(path.parent)]
         for other in present:
             if other.lower() == path.name.lower() and path.name not in present:
                 raise _clash(path.stem, Path(other).stem)
@@ -153,11 +153,9 @@ def _clash(name: str, other: str) -> McpdError:
 
 def save(folder: Path, name: str, table: Table, heading: str = "") -> Path:
     path = saved_file(folder, name)
+    _check_own_file(path)
     try:
-        _check_own_file(path)
         files.write_private(path, (heading + tomli_w.dumps({"servers": {name: table}})).encode())
-    except OSError as error:
-        raise McpdError(f"cannot write {path}: {error.strerror}") from None
     except (UnicodeEncodeError, TypeError):
         raise McpdError(f"cannot write {path}: a value has no form in TOML") from None
     return path
@@ -166,6 +164,6 @@ def save(folder: Path, name: str, table: Table, heading: str = "") -> Path:
 def restore(path: Path, before: bytes | None) -> None:
     """Undoes a `save`, given what the file held before it."""
     if before is None:
-        path.unlink(missing_ok=True)
+        files.delete(path)
     else:
         files.write_private(path, before)

@@ -144,7 +144,4 @@ def find(path: Path, owner: LoginOwner) -> Login | None:
 
 def save(path: Path, login: Login) -> None:
     others = [other for other in load(path) if other.owner != login.owner]
-    try:
-        files.write_private(path, msgspec.json.encode(_File(VERSION, [*others, login])))
-    except OSError as error:
-        raise McpdError(f"cannot write {path}: {error.strerror}") from None
+    files.write_private(path, msgspec.json.encode(_File(VERSION, [*others, login])))

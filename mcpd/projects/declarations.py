@@ -9,12 +9,12 @@ from msgspec.structs import asdict
 
 from mcpd import paths
 from mcpd.config import loader, toml_editor
+from mcpd.config.files import as_text
 from mcpd.config.groups import PROJECT, read_groups
 from mcpd.config.settings import Table, check_table, settle
 from mcpd.hosts.translate import entries
 from mcpd.projects.project_folder import HOSTS_FILE, OWN_FILE
 from mcpd.wire.errors import McpdError
-from mcpd.wire.text import decode
 
 # The daemon reads the files of any repository that a caller is in, so the work must stay small.
 MAX_ENTRIES = 200
@@ -50,9 +50,8 @@ def parse(files: dict[str, bytes], folder: str) -> Declarations:
     for name, add in ((HOSTS_FILE, _add_mcp_json), (OWN_FILE, _add_toml)):
         if name in files:
             path = Path(folder, name)
-            text = decode(files[name], str(path)).replace("\r\n", "\n").replace("\r", "\n")
             try:
-                add(declared, path, text)
+                add(declared, path, as_text(files[name], path))
             except RecursionError:
                 raise McpdError(f"{path}: nested too deeply") from None
     by_lower_case: dict[str, str] = {}

@@ -242,6 +242,23 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_an_edit_keeps_the_links_of_a_file_and_loses_no_other_edit(tmp_path, link):
+    (real := tmp_path / "dotfile").write_text("a = 1\n")
+    link(real, tmp_path / "file")
+    first, second = (files.EditedFile(tmp_path / "file") for _ in range(2))
+    first.write("a = 2\n")
+    with pytest.raises(McpdError, match="file was edited meanwhile"):
+        second.write("a = 3\n")
+    assert real.read_text() == "a = 2\n" and real.samefile(tmp_path / "file")
+
+
+def test_a_file_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "state").touch()
+    with pytest.raises(McpdError, match=f"cannot write {tmp_path}/state/file: "):
+        files.write_private(tmp_path / "state/file", b"")
+
+
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_an_env_file_however_it_was_saved(tmp_path, form):
     text = """A=café\n\n# note\nexport B = "two\nlines" # note\nC='$x ${y}'\nD=a#b=c  \nE=\n"""

@@ -132,7 +132,9 @@ def _write(name: str, table: Table, folder: str, *, may_replace: bool) -> Callab
         if is_taken and not may_replace:
             file = known.file if known else path
             raise McpdError(f"{name} is already defined in {file}; --replace replaces it")
-        _put(path, edited)
+        if content is None:
+            path.touch(0o644)
+        files.replace_content(path, content or b"", edited)
         if not after.has_approved_defaults:
             output.complain(f"{name} is written, and takes the file's [defaults]; {HOW_TO_APPROVE}")
             return None
@@ -144,8 +146,12 @@ def _write(name: str, table: Table, folder: str, *, may_replace: bool) -> Callab
             approved.definitions.pop(name, None)
             if earlier:
                 approved.definitions[name] = earlier
-            if sources.read_project_file(str(path)) == edited:  # Otherwise it has a later edit.
-                _put(path, content)
+            if sources.read_project_file(str(path)) != edited:
+                return  # The file has a later edit.
+            if content is None:
+                files.delete(path)
+            else:
+                files.replace_content(path, edited, content)
 
     return undo
 
@@ -158,14 +164,3 @@ def _check_writable(path: Path, project: Project) -> None:
     if os.path.lexists(path) and path.name not in project.sources.files:
         ignored = project_folder.ignored_files(project.folder)
         raise McpdError("\n".join(ignored) or f"{path} is a link to no file")
-
-
-def _put(path: Path, content: bytes | None) -> None:
-    try:
-        if content is None:
-            path.unlink()
-            return
-        path.touch(0o644)
-        files.replace_content(path.resolve(), content)
-    except OSError as error:
-        raise McpdError(f"cannot write {path}: {error.strerror}") from None

@@ -12,6 +12,7 @@ from typing import Literal
 from mcpd.cli import output
 from mcpd.config import files, folders
 from mcpd.wire import jsontext
+from mcpd.wire.errors import McpdError
 
 Kind = Literal["txt", "json", "bin"]
 
@@ -26,8 +27,8 @@ def shorten(whole: bytes, limit: int, kind: Kind, stem: str) -> bytes:
     try:
         path = folders.state_folder() / "output" / f"{stem}-{os.urandom(4).hex()}.{kind}"
         files.write_private(path, whole, durable=False)
-    except OSError as error:
-        output.complain(f"the result is printed whole, since it cannot be saved: {error.strerror}")
+    except McpdError as error:
+        output.complain(f"the result is printed whole, since it cannot be saved: {error}")
         return whole
     _delete_older(path)
     notice = f"the whole result, {len(whole):,} bytes, is in {path}"

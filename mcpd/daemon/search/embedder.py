@@ -111,7 +111,7 @@ class VectorIndex:
         self._saved = dict(kept[-MAX_SAVED:])
         data = io.BytesIO()
         numpy.savez(data, keys=list(self._saved), vectors=list(self._saved.values()))
-        with suppress(OSError):
+        with suppress(McpdError):
             files.write_private(self._file, data.getvalue(), durable=False)
 
     def nearest(self, query: str, servers: list[str], count: int) -> list[tuple[str, str, float]]:

@@ -17,6 +17,7 @@ from mcpd.core.session.snapshot import Handshake, Snapshot
 from mcpd.core.state import Introduction
 from mcpd.daemon.sharing.process_key import digest
 from mcpd.daemon.sharing.profile import Origin, Profile
+from mcpd.wire.errors import McpdError
 
 T = TypeVar("T")
 
@@ -140,7 +141,7 @@ def _read(path: Path, kind: type[T]) -> T | None:
 
 
 def _write(path: Path, value: object) -> None:
-    with suppress(OSError, UnicodeError):
+    with suppress(McpdError, UnicodeError):
         files.write_private(path, msgspec.json.encode(value), durable=False)
 
 

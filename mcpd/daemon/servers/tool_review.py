@@ -153,8 +153,6 @@ class ToolReview:
                 files.write_private(self._file, json.dumps(msgspec.to_builtins(lists)).encode())
         except RecursionError:
             raise McpdError(f"a tool of {self._name} is nested too deeply to compare") from None
-        except OSError as error:
-            raise McpdError(f"cannot write {self._file}: {error.strerror}") from None
         return lists, found
 
     def forget(self) -> None:

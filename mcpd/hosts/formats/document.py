@@ -1,8 +1,7 @@
 """A host's config file: its text, its data, and the way back to bytes of the same kind."""
 
-import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +26,6 @@ class Document:
     def _naming_the_file(self) -> Iterator[None]:
         try:
             yield
-        except OSError as error:
-            raise McpdError(f"{self.path}: {error.strerror}") from None
         except McpdError as error:
             raise McpdError(f"{self.path}: {error}") from None
 
@@ -41,20 +38,7 @@ class Document:
             yield from self._syntax.edit(text, entries)
 
     def write(self, text: str) -> None:
-        """Keeps the file's encoding, mode and links."""
-        content = encode_like(self.content, text)
-        target = self.path.resolve()
-        # Opening the file for writing refuses a read-only file, which a rename would replace.
-        with self._naming_the_file(), target.open("r+b") as file:
-            if file.read() != self.content:
-                raise McpdError("changed while mcpd was reading it; run the command again")
-            if os.fstat(file.fileno()).st_nlink == 1:
-                with suppress(PermissionError):
-                    return files.replace_content(target, content)
-            # No new file can take its place: it has hard links, or mcpd lacks the permission.
-            file.seek(0)
-            file.write(content)
-            file.truncate()
+        files.replace_content(self.path, self.content, encode_like(self.content, text))
 
 
 def dig(data: object, *keys: str) -> Any:

@@ -20,6 +20,7 @@ from mcpd import paths
 from mcpd.config import files
 from mcpd.daemon.upstream.stdio import process_table
 from mcpd.daemon.upstream.stdio.process_table import ProcessTable, skipping_unreadable, start_time
+from mcpd.wire.errors import McpdError
 
 _TERM_GRACE = 2.0
 _KILL_GRACE = 2.0
@@ -60,7 +61,7 @@ class Tree(msgspec.Struct):
 
     def remember(self) -> None:
         """Tells the next daemon, which has only the marker to go by if the disk is full."""
-        with suppress(OSError):
+        with suppress(McpdError):
             files.write_private(self._record, msgspec.json.encode(self), durable=False)
 
     def forget(self) -> None:
