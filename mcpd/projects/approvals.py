@@ -17,7 +17,8 @@ from mcpd import paths
 from mcpd.config import files
 from mcpd.config.settings import Table
 from mcpd.config.toml_editor import spelling
-from mcpd.projects.sources import APPROVALS, project_state, read_approvals
+from mcpd.projects.project_folder import has_git
+from mcpd.projects.sources import APPROVALS, CHECKOUT_MARK, project_state, read_approvals
 from mcpd.wire.errors import McpdError
 
 VERSION = 1
@@ -80,8 +81,13 @@ def changing(folder: str, state: Path) -> Iterator[Approvals]:
         content = read_approvals(folder, state)
         _refuse_newer(content, own / APPROVALS)
         approvals = parse(content, folder)
+        is_first = not approvals.definitions
         yield approvals
-        _save(approvals, own / APPROVALS)
+        if not approvals.definitions:
+            files.delete(own / CHECKOUT_MARK)
+        files.write_private(own / APPROVALS, json.dumps(msgspec.structs.asdict(approvals)).encode())
+        if approvals.definitions and is_first and has_git(folder):
+            files.write_private(own / CHECKOUT_MARK, b"")
     finally:
         os.close(descriptor)
 
@@ -90,10 +96,3 @@ def _refuse_newer(content: bytes, path: Path) -> None:
     with suppress(ValueError, KeyError, TypeError):
         if json.loads(content)["version"] > VERSION:
             raise McpdError(f"{path} is from a newer mcpd; upgrade, or delete that file")
-
-
-def _save(approvals: Approvals, path: Path) -> None:
-    try:
-        files.write_private(path, json.dumps(msgspec.structs.asdict(approvals)).encode())
-    except OSError as error:
-        raise McpdError(f"cannot write {path}: {error.strerror}") from None

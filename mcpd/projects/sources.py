@@ -10,11 +10,13 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from mcpd.projects.project_folder import FILE_NAMES, why_ignored
+from mcpd.projects.project_folder import FILE_NAMES, has_git, upward, why_ignored
 from mcpd.wire.errors import McpdError
 
 MAX_FILE_SIZE = 64 << 10  # The daemon serves nobody while it parses one.
 APPROVALS = "trust.json"
+# This empty file is beside the approvals of a folder that was a git checkout at the first of them.
+CHECKOUT_MARK = "checkout"
 
 _MAX_PATH = 4096
 
@@ -52,7 +54,7 @@ def read(folder: str, state: Path) -> Sources:
             fault = fault or str(error)
     if not files and not fault:
         return Sources(folder)
-    main = _in_main_checkout(folder)
+    main = _in_main_checkout(folder, state)
     main_approvals = read_approvals(main, state) if main else b""
     return Sources(folder, files, fault, read_approvals(folder, state), main, main_approvals)
 
@@ -90,12 +92,12 @@ def read_approvals(folder: str, state: Path) -> bytes:
         return b""
 
 
-def _in_main_checkout(folder: str) -> str:
-    """Empty unless the folder is in a worktree that its repository has registered.
+def _in_main_checkout(folder: str, state: Path) -> str:
+    """Empty unless the folder is in a worktree that a trusted checkout has registered.
 
-    Any archive can hold a `.git` file that points at a trusted repository. Only git itself also
-    writes the way back, inside that repository. A repository further up does not count, since an
-    archive or another user may have put it there.
+    Any archive can hold a `.git` file that points at a repository, and one that is unpacked further
+    up can bring that repository too. So the way back must stand in a repository that the user has
+    trusted as such, and the folder's twin must belong to that very one.
     """
     if not (top := _top_of_checkout(folder)):
         return ""
@@ -104,17 +106,15 @@ def _in_main_checkout(folder: str) -> str:
     main, is_worktree, name = entry.rpartition("/.git/worktrees/")
     if not is_worktree or "/" in name or _pointed_at(f"{entry}/gitdir") != mark:
         return ""
+    if not os.path.exists(project_state(state, main) / CHECKOUT_MARK):
+        return ""
     twin = main + folder.removeprefix(top)
     return twin if _top_of_checkout(twin) == main else ""
 
 
 def _top_of_checkout(folder: str) -> str:
     """The nearest folder with a `.git`, from there upward, or else an empty text."""
-    while not os.access(os.path.join(folder, ".git"), os.F_OK):
-        if folder == os.path.dirname(folder):
-            return ""
-        folder = os.path.dirname(folder)
-    return folder
+    return next((each for each in upward(folder) if has_git(each)), "")
 
 
 def _pointed_at(path: str, prefix: str = "") -> str:

@@ -168,6 +168,32 @@ def test_a_worktree_is_trusted_for_what_its_checkout_is(mcpd):
     assert not is_alive(in_tree["pid"])
 
 
+@pytest.mark.parametrize("parent", ["plain", "unpacked first", "a repository", "trusted"])
+def test_an_archive_cannot_pose_as_a_worktree_of_a_trusted_folder(mcpd, parent):
+    """An archive that is unpacked above the folder brings both ends of git's link."""
+    above = declare(mcpd.folder / "above", top=entry())
+    shop = declare(above / "shop", db=entry())
+
+    def unpack():
+        declare(declare(above / "archive", top=entry()) / "shop", db=entry())
+        (above / ".git/worktrees/x").mkdir(parents=True, exist_ok=True)
+        (above / ".git/worktrees/x/gitdir").write_text("../../../archive/.git\n")
+        (above / "archive/.git").write_text("gitdir: ../.git/worktrees/x\n")
+
+    if parent == "unpacked first":
+        unpack()
+    if parent == "a repository":
+        git(above, "init", "-q")
+    if parent == "trusted":
+        mcpd("trust", above)
+    mcpd("trust", shop)
+    unpack()
+    if parent == "trusted":
+        mcpd("trust", above)
+    for name, folder in (("db", above / "archive/shop"), ("top", above / "archive")):
+        assert "is not approved" in mcpd("call", name, "about", cwd=folder, status=2).stderr
+
+
 @pytest.mark.slow
 def test_a_projects_server_outlasts_an_upgrade_and_still_follows_its_file(mcpd):
     a, b = (declare(mcpd.folder / name, db=entry(name)) for name in "ab")

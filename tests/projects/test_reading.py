@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from mcpd.config.settings import check_table, parse_toml, settle
-from mcpd.projects import declarations, limits, sources
+from mcpd.projects import approvals, declarations, limits, sources
 from mcpd.projects.description import masked
 from mcpd.projects.project import Project
 from mcpd.projects.project_folder import ignored_files, project_of
@@ -191,6 +191,9 @@ def test_a_worktree_follows_only_the_repository_that_holds_the_folder(tmp_path):
     def main_folder():
         return sources.read(str(tmp_path / "archive/shop"), tmp_path).main_folder
 
+    assert main_folder() == ""
+    with approvals.changing(str(tmp_path), tmp_path) as approved:
+        approved.add("top", {})
     assert main_folder() == str(tmp_path / "shop")
     (entry / "gitdir").chmod(0o666)
     assert main_folder() == ""
