@@ -10,7 +10,7 @@ from rig import Rig
 from support import MODERN_META, M
 
 from mcpd import McpdError
-from mcpd.cli.calls import values
+from mcpd.cli import requests
 from mcpd.cli.commands import all_commands
 from mcpd.cli.options import parse
 from mcpd.client.messages import MessageReader
@@ -234,7 +234,7 @@ def test_a_typed_argument_is_json_or_a_clean_error(text, field, root):
 )
 def test_call_arguments_are_json_or_a_clean_error(words):
     with suppress(McpdError):
-        built, _ = arguments.build(values.gather(words, None), {})
+        built, _ = arguments.build(requests.gather(words, None), {})
         assert len(json.loads(built)) <= len(words)
 
 
@@ -271,7 +271,7 @@ def test_sound_arguments_arrive_as_their_values(given):
         else:
             words.append(f"{key}={value if kind == 'string' else json.dumps(value)}")
         properties[key], expected[key] = {"type": kind}, value
-    built, _ = arguments.build(values.gather(words, None), {"properties": properties})
+    built, _ = arguments.build(requests.gather(words, None), {"properties": properties})
     assert json.dumps(json.loads(built), sort_keys=True) == json.dumps(expected, sort_keys=True)
 
 

@@ -5,9 +5,9 @@ import os
 import sys
 
 from mcpd.cli import output
-from mcpd.cli.commands import MODULES, commands_with
+from mcpd.cli.commands import named_by
 from mcpd.cli.options import SESSION, TIMEOUT, parse, set_alarm
-from mcpd.wire.errors import EXIT_ERROR, EXIT_INTERRUPTED, EXIT_USAGE, McpdError, suggest
+from mcpd.wire.errors import EXIT_ERROR, EXIT_INTERRUPTED, EXIT_USAGE, McpdError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,42 +29,17 @@ def _enter_session(label: str | None) -> None:
 
 
 def _run(words: list[str]) -> int:
-    if words[:1] in (["--version"], ["-V"]):
-        from mcpd.version import VERSION
+    name, command = named_by(words)
+    arguments = command and parse(name, command, words[name.count(" ") + 1 :])
+    if not command or not arguments:
+        from mcpd.cli.help import answer
 
-        output.line(f"mcpd {VERSION}")
-        return 0
-    if words[:1] == ["help"]:
-        from mcpd.cli import topics
-
-        if words[1:] and words[1] in topics.TOPICS:
-            output.line(topics.page(words[1]))
-            return 0
-        words = [*words[1:], "--help"]
-    if not words or words[0] in ("--help", "-h"):
-        from mcpd.cli.help import overview
-
-        return overview(asked=bool(words))
-    if not (commands := commands_with(words[0])):
-        if words[0].startswith("-"):
-            raise McpdError(f"{words[0]} is no command, and options come after the command")
-        known = [name for names in MODULES.values() for name in names]
-        raise McpdError(f"no command is named '{words[0]}'{suggest(words[0], known)}")
-    name = words[0] if words[0] in commands else " ".join(words[:2])
-    if name not in commands:
-        from mcpd.cli.help import family
-
-        return family(words, commands)
-    arguments = parse(name, commands[name], words[name.count(" ") + 1 :])
-    if arguments is None:
-        from mcpd.cli.help import describe
-
-        return describe(name, commands[name])
-    if TIMEOUT in commands[name].options and (seconds := arguments.duration("--timeout")):
+        return answer(words)
+    if TIMEOUT in command.options and (seconds := arguments.duration("--timeout")):
         set_alarm(seconds)
-    if SESSION in commands[name].options:
+    if SESSION in command.options:
         _enter_session(arguments.get("--session"))
-    return commands[name].run(arguments) or 0
+    return command.run(arguments) or 0
 
 
 def main() -> "NoReturn":

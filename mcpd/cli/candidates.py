@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from mcpd.cli.calls.requests import objects_in
+from mcpd.cli.requests import objects_in
 from mcpd.client.connection import ask_if_running, caller
 from mcpd.schemas.schema import Schema
 from mcpd.wire import jsontext

@@ -15,7 +15,7 @@ from mcpd.daemon.control import methods
 from mcpd.daemon.control.connection import METHODS
 
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md")), ROOT / "mcpd/cli/topics/agents.md"]
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md")), ROOT / "mcpd/cli/help/agents.md"]
 GUIDES = [DOCS / "tutorial.md", *sorted(DOCS.glob("guides/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcpd.cli.calls import values
+from mcpd.cli import requests
 from mcpd.schemas import arguments, examples
 from mcpd.schemas.answers import acceptance
 from mcpd.schemas.outline import outline
@@ -39,7 +39,7 @@ SCHEMA = record(
 
 
 def build(line, whole=None, schema=SCHEMA, **options):
-    text, warnings = arguments.build(values.gather(line.split(), whole), schema, **options)
+    text, warnings = arguments.build(requests.gather(line.split(), whole), schema, **options)
     return json.loads(text), warnings
 
 
@@ -70,7 +70,7 @@ def test_keys_build_what_the_schema_describes(line, built):
 
 def test_words_override_and_add_to_the_whole_object():
     whole = '{"files":["a"],"counts":[1],"p":{"name":"n"},"sizes":{"x":1.10}}'
-    given = values.gather(["files=b", "counts[]=2", "p.addr.zip=3", "sizes.y=1"], whole)
+    given = requests.gather(["files=b", "counts[]=2", "p.addr.zip=3", "sizes.y=1"], whole)
     assert arguments.build(given, SCHEMA)[0] == (
         '{"files":["b"],"counts":[1,2],"p":{"name":"n","addr":{"zip":3}},"sizes":{"x":1.10,"y":1}}'
     )

@@ -3,8 +3,10 @@
 from mcpd.cli.options import Command
 
 MODULES = {
-    "manage": ("new", "add", "set", "rm", "start", "stop", "restart", "kill", "reload", "socket"),
-    "wait": ("wait",),
+    "manage": (
+        *("new", "add", "set", "rm", "start", "stop", "restart", "kill"),
+        *("reload", "socket", "wait"),
+    ),
     "trust": ("trust",),
     "status": ("ls", "status"),
     "call": ("call",),
@@ -12,21 +14,15 @@ MODULES = {
     "send": ("send",),
     "browse": ("info", "tools", "resources", "prompts", "read", "prompt"),
     "find": ("find",),
-    "check": ("check",),
-    "diff": ("diff",),
+    "checks": ("check", "diff", "doctor"),
     "connect": ("connect",),
     "serve": ("serve",),
     "login": ("login", "logout"),
     "history": ("capture", "logs"),
-    "attach": ("attach",),
-    "top": ("top",),
-    "watch": ("watch",),
-    "replay": ("replay",),
-    "mock": ("mock",),
+    "live": ("top", "watch", "attach"),
+    "replay": ("replay", "mock"),
     "host_import": ("import",),
-    "service": ("service",),
-    "doctor": ("doctor",),
-    "uninstall": ("uninstall",),
+    "install": ("service", "uninstall"),
     "completion": ("completion",),
     "daemon": ("daemon",),
     "tmux": (
@@ -36,7 +32,7 @@ MODULES = {
 }
 
 
-def load(module: str) -> dict[str, Command]:
+def _load(module: str) -> dict[str, Command]:
     commands: dict[str, Command] = __import__(
         f"mcpd.cli.commands.{module}", fromlist=["COMMANDS"]
     ).COMMANDS
@@ -45,9 +41,17 @@ def load(module: str) -> dict[str, Command]:
 
 def commands_with(word: str) -> dict[str, Command]:
     """The table of the module whose commands include that first word; empty if there is none."""
-    return next((load(module) for module, names in MODULES.items() if word in names), {})
+    return next((_load(module) for module, names in MODULES.items() if word in names), {})
+
+
+def named_by(words: list[str]) -> tuple[str, Command | None]:
+    """The command that the first one or two words name, with its whole name."""
+    first = words[0] if words else ""
+    commands = commands_with(first)
+    name = first if first in commands else " ".join(words[:2])
+    return name, commands.get(name)
 
 
 def all_commands() -> dict[str, Command]:
     """By their whole names, such as `daemon run`."""
-    return {name: command for module in MODULES for name, command in load(module).items()}
+    return {name: command for module in MODULES for name, command in _load(module).items()}

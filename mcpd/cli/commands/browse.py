@@ -5,10 +5,9 @@ Agents run `tools` often, so what only the other commands need is imported when 
 
 import os
 
-from mcpd.cli import output
-from mcpd.cli.calls import lists, requests, values
-from mcpd.cli.calls.requests import ANSWER, ARGS, MAX_OUTPUT, SAVE, VERBOSE, WHOLE, objects_in
+from mcpd.cli import lists, output, requests
 from mcpd.cli.options import JSON, SESSION, TIMEOUT, Arguments, Command, Option
+from mcpd.cli.requests import ANSWER, ARGS, MAX_OUTPUT, SAVE, VERBOSE, WHOLE, objects_in
 from mcpd.cli.ui import tables
 from mcpd.client.connection import Connection, caller
 from mcpd.schemas.signature import parameters
@@ -124,10 +123,8 @@ def _show_prompt(arguments: Arguments) -> None:
         output.line(descriptions.prompt(name, definition, objects_in(definition, "arguments")))
 
 
-def _request(
-    arguments: Arguments, method: str, params: dict[str, object], files: values.Files
-) -> str:
-    answers, verbose = requests.answers_from(arguments, files), arguments.has("--verbose")
+def _request(arguments: Arguments, method: str, params: dict[str, object]) -> str:
+    answers, verbose = requests.answers_from(arguments), arguments.has("--verbose")
     requests.prepare_output(arguments)
     connection = requests.attach(Connection.open(), arguments.words[0], verbose=verbose)
     return requests.request(connection, method, params, answers, verbose=verbose)
@@ -137,7 +134,7 @@ def read(arguments: Arguments) -> None:
     from mcpd.cli.ui.content import Printer
 
     uri = arguments.words[1]
-    text = _request(arguments, "resources/read", {"uri": uri}, values.Files())
+    text = _request(arguments, "resources/read", {"uri": uri})
     parts = objects_in(jsontext.loads(text), "contents")
     blocks = [{"type": "resource", "resource": part} for part in parts]
     with Printer(arguments, uri.rpartition("/")[2]) as printer:
@@ -147,6 +144,17 @@ def read(arguments: Arguments) -> None:
             printer.resource(blocks)
 
 
+def _flat(given: requests.Given) -> dict[str, str]:
+    """The arguments of a prompt, which are not nested and have no types."""
+    arguments: dict[str, str] = {}
+    for key, form, value in given:
+        if form == "object":
+            arguments.update(jsontext.members(value))
+        else:
+            arguments[key] = jsontext.Verbatim(value) if form == "json" else value
+    return arguments
+
+
 def prompt(arguments: Arguments) -> None:
     from mcpd.cli.ui.content import Printer
 
@@ -154,10 +162,9 @@ def prompt(arguments: Arguments) -> None:
         _show_prompt(arguments)
         return
     server, name, *words = arguments.words
-    files = values.Files()
-    given = values.flat(values.gather(words, arguments.get("--args"), files))
+    given = _flat(requests.gather(words, arguments.get("--args")))
     try:
-        text = _request(arguments, "prompts/get", {"name": name, "arguments": given}, files)
+        text = _request(arguments, "prompts/get", {"name": name, "arguments": given})
     except McpdError as error:
         if error.reason == "server_error":
             from mcpd.cli import candidates

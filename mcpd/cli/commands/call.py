@@ -1,7 +1,6 @@
 """`call`, which waits for a tool's result or hands the call to the daemon as a job."""
 
-from mcpd.cli import output
-from mcpd.cli.calls import requests, values
+from mcpd.cli import output, requests
 from mcpd.cli.options import SESSION, TIMEOUT, Arguments, Command, Option
 from mcpd.client.connection import Connection, caller
 from mcpd.wire import jsontext
@@ -15,9 +14,9 @@ def call(arguments: Arguments) -> int:
     if not words:
         raise McpdError("TOOL is missing; usage: mcpd call NAME TOOL [ARG...]")
     tool = words.pop(0)
-    files = values.Files(raw=arguments.has("--raw"))
-    given = values.gather(words, arguments.get("--args"), files, arguments.all("--base64"))
-    answers = requests.answers_from(arguments, files)
+    whole, binaries = arguments.get("--args"), arguments.all("--base64")
+    given = requests.gather(words, whole, binaries, raw=arguments.has("--raw"))
+    answers = requests.answers_from(arguments)
     if arguments.has("--detach"):
         _refuse_output_options(arguments)
     else:
@@ -44,12 +43,12 @@ def call(arguments: Arguments) -> int:
 
 
 def _help(name: str, words: list[str], *, as_json: bool) -> int:
-    from mcpd.cli.calls.lists import show_tool
-    from mcpd.cli.help import describe
+    from mcpd.cli.help import answer
+    from mcpd.cli.lists import show_tool
 
     if words:
         return show_tool(name, words[0], as_json=as_json)
-    return describe("call", COMMANDS["call"])
+    return answer(["call"])
 
 
 def _refuse_output_options(arguments: Arguments) -> None:

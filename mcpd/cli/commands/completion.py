@@ -4,9 +4,9 @@ import os
 
 from mcpd.cli import candidates, options, output
 from mcpd.cli.candidates import Candidates, Typed
-from mcpd.cli.commands import all_commands, commands_with
+from mcpd.cli.commands import all_commands, named_by
+from mcpd.cli.help import TOPICS
 from mcpd.cli.options import Arguments, Command, Option
-from mcpd.cli.topics import TOPICS
 from mcpd.cli.ui import tables
 from mcpd.client.connection import SESSION_VARIABLE
 from mcpd.wire.errors import McpdError, suggest
@@ -163,10 +163,9 @@ def _complete(earlier: list[str], word: str) -> Candidates:
         return _commands([]) | TOPICS
     if not earlier or earlier[0] == "help":
         return _commands(earlier[1:])
-    commands = commands_with(earlier[0])
-    for length in (1, 2):
-        if (name := " ".join(earlier[:length])) in commands:
-            return _within(name, commands[name], earlier[length:], word)
+    name, command = named_by(earlier)
+    if command:
+        return _within(name, command, earlier[name.count(" ") + 1 :], word)
     return _commands(earlier)
 
 

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from mcpd.cli import output
-from mcpd.cli.calls import requests, values
+from mcpd.cli import output, requests
 from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
 from mcpd.cli.ui import tables
 from mcpd.cli.ui.interaction import Interaction
@@ -45,7 +44,7 @@ def _figures(job: dict[str, Any]) -> list[str | None]:
 
 def wait(arguments: Arguments) -> int:
     id = arguments.words[0]
-    answers = requests.answers_from(arguments, values.Files())
+    answers = requests.answers_from(arguments)
     requests.prepare_output(arguments)
     interaction = Interaction([], arguments.has("--verbose"))
     connection = _connect(id)
@@ -85,7 +84,7 @@ def _await_end_or_question(
 
 def answer(arguments: Arguments) -> None:
     id, *words = arguments.words
-    given = values.gather(words, arguments.get("--args"))
+    given = requests.gather(words, arguments.get("--args"))
     if given and arguments.has("--decline"):
         raise McpdError("--decline gives no answer, so it takes no arguments")
     connection = _connect(id)

@@ -1,4 +1,4 @@
-"""Commands that make, start, stop and remove servers."""
+"""Commands that make, start, await, stop and remove servers."""
 
 import os
 from collections.abc import Callable
@@ -9,8 +9,8 @@ from mcpd.cli import output
 from mcpd.cli.options import JSON, SESSION, TIMEOUT, Arguments, Command, Option
 from mcpd.cli.servers.bulk_control import in_turn, on_all, with_members
 from mcpd.cli.servers.definitions import DEFINING, definition_from, require_support, tell
-from mcpd.cli.servers.reports import server_state
-from mcpd.cli.servers.start_wait import watching
+from mcpd.cli.servers.reports import one_server, server_state
+from mcpd.cli.servers.start_wait import outcomes, watching, why_not_ready
 from mcpd.client.connection import Connection, caller
 from mcpd.wire import jsontext
 from mcpd.wire.errors import EXIT_USAGE, McpdError
@@ -142,6 +142,18 @@ def socket(arguments: Arguments) -> None:
         output.line(paths.control_socket())
 
 
+def wait(arguments: Arguments) -> None:
+    connection = Connection.open()
+    names = with_members(connection, arguments.words)
+    for name in names:
+        if not server_state(connection, name):
+            one_server(name)  # Its error says what the name may have meant.
+    with watching(names):
+        for name, report in outcomes(connection, names):
+            if report["state"] != "ready":
+                raise McpdError(why_not_ready(name, report), "server_unavailable")
+
+
 COMMANDS = {
     "new": Command(
         new,
@@ -211,5 +223,14 @@ COMMANDS = {
         "print the path of the control socket, or of a server's own",
         """echo '{"jsonrpc":"2.0","id":1,"method":"tools/list"}' | nc -NU "$(mcpd socket time)\"""",
         (TIMEOUT,),
+    ),
+    "wait": Command(
+        wait,
+        "NAME...",
+        "wait until servers, or a group's, are ready",
+        "mcpd wait time git --timeout 1m",
+        (TIMEOUT,),
+        "Exit 0 once all are ready, and 3 as soon as one has failed or is stopped.\n"
+        "It starts the daemon if there is none, and wakes no server.",
     ),
 }

@@ -1,7 +1,7 @@
 """tmux's own words, so that `tmux() { mcpd "$@"; }` ports a script."""
 
 from mcpd.cli import output
-from mcpd.cli.commands import load
+from mcpd.cli.commands import commands_with
 from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
 from mcpd.cli.servers import definitions
 from mcpd.cli.servers.reports import all_servers, server_state
@@ -87,7 +87,7 @@ def list_sessions(arguments: Arguments) -> None:
 def attach_session(arguments: Arguments) -> int | None:
     attached = Arguments()
     attached.words = [_target(arguments)]
-    return load("attach")["attach"].run(attached)
+    return commands_with("attach")["attach"].run(attached)
 
 
 def kill_session(arguments: Arguments) -> int:

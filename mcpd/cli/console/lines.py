@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from prompt_toolkit.utils import get_cwidth
 
 from mcpd.cli import output
-from mcpd.cli.calls.requests import objects_in
+from mcpd.cli.requests import objects_in
 from mcpd.cli.ui import tables
 from mcpd.client.conversation import TO_SERVER, Message
 from mcpd.wire import jsontext

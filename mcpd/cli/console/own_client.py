@@ -6,8 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import NoReturn
 
-from mcpd.cli.calls import values
-from mcpd.cli.calls.requests import CAPABILITIES, typed_arguments
+from mcpd.cli import requests
 from mcpd.cli.console import input_line, lines
 from mcpd.cli.console.feeds import Feed
 from mcpd.client.connection import Connection, caller
@@ -40,7 +39,7 @@ class OwnClient(Feed):
         self._name = name
         self._control = Connection.open()
         self._connection = Connection.open()
-        server = self._connection.attach(name, capabilities=CAPABILITIES)
+        server = self._connection.attach(name, capabilities=requests.CAPABILITIES)
         self.client: str | None = server.get("client")
         self.closed: str | None = server.get("closed")
         self._conversation = Conversation()
@@ -149,9 +148,10 @@ class OwnClient(Feed):
     def _tool_call(self, line: _TypedLine) -> Message:
         if any(word.endswith("@-") for word in line.rest if "=" not in word.removesuffix(":=@-")):
             raise McpdError("key@- reads stdin, which is this console; name a file")
-        given = values.gather(line.rest, None)
-        arguments = typed_arguments(self._control, self._name, line.first, given, warn=self._say)
-        params = {"name": line.first, "arguments": arguments, "_meta": {"progressToken": line.id}}
+        given = requests.gather(line.rest, None)
+        params = requests.call_params(self._control, self._name, line.first, given, warn=self._say)
+        params.pop("task", None)  # The console follows no task.
+        params["_meta"] = {"progressToken": line.id}
         self._views[line.id] = lines.TEXT
         return Message.build(id=line.id, method="tools/call", params=params)
 

@@ -1,16 +1,22 @@
-"""A server that answers from a capture, without I/O: a line goes in, and its reply comes out."""
+"""A server that answers from a capture: a line goes in, and its reply comes out."""
 
+import os
 import re
 from collections import deque
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 
+from mcpd.cli import output
 from mcpd.cli.replay.script import DAEMON, RecordedRequest, ScriptStep
 from mcpd.client.conversation import Message
 from mcpd.wire import jsontext, protocol, text
 from mcpd.wire.errors import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR
+from mcpd.wire.framer import Framer
 from mcpd.wire.jsontext import Verbatim
+from mcpd.wire.recovery import refuse_oversize_request
 
+_READ_SIZE = 1 << 16
+_MAX_LINE = 64 << 20
 _MAX_SHOWN = 1000  # characters of the nearest request
 _HANDSHAKES = ("initialize", "server/discover")
 _CACHEABLE = (*protocol.LISTS, "resources/read")
@@ -130,6 +136,20 @@ class Mock:
         nearest = max(self._answers, key=likeness)
         shown = nearest[:_MAX_SHOWN] + "..." * (len(nearest) > _MAX_SHOWN)
         return _error(code, f"{cause}; the nearest recorded request is {shown}")
+
+
+def serve(server: Mock) -> None:
+    """Answers on stdout until stdin ends."""
+    framer = Framer(_MAX_LINE)
+    while True:
+        chunk = os.read(0, _READ_SIZE)
+        for line in framer.feed(chunk) if chunk else framer.finish():
+            if not isinstance(line, bytes):
+                output.write_bytes(refuse_oversize_request(line, "mock", _MAX_LINE))
+            elif reply := server.reply_to(line):
+                output.line(jsontext.dumps(reply))
+        if not chunk:
+            return
 
 
 def _plain(request: Message) -> str:

@@ -23,7 +23,7 @@ def with_members(connection: Connection | None, names: list[str]) -> list[str]:
     if not connection:
         output.note("no group's server is running, since no daemon runs")
         return [name for name in names if not name.startswith("@")]
-    from mcpd.cli.calls.lists import servers_of
+    from mcpd.cli.lists import servers_of
 
     return list(dict.fromkeys(member for name in names for member in servers_of(name)))
 

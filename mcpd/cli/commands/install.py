@@ -1,8 +1,4 @@
-"""`uninstall`: takes back what mcpd has done to this machine.
-
-Every step looks at what is there, so the command can be run again after an interruption. The hosts'
-files come first, and nothing that a host still needs is deleted.
-"""
+"""`service install`, `service uninstall` and `uninstall`: mcpd's place on this machine."""
 
 from __future__ import annotations
 
@@ -13,17 +9,103 @@ from contextlib import suppress
 from mcpd import paths
 from mcpd.cli import output
 from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
+from mcpd.client.connection import Connection
 from mcpd.wire import jsontext
-from mcpd.wire.errors import EXIT_USAGE, McpdError
+from mcpd.wire.errors import EXIT_NO_DAEMON, EXIT_USAGE, McpdError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pathlib import Path
 
     from mcpd.cli.servers.removal import OwnFiles
+    from mcpd.service.manager import Manager
+
+
+def install_service(arguments: Arguments) -> int:
+    from mcpd.cli.servers.handover import check_successor, hand_over
+    from mcpd.config import files, folders
+    from mcpd.service import installed
+    from mcpd.service.manager import ManagerError
+
+    manager = installed.manager()
+    content = manager.render(installed.own_program())
+    folders.remember()  # The service will not see this shell's XDG variables.
+    if arguments.has("--no-enable"):
+        files.write_private(manager.file, content)
+        output.note(f"wrote {manager.file}")
+        return 0
+    check_successor()  # The check comes first, so that a refusal has changed nothing.
+    try:
+        is_current = manager.pid() and manager.file.is_file()
+    except ManagerError as error:
+        advice = "nothing was installed; --no-enable writes the file all the same"
+        raise McpdError(f"no service manager answers: {error}\n{advice}") from None
+    is_current = is_current and manager.file.read_bytes() == content
+    files.write_private(manager.file, content)
+    manager.enable()
+    status = 0 if is_current else hand_over(lambda: _start(manager))
+    if status == EXIT_NO_DAEMON:
+        return status
+    output.note(f"mcpd runs now and at every login, from {manager.file}")
+    output.note("`mcpd service uninstall` takes that back, and `mcpd uninstall` all of mcpd")
+    if tip := manager.advice():
+        output.note(tip)
+    return status
+
+
+def _start(manager: Manager) -> None:
+    from mcpd.client import launch
+    from mcpd.service.manager import ManagerError
+
+    try:
+        manager.restart()
+        if not (connection := launch.await_service(Connection.existing)):
+            raise ManagerError("its daemon does not listen")
+    except ManagerError as error:
+        raise McpdError(
+            f"the service did not start: {error}\nsee: {manager.logs}", "daemon_exited"
+        ) from None
+    connection.close()
+
+
+def uninstall_service(arguments: Arguments) -> int:
+    from mcpd.cli.servers.handover import hand_over
+    from mcpd.service import installed
+    from mcpd.service.manager import ManagerError
+
+    manager = installed.manager()
+    if not manager.is_installed():
+        output.note("the service is not installed")
+        return 0
+    try:
+        is_running = bool(manager.pid())
+    except ManagerError:
+        is_running = False
+
+    def remove() -> None:
+        manager.remove()
+        output.note(f"removed {manager.file}")
+
+    if not (is_running and _has_unsaved_servers()):
+        remove()
+        return 0
+    output.note("the unsaved servers run on, under a daemon that is no service")
+    return hand_over(remove)
+
+
+def _has_unsaved_servers() -> bool:
+    if not (connection := Connection.existing()):
+        return False
+    with connection:
+        servers = connection.ask("servers/list", cwd=None)["servers"]
+    return not all(server["saved"] for server in servers)
 
 
 def uninstall(arguments: Arguments) -> int:
+    """Every step looks at what is there, so the command can be run again after an interruption.
+
+    The hosts' files come first, and nothing that a host still needs is deleted.
+    """
     from mcpd.cli.servers.handover import shut_down
     from mcpd.cli.servers.removal import OwnFiles, undo_rewrites
     from mcpd.hosts.importer import rewrites
@@ -125,6 +207,23 @@ def _say_what_stays(own: OwnFiles, steps: list[str], left: list[str], purges: bo
 
 
 COMMANDS = {
+    "service install": Command(
+        install_service,
+        "",
+        "run the daemon now and at every login",
+        "mcpd service install",
+        (Option("--no-enable", "only write the service's file"), TIMEOUT),
+        "A systemd user service, or a launchd agent on macOS, with this mcpd and this shell's\n"
+        "PATH, proxy and certificate variables. It takes over from a daemon that runs,\n"
+        "unsaved servers included.",
+    ),
+    "service uninstall": Command(
+        uninstall_service,
+        "",
+        "stop the service and remove it",
+        "mcpd service uninstall",
+        (TIMEOUT,),
+    ),
     "uninstall": Command(
         uninstall,
         "",
@@ -138,5 +237,5 @@ COMMANDS = {
         ),
         "It lists its steps first, and asks. It never deletes config.toml, a file that you wrote,\n"
         "or a backup that an undo still needs. Exit 2 if something is left; run it again then.",
-    )
+    ),
 }

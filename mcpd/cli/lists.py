@@ -1,7 +1,6 @@
 """Fetches a server's lists, and finds one entry in them."""
 
-from mcpd.cli import output
-from mcpd.cli.calls import requests
+from mcpd.cli import output, requests
 from mcpd.client.connection import Connection, caller
 from mcpd.wire import jsontext, pager
 from mcpd.wire.errors import McpdError, suggest, unknown_server

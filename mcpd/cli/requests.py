@@ -1,4 +1,4 @@
-"""What `call` and its kin share: their options, one request, and the printing of its result.
+"""What `call` and its kin share: arguments in, one request, and its result out.
 
 A plain `call` loads this module, which therefore holds only the case in which the next message is
 the reply and the reply is text. All else is imported when it happens.
@@ -8,7 +8,6 @@ import os
 
 from mcpd import paths
 from mcpd.cli import output
-from mcpd.cli.calls import values
 from mcpd.cli.options import Arguments, Option
 from mcpd.client.connection import Connection, caller
 from mcpd.wire import jsontext
@@ -21,6 +20,9 @@ if TYPE_CHECKING:
 
 # Larger arguments are built here, so that they do not hold up the daemon or travel twice.
 MAX_BUILT_BY_DAEMON = 64 << 10
+
+# Each argument's key, form and value, as `mcpd.schemas.arguments` describes them.
+Given = list[tuple[str, str, str]]
 
 CAPABILITIES: dict[str, object] = {"elicitation": {}}
 
@@ -36,6 +38,9 @@ MAX_OUTPUT = Option("--max-output SIZE", "print that much, like 6KB, and save th
 OUTPUT_OPTIONS = (WHOLE, STRUCTURED, RAW, SAVE, MAX_OUTPUT, ANSWER, VERBOSE)
 
 
+# Arguments in
+
+
 def with_tool_apart(words: list[str]) -> list[str]:
     """A first word like `SERVER__TOOL` is a tool of `@all`, unless a server has that name."""
     name = words[0]
@@ -48,35 +53,87 @@ def with_tool_apart(words: list[str]) -> list[str]:
         return words if server_state(connection, name) else ["@all", *words]
 
 
-def answers_from(arguments: Arguments, files: values.Files) -> list[str]:
-    return [str(files.json_object(text, "--answer")) for text in arguments.all("--answer")]
+def gather(
+    words: "Sequence[str]", whole: str | None, binaries: "Sequence[str]" = (), *, raw: bool = False
+) -> Given:
+    """`whole` is the value of `--args`, and `binaries` are those of `--base64`."""
+    given: Given = []
+    if whole is not None:
+        given.append(("", "object", _json_object(whole, "--args")))
+    for word in words:
+        key, separator, rest = _split(word)
+        if separator == "=":
+            given.append((key, "text", rest))
+        elif separator == ":=":
+            given.append((key, "json", json_value(rest, key)))
+        else:
+            from mcpd import inputs
+
+            given.append((key, "string", inputs.read_argument(rest, key, raw=raw)))
+    for word in binaries:
+        from mcpd import inputs
+
+        key, _, source = word.partition("=")
+        if not key or not source:
+            raise McpdError(f"--base64 takes KEY=FILE, not '{word[:80]}'")
+        given.append((key, "string", inputs.read_base64(source)))
+    return given
 
 
-def prepare_output(arguments: Arguments) -> None:
-    """Runs before the call, whose result would be lost if this failed afterwards."""
-    if arguments.has("--json") and arguments.has("--structured"):
-        raise McpdError("--json and --structured print different things; give one of them")
-    output.size_limit(arguments.get("--max-output"))
-    folder = arguments.get("--save")
-    if not folder:
-        return
-    if os.path.isfile(folder):
-        raise McpdError(f"--save takes a folder, and {folder} is a file")
-    paths.make_folder(os.path.abspath(folder))
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise McpdError(f"--save cannot write in {folder}")
+def _split(word: str) -> tuple[str, str, str]:
+    """At the first separator, so that `to=a@b.org` is text."""
+    try:
+        word.encode()
+    except UnicodeEncodeError:
+        raise McpdError("an argument is not valid UTF-8") from None
+    found = [
+        (word.find(separator), separator) for separator in (":=", "=", "@") if separator in word
+    ]
+    if not found or min(found)[0] == 0 or word.startswith('{"'):
+        hint = "; a whole object goes in --args" if word.startswith(("{", "@")) else ""
+        raise McpdError(
+            f"'{word[:80]}' is no argument: write key=text, key:=JSON or key@FILE{hint}"
+        )
+    return word.partition(min(found)[1])
 
 
-def objects_in(result: "Any", key: str) -> "list[dict[str, Any]]":
-    items = result.get(key) if isinstance(result, dict) else None
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+def json_value(text: str, what: str) -> str:
+    """Takes JSON or `@FILE`, and returns JSON on one line. It travels as a string, not bare."""
+    if text.startswith("@"):
+        from mcpd import inputs
+
+        what = f"{what} ({text})"
+        text = inputs.read_json(text[1:], what)
+    elif not text.isascii():
+        from mcpd.wire.text import without_bom
+
+        text = without_bom(text)
+    try:
+        jsontext.check(text)
+    except jsontext.BadJson as bad:
+        raise McpdError(f"{what} is not valid JSON: {bad} at {bad.place(text)}") from None
+    return str(jsontext.one_line(text))
+
+
+def _json_object(text: str, what: str) -> str:
+    value = json_value("@-" if text == "-" else text, what)
+    if not value.startswith("{"):
+        raise McpdError(f"{what} must be a JSON object")
+    return value
+
+
+def answers_from(arguments: Arguments) -> list[str]:
+    return [_json_object(text, "--answer") for text in arguments.all("--answer")]
+
+
+# One request
 
 
 def call_params(
     connection: Connection,
     name: str,
     tool: str,
-    given: values.Given,
+    given: Given,
     *,
     check: bool = True,
     warn: "Callable[[str], None]" = output.complain,
@@ -101,16 +158,6 @@ def call_params(
     if built.get("task") == "true":
         return {"name": tool, "arguments": arguments, "task": {}}
     return {"name": tool, "arguments": arguments}
-
-
-def typed_arguments(
-    connection: Connection,
-    name: str,
-    tool: str,
-    given: values.Given,
-    warn: "Callable[[str], None]" = output.complain,
-) -> object:
-    return call_params(connection, name, tool, given, warn=warn)["arguments"]
 
 
 def attach(
@@ -171,9 +218,32 @@ def _result(
     first = connection.receive()
     if "result" in first and "task" not in params:
         return first["result"]
-    from mcpd.cli.calls.reply_follower import ReplyFollower
+    from mcpd.cli.ui.reply_follower import ReplyFollower
 
     return ReplyFollower(connection, answers, verbose).finish(method, params, first)
+
+
+# The result out
+
+
+def prepare_output(arguments: Arguments) -> None:
+    """Runs before the call, whose result would be lost if this failed afterwards."""
+    if arguments.has("--json") and arguments.has("--structured"):
+        raise McpdError("--json and --structured print different things; give one of them")
+    output.size_limit(arguments.get("--max-output"))
+    folder = arguments.get("--save")
+    if not folder:
+        return
+    if os.path.isfile(folder):
+        raise McpdError(f"--save takes a folder, and {folder} is a file")
+    paths.make_folder(os.path.abspath(folder))
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise McpdError(f"--save cannot write in {folder}")
+
+
+def objects_in(result: "Any", key: str) -> "list[dict[str, Any]]":
+    items = result.get(key) if isinstance(result, dict) else None
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
 def print_result(arguments: Arguments, tool: str, text: str) -> int:

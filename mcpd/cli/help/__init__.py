@@ -1,11 +1,17 @@
-"""`--help`, from the commands' tables."""
+"""`--help`, from the commands' tables, and the pages that `mcpd help TOPIC` prints."""
 
 from collections.abc import Iterable
 
 from mcpd.cli import output
-from mcpd.cli.commands import MODULES, all_commands
+from mcpd.cli.commands import MODULES, all_commands, commands_with, named_by
 from mcpd.cli.options import Command
+from mcpd.version import VERSION
 from mcpd.wire.errors import EXIT_USAGE, McpdError, suggest
+
+TOPICS = {
+    "agents": "the page for a coding agent, as an Agent Skill",
+    "config": "every key of the config",
+}
 
 # The overview must fit into 40 lines, so only the everyday commands get a line each.
 EXPLAINED = {
@@ -26,6 +32,36 @@ GROUPS = {
 }
 
 
+def answer(words: list[str]) -> int:
+    """Answers a command line that runs no command, and returns the exit status."""
+    if words[:1] in (["--version"], ["-V"]):
+        return _show(f"mcpd {VERSION}", asked=True)
+    if words[:1] == ["help"]:
+        if words[1:] and words[1] in TOPICS:
+            return _show(_page(words[1]), asked=True)
+        words = [*words[1:], "--help"]
+    if not words or words[0] in ("--help", "-h"):
+        return _overview(asked=bool(words))
+    name, command = named_by(words)
+    if command:
+        return _describe(name, command)
+    if commands := commands_with(words[0]):
+        return _family(words, commands)
+    if words[0].startswith("-"):
+        raise McpdError(f"{words[0]} is no command, and options come after the command")
+    raise McpdError(f"no command is named '{words[0]}'{suggest(words[0], _first_words())}")
+
+
+def _page(topic: str) -> str:
+    if topic == "config":
+        from mcpd.cli.help.config_keys import listing
+
+        return listing()
+    from importlib.resources import files
+
+    return files(__name__).joinpath(f"{topic}.md").read_text("utf-8")
+
+
 def _columns(rows: list[tuple[str, str]]) -> str:
     width = max(len(left) for left, _ in rows)
     return "\n".join(f"  {left:{width}}  {right}" for left, right in rows)
@@ -36,7 +72,7 @@ def _show(text: str, asked: bool) -> int:
     return 0 if asked else EXIT_USAGE
 
 
-def overview(asked: bool) -> int:
+def _overview(asked: bool) -> int:
     commands = all_commands()
     parts = ["mcpd: tmux for MCP servers\nusage: mcpd COMMAND [ARG...]"]
     for title, names in EXPLAINED.items():
@@ -71,7 +107,7 @@ def _listing(words: Iterable[str], commands: dict[str, Command]) -> str:
     return ", ".join(shown)
 
 
-def family(words: list[str], commands: dict[str, Command]) -> int:
+def _family(words: list[str], commands: dict[str, Command]) -> int:
     """For a word such as `daemon` that lacks its second one."""
     members = {
         name: command for name, command in commands.items() if name.startswith(f"{words[0]} ")
@@ -86,7 +122,7 @@ def family(words: list[str], commands: dict[str, Command]) -> int:
     )
 
 
-def describe(name: str, command: Command) -> int:
+def _describe(name: str, command: Command) -> int:
     usage = f"usage: mcpd {name}"
     if command.options:
         usage += " [OPTION...]"
