@@ -1,9 +1,6 @@
 """`config.toml` and `servers.d/`: files in, settings out."""
 
 import os
-import re
-import tomllib
-import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -94,15 +91,11 @@ def _read(path: Path, sections: list[str]) -> Table:
 
 
 def parse(text: str, path: Path, sections: list[str]) -> Table:
-    """The text's lines end in a plain newline. `path` names it in an error."""
+    """`path` names the text in an error."""
     try:
         document = parse_toml(text)
-    except tomllib.TOMLDecodeError as error:
-        raise McpdError(f"{path}: invalid TOML: {_explain(str(error), text)}") from None
-    except ValueError:
-        raise McpdError(f"{path}: invalid TOML: a number has too many digits") from None
-    except RecursionError:
-        raise McpdError(f"{path}: nested too deeply") from None
+    except McpdError as error:
+        raise McpdError(f"{path}: {error}") from None
     for key, value in document.items():
         if key not in sections or not isinstance(value, dict):
             cause = "must be a table, like [servers.NAME]"
@@ -110,16 +103,6 @@ def parse(text: str, path: Path, sections: list[str]) -> Table:
                 cause = f"unknown section{suggest(key, sections)}"
             raise McpdError(f"{path}: {key}: {cause} (line {toml_editor.line_of(text, (key,))})")
     return document
-
-
-def _explain(cause: str, text: str) -> str:
-    """Adds what the parser leaves out: the last line's number, or a character that deceives."""
-    if place := re.search(r"line (\d+), column (\d+)\)$", cause):
-        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
-        if not found.isascii():
-            return f"{cause}: there is a {unicodedata.name(found, ascii(found)).lower()}"
-    last_line = text.rstrip().count("\n") + 1
-    return cause.replace("at end of document", f"at the end, line {last_line}")
 
 
 def check_distinct(name: str, others: Iterable[str]) -> None:

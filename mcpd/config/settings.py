@@ -4,7 +4,8 @@ import json
 import math
 import re
 import tomllib
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Annotated, Any, Literal
 
@@ -109,8 +110,26 @@ class _Written(float):
         return self._text
 
 
-def parse_toml(text: str) -> Table:
-    return tomllib.loads(text, parse_float=_Written)
+def parse_toml(text: str, parse_float: Callable[[str], object] = _Written) -> Table:
+    try:
+        return tomllib.loads(text, parse_float=parse_float)
+    except tomllib.TOMLDecodeError as error:
+        cause = _explain(str(error), text)
+    except ValueError:
+        cause = "a number has too many digits"
+    except RecursionError:
+        cause = "nested too deeply"
+    raise McpdError(f"invalid TOML: {cause}")
+
+
+def _explain(cause: str, text: str) -> str:
+    """Adds what the parser leaves out: the last line's number, or a character that deceives."""
+    if place := re.search(r"line (\d+), column (\d+)\)$", cause):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii():
+            return f"{cause}: there is a {unicodedata.name(found, ascii(found)).lower()}"
+    last_line = text.rstrip().count("\n") + 1
+    return cause.replace("at end of document", f"at the end, line {last_line}")
 
 
 def _text(value: object) -> object:
@@ -272,7 +291,7 @@ def unassign(table: Table, key: str) -> None:
 def _read_value(text: str) -> object:
     try:
         value = parse_toml(f"value = {text}")["value"]
-    except (tomllib.TOMLDecodeError, RecursionError):
+    except McpdError:
         try:
             value = jsontext.loads(text)
         except ValueError:

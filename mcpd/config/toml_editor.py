@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import tomli_w
 
-from mcpd.wire.errors import McpdError
+from mcpd.config.settings import parse_toml
 from mcpd.wire.jsontext import Verbatim
 
 Keys = tuple[str, ...]
@@ -36,12 +36,7 @@ class _Statement(NamedTuple):
 
 def loads(text: str) -> Any:
     """A float stays as it is written: a version 1.10 is not 1.1."""
-    try:
-        return tomllib.loads(text, parse_float=Verbatim)
-    except ValueError as error:
-        raise McpdError(f"invalid TOML: {error}") from None
-    except RecursionError:
-        raise McpdError("invalid TOML: nested too deeply") from None
+    return parse_toml(text, Verbatim)
 
 
 def comments(text: str) -> list[str]:

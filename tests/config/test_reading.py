@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd.config import files, loader
+from mcpd.config import files, loader, toml_editor
 from mcpd.config.environment import prepare, read_env_file
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings, assign, settle
@@ -309,3 +309,11 @@ def test_each_layer_sees_and_beats_those_below(tmp_path):
     settings = settle(table | {"cwd": str(tmp_path), "env_file": ["one", "two"]}, {})
     launch = prepare(settings, {"A": "inherited"}, Secrets())
     assert launch.argv == [os.path.expanduser("~/x"), "one two one+own", "~"]
+
+
+def test_every_reader_of_toml_explains_a_fault_alike():
+    with pytest.raises(McpdError, match=r"line 2, column 5.*left double quotation mark"):
+        toml_editor.loads("a = 1\r\nb = \u201cx\u201d\r\n")
+    assign(table := {}, "max_processes=" + "1" * 5000)
+    with pytest.raises(McpdError, match="max_processes: expected int"):
+        settle(table, {})
