@@ -1,14 +1,13 @@
 """What a server's settings refer to outside themselves: a directory, paths in it, and variables."""
 
+import glob
 import os
-import re
 from collections.abc import Iterator
 
 from mcpd.config.settings import Settings
 from mcpd.config.variables import is_relative, names_in, without_escapes
 
 _SCRIPT_ENDINGS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
-_GLOB = re.compile(r"[*?[]")
 
 
 def relative_words(settings: Settings) -> Iterator[str]:
@@ -22,7 +21,7 @@ def relative_words(settings: Settings) -> Iterator[str]:
     for word in words:
         if word.startswith("-"):
             word = word.partition("=")[2]
-        if is_relative(word):
+        if word and is_relative(word):
             yield word
 
 
@@ -86,4 +85,4 @@ def variables_used(settings: Settings) -> set[str]:
         after_env += [*grants.read, *grants.write]
     # What `env` sets hides the environment's value from the keys that are expanded after it.
     names = names_in(*before_env) | names_in(*after_env).difference(settings.env)
-    return names.union(name for name in settings.pass_env if not _GLOB.search(name))
+    return names.union(name for name in settings.pass_env if not glob.has_magic(name))

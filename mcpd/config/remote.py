@@ -90,6 +90,14 @@ def check_url(url: str) -> None:
         raise McpdError("holds a space or a control character")
 
 
+def is_loopback(url: str) -> bool:
+    try:
+        host = urlsplit(url).hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
 def check_headers(headers: dict[str, str]) -> None:
     for name, value in headers.items():
         if not HTTP_TOKEN.fullmatch(name):
@@ -105,11 +113,10 @@ def check_redirect_uri(uri: str) -> None:
     try:
         check_url(uri)
         parts = urlsplit(uri)
-        host = parts.hostname or ""
-        is_local = host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except (McpdError, ValueError):
-        is_local = False
-    if not is_local or parts.scheme != "http" or parts.fragment or "@" in parts.netloc:
+        is_plain = parts.scheme == "http" and not parts.fragment and "@" not in parts.netloc
+    except McpdError:
+        is_plain = False
+    if not is_plain or not is_loopback(uri):
         raise McpdError(
             "redirect_uri must be an http address on localhost or a loopback IP, "
             "like http://localhost:8976/callback"

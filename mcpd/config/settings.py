@@ -7,7 +7,7 @@ import tomllib
 import unicodedata
 from collections.abc import Callable, Mapping
 from datetime import date
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 
@@ -96,7 +96,7 @@ _REMOTE = ("url", "headers", "oauth")
 _OAUTH_TEXTS = ("client_id", "client_secret", "client_metadata_url", "issuer", "redirect_uri")
 _CHOICES = {
     "protocol": ("auto", *LEGACY_REVISIONS, MODERN_REVISION),
-    "share": ("all", "auto", "cwd", "none"),
+    "share": get_args(_TYPES["share"]),
 }
 
 
@@ -139,6 +139,12 @@ def _text(value: object) -> object:
     return str(value) if isinstance(value, int | float) or type(value) is date else value
 
 
+def _texts(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _text(item) for name, item in value.items()}
+    return list(map(_text, value)) if isinstance(value, list) else value
+
+
 def _plain_json(value: object) -> object:
     try:
         return json.loads(json.dumps(value, allow_nan=False))
@@ -164,19 +170,17 @@ def _check(key: str, value: Any) -> object:
         return str(value)
     if key in _ONE_OR_MANY and isinstance(value, str):
         value = [value]
-    if key in ("command", "args") and isinstance(value, list):
-        value = [_text(item) for item in value]
+    if key in ("command", "args", *_TABLES_OF_TEXTS):
+        value = _texts(value)
     if key in _MERGED and isinstance(value, dict):
-        value = {name: _text(item) for name, item in value.items()}
-        if bad := [name for name in value if not name or "=" in name]:
-            raise McpdError(f"'{bad[0].partition('=')[0]}=...' is no variable name")
+        for name in value:
+            if not name or "=" in name:
+                raise McpdError(f"'{name.partition('=')[0]}=...' is no variable name")
     if key == "oauth" and isinstance(value, dict):
         texts = {name: _text(item) for name, item in value.items() if name in _OAUTH_TEXTS}
-        if isinstance(value.get("params"), dict):
-            texts["params"] = {name: _text(item) for name, item in value["params"].items()}
+        if "params" in value:
+            texts["params"] = _texts(value["params"])
         return remote.check_oauth(value | texts)
-    if key == "headers" and isinstance(value, dict):
-        value = {name: _text(item) for name, item in value.items()}
     checked = msgspec.convert(value, _TYPES[key])
     if key == "headers":
         remote.check_headers(checked)

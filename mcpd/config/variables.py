@@ -32,7 +32,7 @@ def names_in(*settings: str) -> set[str]:
 
 def is_relative(path: str) -> bool:
     """Whether a path is known to be relative before it is expanded."""
-    return bool(path) and not path.startswith(("/", "~", "${"))
+    return not path.startswith(("/", "~", "${"))
 
 
 def expand(text: str, variables: Mapping[str, str], key: str) -> str:

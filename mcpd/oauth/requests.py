@@ -49,7 +49,7 @@ def failure(message: str) -> McpdError:
 
 def check_address(url: str, server_url: str) -> str:
     """Plain HTTP is for loopback alone, and a server elsewhere cannot send mcpd there."""
-    is_local = url.startswith("http://") and urls.is_loopback(url) and urls.is_loopback(server_url)
+    is_local = url.startswith("http://") and all(map(remote.is_loopback, (url, server_url)))
     if not (url.startswith("https://") or is_local):
         raise failure(f"OAuth needs https, except on loopback, and {urls.origin(url)} is neither")
     try:

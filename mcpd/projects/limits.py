@@ -4,8 +4,8 @@ The user's own servers may override any default. A project's may only tighten on
 user, and get none that holds a key or that would change which server runs.
 """
 
+import glob
 import os
-import re
 from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
@@ -13,12 +13,11 @@ from msgspec.structs import replace
 from mcpd.config import references
 from mcpd.config.environment import SANDBOX_VARIABLES
 from mcpd.config.settings import Settings, Table, settle
-from mcpd.config.variables import literal
+from mcpd.config.variables import is_relative, literal
 from mcpd.wire.errors import McpdError
 
 _NOT_LENT = ("command", "args", "url", "cwd", "headers", "oauth", "env_file", "env_command")
 _CEILINGS = ("max_memory", "max_request", "max_reply", "max_processes", "capture_size")
-_WILDCARD = re.compile(r"[*?[]")
 
 
 def settings_for(table: Table, folder: str, defaults: Table) -> Settings:
@@ -28,7 +27,7 @@ def settings_for(table: Table, folder: str, defaults: Table) -> Settings:
     if defaults.get("sandbox"):
         _check_confined(table, folder, settings)
     cwd = settings.cwd
-    if not cwd.startswith(("/", "~", "${")):
+    if is_relative(cwd):
         cwd = os.path.normpath(os.path.join(literal(folder), cwd))
     return replace(settings, cwd=cwd, autostart=False)
 
@@ -52,7 +51,7 @@ def tightened(table: Table, defaults: Table) -> Table:
             kept[key] = {kind: [each for each in own[kind] if each in users[kind]] for kind in own}
     if defaults.get("sandbox") and "pass_env" in table:
         # A pattern would carry every key of the user's shell into the sandbox.
-        kept["pass_env"] = [name for name in table["pass_env"] if not _WILDCARD.search(name)]
+        kept["pass_env"] = [name for name in table["pass_env"] if not glob.has_magic(name)]
     return {key: value for key, value in kept.items() if value != table[key]}
 
 
@@ -64,10 +63,10 @@ def _in_both(first: list[str], second: list[str]) -> list[str]:
 
 
 def _is_within(pattern: str, wider: str) -> bool:
-    if not _WILDCARD.search(pattern):
+    if not glob.has_magic(pattern):
         return fnmatchcase(pattern, wider)
     prefix = wider.removesuffix("*")
-    is_any_ending = prefix != wider and not _WILDCARD.search(prefix)
+    is_any_ending = prefix != wider and not glob.has_magic(prefix)
     return pattern == wider or (is_any_ending and pattern.startswith(prefix))
 
 

@@ -13,7 +13,7 @@ from mcpd.config import remote
 from mcpd.config.environment import CERTIFICATE_VARIABLES, Launch
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
-from mcpd.config.variables import expand
+from mcpd.config.variables import expand, names_in
 from mcpd.wire.errors import McpdError
 
 T = TypeVar("T")
@@ -87,11 +87,10 @@ def _expand_url(url: str, variables: Mapping[str, str], secrets: Secrets) -> str
     """A `+` or `#` in a key must arrive as it is, and a password must not change the host."""
     escaped = {}
     for query_value, user in _DATA_IN_URL.findall(url):
-        for name in re.findall(r"\$\{(\w+)", query_value or user):
-            if name in variables:
-                escaped[name] = _escape(variables[name])
-                if secrets.are_in(variables[name]):
-                    secrets.add([escaped[name]])
+        for name in names_in(query_value, user).intersection(variables):
+            escaped[name] = _escape(variables[name])
+            if secrets.are_in(variables[name]):
+                secrets.add([escaped[name]])
     return expand(url, {**variables, **escaped}, "url")
 
 

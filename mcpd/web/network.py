@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from mcpd.web import urls
+from mcpd.config.environment import CERTIFICATE_VARIABLES
+from mcpd.config.remote import is_loopback
 from mcpd.wire.errors import McpdError
 
-# Each of these replaces the system's authorities, while Node's variable adds to them.
-_REPLACING = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+# This variable adds to the system's authorities, while each of the others replaces them.
 _ADDING = "NODE_EXTRA_CA_CERTS"
 
 
@@ -30,7 +30,7 @@ def proxy_for(url: str, variables: Mapping[str, str]) -> str | None:
     if "://" not in proxy:
         proxy = f"http://{proxy}"
     # Another machine's loopback is not ours, and its proxy would see a local server's tokens.
-    if urls.is_loopback(url) and not urls.is_loopback(proxy):
+    if is_loopback(url) and not is_loopback(proxy):
         return None
     if not proxy.startswith(("http://", "https://")):
         kind = proxy.partition("://")[0]
@@ -41,7 +41,7 @@ def proxy_for(url: str, variables: Mapping[str, str]) -> str | None:
 def tls_context(variables: Mapping[str, str]) -> ssl.SSLContext:
     """Reads files, so the daemon calls this in a thread."""
     sources = []
-    for name in (*_REPLACING, _ADDING):
+    for name in CERTIFICATE_VARIABLES:
         if path := variables.get(name):
             try:
                 sources.append((name, path, os.stat(path).st_mtime_ns))
@@ -54,7 +54,7 @@ def tls_context(variables: Mapping[str, str]) -> ssl.SSLContext:
 @lru_cache(maxsize=8)
 def _context(sources: tuple[tuple[str, str, int], ...]) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if not any(name in _REPLACING for name, _, _ in sources):
+    if all(name == _ADDING for name, _, _ in sources):
         context.load_default_certs()
     for name, path, _ in sources:
         try:

@@ -1,6 +1,5 @@
 """Origins, which decide where a credential may go."""
 
-import ipaddress
 import re
 from urllib.parse import urlsplit
 
@@ -29,11 +28,3 @@ def canonical(url: str) -> str:
 def shown(url: str) -> str:
     """The address for a message: without its query, or a part of its path that looks like a key."""
     return origin(url) + re.sub(r"(?<=/)(?=[^/]*[0-9A-Z])[^/]{20,}", "***", urlsplit(url).path)
-
-
-def is_loopback(url: str) -> bool:
-    try:
-        host = urlsplit(url).hostname or ""
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

@@ -66,14 +66,14 @@ class SavedFile:
     """A server's config file, and what its heading says. Most files have no such heading."""
 
     def __init__(self, path: Path, name: str) -> None:
-        self.text = files.read_text(path)
-        servers = toml_editor.loads(self.text)["servers"]
+        text = files.read_text(path)
+        servers = toml_editor.loads(text)["servers"]
         self.table: Table = servers[name]
         self.entry_digest = ""
         self.origins = [UNKNOWN_ORIGIN]
-        self.version1_checksum = version1.checksum_in(self.text)
+        self.version1_checksum = version1.checksum_in(text)
         is_as_written = False
-        heading = _HEADING_PATTERN.search(self.text)
+        heading = _HEADING_PATTERN.search(text)
         if heading:
             self.entry_digest, self.origins = heading[1], heading[3].split(",")
             is_as_written = heading[2] == _content_digest(self.table)
@@ -81,6 +81,6 @@ class SavedFile:
             is_as_written = version1.is_as_written(self.table, self.version1_checksum)
         is_earlier = bool(self.version1_checksum or (heading and not heading[4]))
         self.is_earlier_import = is_earlier and "command" in self.table
-        has_additions = len(servers) > 1 or len(toml_editor.comments(self.text)) > 1
+        has_additions = len(servers) > 1 or len(toml_editor.comments(text)) > 1
         is_in_place = path.stem == name and not path.is_symlink()
         self.is_unedited = is_as_written and is_in_place and not has_additions

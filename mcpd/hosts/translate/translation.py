@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mcpd.config.settings import Table
-from mcpd.config.variables import literal
+from mcpd.config.variables import is_relative, literal
 from mcpd.hosts.formats import known
 from mcpd.hosts.formats.sources import Entry
 from mcpd.hosts.translate import entries, remote, variables
@@ -177,9 +177,7 @@ class Translation:
             self.table["cwd"] = entries.text(self._path("cwd"), "its directory")
 
     def _follows_the_host(self, cwd: str) -> bool:
-        if _WORKSPACE.match(cwd):
-            return True
-        return not self._setting(cwd).startswith(("/", "~", "${"))
+        return bool(_WORKSPACE.match(cwd)) or is_relative(self._setting(cwd))
 
     def _add_env_file(self) -> None:
         if self._entry.value.get("envFile"):
