@@ -256,3 +256,12 @@ def test_a_host_reaches_a_real_server_through_the_rewritten_entry(mcpd):
         print(json.dumps(request(1, "tools/list")), file=host.stdin, flush=True)
         assert "get_current_time" in host.stdout.readline()
     assert mcpd.status("time")["state"] == "ready"
+
+
+def test_a_record_that_cannot_be_read_holds_up_no_other_undo(mcpd):
+    file = install(mcpd, "claude")
+    mcpd("import", file, "--rewrite")
+    (record,) = mcpd.folder.rglob("rewrites.json")
+    (record.parent.with_name("0") / record.name).mkdir(parents=True)
+    assert "cannot read" in mcpd("import", "--undo", status=2).stderr
+    assert file.read_text() == CLAUDE

@@ -119,6 +119,8 @@ def _read_record(file: Path, host_file: Path | None = None) -> _Record:
         return msgspec.convert(json.loads(file.read_bytes()), _Record)
     except FileNotFoundError:
         return _Record(1, str(host_file), [])
+    except OSError as error:
+        raise McpdError(f"cannot read {file}: {error.strerror}") from None
     except (ValueError, msgspec.ValidationError):
         fault = "is damaged, or from a newer mcpd; the backups are in the same folder"
         raise McpdError(f"{file} {fault}") from None
@@ -158,7 +160,7 @@ def rewrite(source: Source, targets: Mapping[Keys, Target], state: Path) -> Path
         if recorded:
             files.write_private(record_file, recorded)
         else:
-            record_file.unlink()
+            files.delete(record_file)
         raise
     return backup
 
@@ -227,8 +229,8 @@ def undo(record_file: Path) -> Undone:
         return undone  # The record stays, for another try.
     for backup_file in {record_file.with_name(step.backup) for step in rewrites}:
         if backup_file not in undone.left.values():
-            backup_file.unlink(missing_ok=True)
-    record_file.unlink()
+            files.delete(backup_file)
+    files.delete(record_file)
     with suppress(OSError):
         record_file.parent.rmdir()
     return undone
