@@ -7,8 +7,7 @@ from jsonschema import Draft202012Validator, validators
 from jsonschema.exceptions import best_match
 
 from mcpd.schemas.schema import Schema
-
-_VALUES = ("default", "const", "examples", "enum")
+from mcpd.wire.http_headers import subschemas
 
 
 def faults_in(schema: dict[str, Any]) -> Iterator[str]:
@@ -20,18 +19,7 @@ def faults_in(schema: dict[str, Any]) -> Iterator[str]:
         place = ".".join(map(str, error.absolute_path)) or "its top"
         yield f"is no valid JSON Schema, at {place}: {error.message[:200]}"
         return
-    for reference in dict.fromkeys(_pointers_in(schema)):
+    references = (str(each.get("$ref")) for each, _ in subschemas(schema))
+    for reference in dict.fromkeys(each for each in references if each.startswith("#/")):
         if Schema.of(schema | {"$ref": reference}).unresolved_reference() == reference:
             yield f"has the $ref {reference}, which leads nowhere"
-
-
-def _pointers_in(value: object) -> Iterator[str]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _pointers_in(item)
-    elif isinstance(value, dict):
-        for key, member in value.items():
-            if key == "$ref" and isinstance(member, str) and member.startswith("#/"):
-                yield member
-            elif key not in _VALUES:
-                yield from _pointers_in(member)

@@ -49,7 +49,9 @@ def decode_value(value: str) -> str:
 def param_headers(input_schema: object) -> ParamHeaders:
     """Raises ValueError for an invalid annotation, which makes the whole tool invalid."""
     headers: ParamHeaders = {}
-    for schema, path in _annotated(input_schema, ()):
+    for schema, path in subschemas(input_schema):
+        if ANNOTATION not in schema:
+            continue
         name = schema[ANNOTATION]
         if not isinstance(name, str) or not HTTP_TOKEN.fullmatch(name):
             raise ValueError(f"its {ANNOTATION} {name!r} is no header name")
@@ -118,20 +120,19 @@ def _is_primitive(declared: object) -> bool:
     return declared in _TYPES
 
 
-def _annotated(
-    schema: object, path: tuple[str, ...] | None
+def subschemas(
+    schema: object, path: tuple[str, ...] | None = ()
 ) -> Iterator[tuple[dict[str, Any], tuple[str, ...] | None]]:
-    """Every schema with an annotation. Its path is None unless `properties` alone leads to it."""
+    """The schema and all within it. A path is None unless `properties` alone leads there."""
     if isinstance(schema, list):
         for item in schema:
-            yield from _annotated(item, None)
+            yield from subschemas(item, None)
     if not isinstance(schema, dict):
         return
-    if ANNOTATION in schema:
-        yield schema, path
+    yield schema, path
     for keyword, value in schema.items():
         if keyword == "properties" and isinstance(value, dict):
             for name, inner in value.items():
-                yield from _annotated(inner, None if path is None else (*path, name))
+                yield from subschemas(inner, None if path is None else (*path, name))
         elif keyword not in _NOT_SCHEMAS:
-            yield from _annotated(value, None)
+            yield from subschemas(value, None)

@@ -39,6 +39,7 @@ REFUSED = [
     (one(outputSchema=None), 'outputSchema must have "type": "object"'),
     (one(outputSchema=OBJECT | {"properties": {"a": {"type": "str"}}}), "no valid JSON Schema"),
     (one(outputSchema=OBJECT | {"properties": {"a": {"$ref": "#/$defs/A"}}}), "leads nowhere"),
+    (one(outputSchema=OBJECT | {"properties": {"enum": {"$ref": "#/A"}}}), "leads nowhere"),
     ({"page": {}}, "no array `tools`"),
     ({"page": {"tools": ["t"]}}, "an entry is no object"),
     ({"page": {"tools": [], "nextCursor": None}}, "nextCursor must be a string"),
