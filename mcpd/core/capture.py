@@ -32,7 +32,7 @@ class Capture:
     def __init__(self, size: int) -> None:
         self.size = size
         self.seq = 0
-        self.time = 0.0  # The router sets this to the wall clock before each event.
+        self.time = 0.0  # The pump sets this to the wall clock before each event.
         self.unrecorded: list[Entry] | None = None  # The entries wait for a recording.
         self._blocks: deque[tuple[list[Entry], int]] = deque()  # Each block has its bytes.
         self._used = 0

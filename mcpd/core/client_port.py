@@ -20,14 +20,16 @@ What must stay true:
 
 - A request gets one answer at most, under its own id. Only `reply` sends one, to an open call.
 - Every delivery names the client's request that it belongs to, where that is known.
-- A client's `calls`, `parked`, `lingering`, `by_id` and `questions` are written only here.
+- A client's `calls`, `parked`, `lingering`, `by_id` and `questions` are written only here, and so
+  are the port's own fields.
 - Relaying a message makes no task, future or timer.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from mcpd.core.capture import TO_CLIENT, Capture
-from mcpd.core.router.events import Delivery
+from mcpd.core.router.events import Delivery, Event
 from mcpd.core.session import bridge
 from mcpd.core.state import (
     ANSWERED,
@@ -52,6 +54,8 @@ from mcpd.wire.protocol import ACKNOWLEDGED, LIST_CHANGES
 MAX_OPEN_CALLS = 20_000
 MAX_RETAINED = 128 << 20
 
+Handlers = dict[type[Event], Callable[[Any], None]]
+
 CANNOT_ANSWER = jsonrpc.error(INTERNAL_ERROR, "the client can no longer answer")
 
 
@@ -68,6 +72,19 @@ class ClientPort:
         self.subscriptions = Subscriptions()
         self.tap = capture  # A group has no capture, since its members have theirs.
         self.deliveries: dict[ClientState, list[Delivery]] = {}
+        self._handlers: Handlers = {}
+
+    def serve(self, handlers: Handlers) -> None:
+        """Takes what a router or a group does with each kind of event."""
+        self._handlers = handlers
+
+    def handle(self, event: Event, now: float) -> None:
+        """Every event comes in here. `now` is on a monotonic clock."""
+        self.now = now
+        self._handlers[type(event)](event)
+
+    def set_policy(self, policy: Policy) -> None:
+        self.policy = policy
 
     def add_client(self, client: ClientState) -> None:
         self.clients[client] = None

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from mcpd import paths
 from mcpd.config.groups import PROJECT, WHOLE_PROJECT, GroupSettings
 from mcpd.config.settings import Settings
+from mcpd.core.groups.events import View
 from mcpd.core.groups.lists.directory import Directory
 from mcpd.core.groups.lists.names import ToolFilter
-from mcpd.core.groups.state import View
 from mcpd.core.state import ClientState
 from mcpd.daemon.clients.attachment import new_client
 from mcpd.daemon.clients.base import Sink

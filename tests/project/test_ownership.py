@@ -41,3 +41,11 @@ def test_only_its_owner_writes_a_field():
                     writers.setdefault(field, set()).add(str(path.relative_to(ROOT / "mcpd")))
     assert "calls" in writers
     assert writers == {field: {OWNERS.get(field)} for field in writers}
+
+
+def test_nothing_writes_the_fields_of_a_port_from_outside():
+    for path in (ROOT / "mcpd" / "core").rglob("*.py"):
+        for holder, field in written(ast.parse(path.read_text())):
+            if holder.endswith(("table", "port")):
+                # A capture has a method named `add`, and is written only by that.
+                assert field in ("tap", "capture"), f"{path.name} writes {holder}.{field}"

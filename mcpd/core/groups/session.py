@@ -20,10 +20,11 @@ What must stay true:
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from mcpd.core.client_port import Handlers
 from mcpd.core.client_reader import ClientReader
 from mcpd.core.groups import events, resources
 from mcpd.core.groups.calls import Calls
@@ -85,7 +86,7 @@ class GroupSession:
             **dict.fromkeys(LISTS, calls.list_all),
             **dict.fromkeys(_ABOUT_A_TASK, calls.follow_task),
         }
-        self._handlers: dict[type[client_events.Event], Callable[[Any], None]] = {
+        handlers: Handlers = {
             client_events.ClientLines: self._reader.on_lines,
             client_events.ClientRestored: self._on_restored,
             client_events.ClientInputClosed: self._on_input_closed,
@@ -100,16 +101,13 @@ class GroupSession:
             events.WaitingRefused: self._on_waiting_refused,
             events.ListsDropped: self._on_lists_dropped,
         }
-
-    def handle(self, event: client_events.Event, now: float) -> None:
-        port = self._port
-        port.now = now
-        self._handlers[type(event)](event)
-        if port.timers.due <= now:
-            self._on_tick(event)
+        group.port.serve(handlers)
+        self.handle = group.port.handle
 
     def take_output(self) -> events.GroupOutput:
         group, port = self._group, self._port
+        if port.timers.due <= port.now:
+            self._on_tick(client_events.Tick())
         output = events.GroupOutput(port.timers.due)
         if port.deliveries:
             output.to_client = port.take_deliveries()[group.client]
@@ -237,7 +235,7 @@ class GroupSession:
         message = f"this client has too much open at {name}; wait for some of the replies"
         self._port.answer_own_error(call, "overloaded", message)
 
-    def _on_tick(self, event: client_events.Event) -> None:
+    def _on_tick(self, event: client_events.Tick) -> None:
         self._advance()
         self._port.timers.run(self._port.now)
 
@@ -245,7 +243,7 @@ class GroupSession:
 
     def _on_group_changed(self, event: events.GroupChanged) -> None:
         group, view = self._group, event.view
-        self._port.policy = replace(self._port.policy, max_request=event.max_request)
+        self._port.set_policy(replace(self._port.policy, max_request=event.max_request))
         if view == group.view and group.members.keys() == set(event.members):
             return
         group.view = view

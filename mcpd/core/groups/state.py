@@ -13,8 +13,6 @@ from mcpd.wire import jsonrpc
 from mcpd.wire.jsonrpc import Json, Members, build
 from mcpd.wire.protocol import LIST_CHANGES, LISTS, MODERN_REQUEST_KEYS
 
-__all__ = ["GroupState", "Steps", "View", "Withheld", "renamed"]
-
 ANNOUNCEMENT_INTERVAL = 0.2  # A member that keeps changing must not keep a host listing.
 
 T = TypeVar("T")

@@ -6,6 +6,7 @@ A call goes to the server under an upstream id of mcpd's own, so that clients' i
 
 What must stay true:
 
+- Only the table writes its fields.
 - An upstream id is used once in a run, and nothing of one run is left for the next: no id, no line
   and no timer that was set with `after`.
 - A deadline costs nothing to a call that is answered in time. A new one is only compared with the
@@ -38,11 +39,10 @@ class CallTable(ClientPort):
         super().__init__(policy, history.capture)
         self.history = history
         self.capture = history.capture
-        self.output = Output()
+        self._output = Output()
 
         self.hold_until = 0.0  # No new call goes to the server before then.
         self.last_used = 0.0
-        self.last_heard = 0.0
 
         self.own = ClientState("mcpd")  # This client stands for mcpd in its own requests.
         self.logged_calls = LoggedCalls()
@@ -61,16 +61,20 @@ class CallTable(ClientPort):
         self._latest_first: list[tuple[float, Call]] = []  # The deadlines of the last survey.
 
     def note(self, text: str) -> None:
-        self.output.notes.append(text)
+        self._output.notes.append(text)
+
+    def keep_in_log(self, line: bytes) -> None:
+        """Takes what the server has printed for no client."""
+        self._output.stray.append(line)
 
     def notify(self, notice: Notice) -> None:
-        self.output.notices.append(notice)
+        self._output.notices.append(notice)
 
     def take_output(self) -> Output:
-        output = self.output
-        self.output = Output([], _NOBODY, [], [], [])  # The defaults would take longer.
+        output = self._output
+        self._output = Output([], _NOBODY, [], [], [])  # The defaults would take longer.
         if self.deliveries:
-            output.to_clients = self.take_deliveries()
+            output.to_clients, self.deliveries = self.deliveries, {}
         output.wake_at = self.timers.due
         return output
 
@@ -147,7 +151,7 @@ class CallTable(ClientPort):
     def forget_process(self) -> None:
         for call in list(self.sent.values()):
             self.release(call)
-        self.output.to_server.clear()
+        self._output.to_server.clear()
         self.answered_at_server.clear()
         self.subscriptions.on_session_ended()
         self.timers.cancel_all(owner=self)
@@ -160,10 +164,9 @@ class CallTable(ClientPort):
         self.last_upstream_id = record.last_upstream_id
         self.probe_method = record.probe_method
         self.wrapped_tools = set(record.wrapped_tools)
-        self.last_heard = self.now
         for call in (call for client in self.clients for call in client.calls if call.upstream_id):
-            self.sent[call.upstream_id], call.is_counted = call, True
-            self.callers[call.client] = self.callers.get(call.client, 0) + 1
+            self.sent[call.upstream_id] = call
+            self._count(call)
             self.logged_calls.add(call)
             self.set_deadline(call, call.deadline)
 
@@ -179,14 +182,17 @@ class CallTable(ClientPort):
 
     def submit(self, call: Call, upstream_id: bytes, method: str, params: Json) -> None:
         """Sends a request for a client's call."""
-        self.output.to_server.append(jsonrpc.request(upstream_id, method, params))
+        self._output.to_server.append(jsonrpc.request(upstream_id, method, params))
         call.upstream_id = upstream_id
         self.sent[upstream_id] = call
         if method != "ping":
-            call.is_counted = True
-            self.callers[call.client] = self.callers.get(call.client, 0) + 1
-        if call.log_level is not None:
+            self._count(call)
+        if call.log_level is not None and call.state is OPEN:  # Only an open call has a log.
             self.logged_calls.add(call)
+
+    def _count(self, call: Call) -> None:
+        call.is_counted = True
+        self.callers[call.client] = self.callers.get(call.client, 0) + 1
 
     def recall(self, call: Call) -> None:
         """The server is done with the call's request. The call may still be sent again."""
@@ -202,13 +208,16 @@ class CallTable(ClientPort):
     def keep_turn(self, call: Call) -> None:
         """Under `serialize`, counts a call that is about to be sent, until it is recalled."""
         if self.policy.serialize:
-            call.is_counted = True
-            self.callers[call.client] = self.callers.get(call.client, 0) + 1
+            self._count(call)
+
+    def pass_on(self, line: bytes) -> None:
+        """Sends a client's message that is no call. The capture has it already."""
+        self._output.to_server.append(line)
 
     def tell_server(self, line: bytes) -> None:
         """Sends a message of mcpd's own."""
         self.capture.add(self.own.name, TO_SERVER, line)
-        self.output.to_server.append(line)
+        self._output.to_server.append(line)
 
     def answer_server(self, id: bytes, ok: bool, body: Json, *, own: bool = False) -> None:
         self.answered_at_server.append(id)
@@ -216,7 +225,7 @@ class CallTable(ClientPort):
         if own:
             self.tell_server(line)
         else:
-            self.output.to_server.append(line)
+            self._output.to_server.append(line)
 
     def ask_server(
         self, method: str, params: Json, on_reply: OnReply, captured: bool = True
@@ -229,7 +238,7 @@ class CallTable(ClientPort):
         if captured:
             self.tell_server(line)
         else:
-            self.output.to_server.append(line)
+            self._output.to_server.append(line)
         return call
 
     # What the port does besides, for a call that may be at the server

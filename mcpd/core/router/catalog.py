@@ -6,7 +6,7 @@ from math import inf
 
 from mcpd.core.router import pin
 from mcpd.core.router.call_table import CallTable
-from mcpd.core.router.events import CatalogChanged
+from mcpd.core.router.events import CatalogChanged, CatalogOutdated, ListWanted
 from mcpd.core.session import bridge
 from mcpd.core.session.base import LocalResponder, Session
 from mcpd.core.session.snapshot import Snapshot
@@ -40,7 +40,7 @@ class Catalog:
         self._has_news = False  # The snapshot has changed since it was last reported whole.
         self.screened = pin.ScreenedTools()
         self._tools_asked_at = -inf  # When the tools in the snapshot were asked for.
-        self.replace(cached)
+        self._replace(cached)
 
     def fresh(self, method: str) -> tuple[bool, bytes] | None:
         """Whether the list could be had, and its result or error. None if it may be outdated."""
@@ -48,7 +48,13 @@ class Catalog:
             return self.snapshot.lists.get(method)
         return None
 
-    def replace(self, cached: Snapshot | None) -> None:
+    def on_outdated(self, event: CatalogOutdated) -> None:
+        if self._session:
+            self.on_ready(self._session)
+        else:
+            self._replace(event.cached)
+
+    def _replace(self, cached: Snapshot | None) -> None:
         self.snapshot = cached
         self._stale.clear()
         self.screen_tools()
@@ -82,22 +88,27 @@ class Catalog:
             self._table.notify(CatalogChanged())
             for method, (capability, _) in LISTS.items():
                 if method in self._stale and capability in session.handshake.capabilities:
-                    self._fetch_unasked(session, method)
+                    self._fetch_unasked(method)
 
-    def _fetch_unasked(self, session: Session, method: str) -> None:
+    def _fetch_unasked(self, method: str) -> None:
         if method not in self.fetching:
-            self.fetch(session, method)
+            self.fetch(method)
             self._unasked.add(method)
 
-    def fetch(self, session: Session, method: str, then: Callable[[], None] | None = None) -> None:
-        """Gets every page of a list, unless that is under way already."""
+    def on_list_wanted(self, event: ListWanted) -> None:
+        self.fetch(event.method)
+
+    def fetch(self, method: str, then: Callable[[], None] | None = None) -> None:
+        """Gets every page of a list, unless that is under way already, or no process runs."""
+        if not self._session:
+            return
         self._unasked.discard(method)
         if method not in self.fetching:
             self.fetching[method] = []
             self._stale.discard(method)
             if method == _TOOLS:
                 self.fetching[method].append(partial(self._note_age, self._table.now))
-            self._ask_for_page(session, Pages(method))
+            self._ask_for_page(self._session, Pages(method))
         if then:
             self.fetching[method].append(then)
 
@@ -164,16 +175,15 @@ class Catalog:
     def screen_page(self, result: Json) -> bytes:
         """A client's own list may be the first to show that a tool has changed."""
         page = pin.screen(result, self._table.policy.accepted_tools)
-        if self._session and not page.withheld <= self.screened.withheld:
-            self.fetch(self._session, _TOOLS)
+        if not page.withheld <= self.screened.withheld:
+            self.fetch(_TOOLS)
         return page.result
 
     def can_judge(self, call: Call) -> bool:
         """Whether the tools were asked for after this call came. If not, they now are."""
         if call.method != "tools/call" or self._tools_asked_at >= call.started:
             return True
-        if self._session:
-            self.fetch(self._session, _TOOLS)
+        self.fetch(_TOOLS)
         return False
 
     def refusal_of(self, call: Call) -> bytes | None:

@@ -58,7 +58,7 @@ class ClientHandler:
         cancelled = self._table.named_by(cancellation)
         if isinstance(cancelled, Listen):
             self._table.subscriptions.remove_listen(cancelled)
-            self._sync()
+            self._dispatcher.sync()
         elif cancelled:
             reason = jsonrpc.string(cancellation.fields.get("reason"))
             self._dispatcher.cancel(cancelled, reason or "cancelled by the client")
@@ -66,7 +66,7 @@ class ClientHandler:
     def on_listens_ended(self, event: events.ListensEnded) -> None:
         cause = f"{self._table.policy.name} was stopped"
         self._table.close_listens(event.client, "server_exited", cause)
-        self._sync()
+        self._dispatcher.sync()
 
     def on_input_closed(self, event: events.ClientInputClosed | events.ClientLeft) -> None:
         self._table.close_input(event.client)
@@ -80,8 +80,4 @@ class ClientHandler:
             self._dispatcher.cancel(call, "the client has left")
         self.on_input_closed(event)
         self._suspended.drop(client)
-        self._sync()
-
-    def _sync(self) -> None:
-        if session := self._dispatcher.session:
-            session.sync()
+        self._dispatcher.sync()

@@ -49,17 +49,25 @@ class Dispatcher:
         self._catalog = catalog
         self._suspended = suspended
         self.session: Session | None = None
-        self.waiting: OrderedDict[Call, int] = (
-            OrderedDict()
-        )  # Each call has the bytes that it takes.
-        self.is_congested = False
+        self.waiting = OrderedDict[Call, int]()  # Each call has the bytes that it takes.
+        self._is_congested = False
         self._held_since = inf
         self._queued = 0
-        self._is_asleep = self._is_starting = False
-        self._refusal_reason: str | None = None
+        self._availability = events.AvailabilityChanged(None, is_asleep=False)
+
+    def on_ready(self, session: Session) -> None:
+        self.session = session
+
+    def on_exit(self) -> None:
+        self.session, self._is_congested = None, False
+
+    def sync(self) -> None:
+        """Clients' subscriptions have changed."""
+        if self.session:
+            self.session.sync()
 
     def on_congested(self, event: events.UpstreamCongested) -> None:
-        self.is_congested = event.is_congested
+        self._is_congested = event.is_congested
 
     def on_calls_held(self, event: events.CallsHeld) -> None:
         self._held_since = event.since
@@ -70,8 +78,7 @@ class Dispatcher:
         return call.method not in _HARMLESS and not _continues_work(call)
 
     def on_availability(self, event: events.AvailabilityChanged) -> None:
-        self._refusal_reason, self._is_asleep = event.refusal_reason, event.is_asleep
-        self._is_starting = event.is_starting
+        self._availability = event
 
     def on_unavailable(self, event: events.UpstreamUnavailable) -> None:
         for call in self._take_waiting():
@@ -87,8 +94,8 @@ class Dispatcher:
         table = self._table
         if self._suspended.awaits(call):
             self._suspended.resume(call)  # A retry starts nothing, so it needs no turn or process.
-        elif self._refusal_reason:
-            table.answer_own_error(call, "server_unavailable", self._refusal_reason)
+        elif refusal := self._availability.refusal_reason:
+            table.answer_own_error(call, "server_unavailable", refusal)
         elif self._may_use_catalog(call) and self._serve_from_catalog(call):
             _note_served(call, leaves_state=False)
         elif self._queued > _MAX_QUEUED:
@@ -145,10 +152,10 @@ class Dispatcher:
     def _may_use_catalog(self, call: Call) -> bool:
         if self.session or not self._table.policy.keep_lists or call.client.queued:
             return False
-        if self._is_starting:
+        if self._availability.is_starting:
             # A ping asks whether the process is there, and a notification is meant for it.
             return call.method != "ping" and call.state is not NOTIFICATION
-        return self._is_asleep and not self.waiting
+        return self._availability.is_asleep and not self.waiting
 
     def _serve_from_catalog(self, call: Call) -> bool:
         if call.state is NOTIFICATION:
@@ -162,7 +169,7 @@ class Dispatcher:
 
     def _has_turn(self, call: Call) -> bool:
         table = self._table
-        if self.is_congested or (call.started >= self._held_since and self.is_held(call)):
+        if self._is_congested or (call.started >= self._held_since and self.is_held(call)):
             return False
         # A client cannot tell its roots before its handshake has been answered.
         if table.now < table.hold_until and call.method not in _HARMLESS:
@@ -175,7 +182,7 @@ class Dispatcher:
 
     def _dispatch(self, session: Session, call: Call) -> None:
         if call.state is NOTIFICATION:
-            self._table.output.to_server.append(jsonrpc.notification(call.method, call.params))
+            self._table.pass_on(jsonrpc.notification(call.method, call.params))
             return
         if self._table.policy.pin and (refusal := self._catalog.refusal_of(call)):
             self._table.answer(call, False, refusal)

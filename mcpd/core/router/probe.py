@@ -13,6 +13,7 @@ holds for a while:
 from math import inf
 
 from mcpd.core.router.events import Broken
+from mcpd.core.router.server_reader import ServerReader
 from mcpd.core.session.base import Session
 from mcpd.core.state import Call
 from mcpd.wire.jsonrpc import Json
@@ -27,7 +28,8 @@ _RACE = 2.0
 
 
 class Probe:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, reader: ServerReader) -> None:
+        self._reader = reader
         self._session = session
         self._table = table = session.table
         self._interval = table.policy.probe_interval
@@ -47,7 +49,7 @@ class Probe:
     def _step(self) -> float:
         """Returns the time until the next step."""
         table = self._table
-        if self._asked_at is None or table.last_heard >= self._asked_at:
+        if self._asked_at is None or self._reader.last_heard >= self._asked_at:
             self._asked_at = None
             return self._ask_if_silent()
         if not self._is_known_to_answer and not self._list_is_asked():
@@ -61,7 +63,7 @@ class Probe:
 
     def _ask_if_silent(self) -> float:
         table = self._table
-        silence = table.now - table.last_heard
+        silence = table.now - self._reader.last_heard
         if silence < self._interval:
             return self._interval - silence
         has_one_call = sum(table.callers.values()) == 1 and not self._has_abandoned_call()
@@ -108,7 +110,7 @@ class Probe:
         return abandoned <= asked_at + _RACE or oldest < abandoned
 
     def _has_abandoned_call(self) -> bool:
-        return self._session.last_abandoned_at >= self._table.last_heard
+        return self._session.last_abandoned_at >= self._reader.last_heard
 
     def _oldest_awaited(self) -> float:
         """When the oldest call began that the server has been sent and a client waits for."""

@@ -13,10 +13,8 @@ Clients and waiting calls outlive the server's process. A session does not, so n
 left of one run can reach the next.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 from mcpd.core import requests
+from mcpd.core.client_port import Handlers
 from mcpd.core.client_reader import ClientReader
 from mcpd.core.router import events
 from mcpd.core.router.call_table import CallTable
@@ -27,7 +25,6 @@ from mcpd.core.router.probe import Probe
 from mcpd.core.router.server_reader import ServerReader
 from mcpd.core.router.unplaced_clients import UnplacedClients
 from mcpd.core.session.base import Session
-from mcpd.core.session.handshake import Handshaker
 from mcpd.core.session.legacy.session import LegacySession
 from mcpd.core.session.legacy.suspended_calls import SuspendedCalls
 from mcpd.core.session.modern.session import ModernSession
@@ -51,7 +48,7 @@ class Router:
         self._clients = ClientHandler(table, dispatcher, unplaced, suspended)
         self._reader = ClientReader(table, self._clients)
         self._server = ServerReader(table, dispatcher, self.catalog)
-        self._handlers: dict[type[events.Event], Callable[[Any], None]] = {
+        handlers: Handlers = {
             events.ClientJoined: self._on_joined,
             events.ClientRestored: self._on_restored,
             events.ClientLines: self._reader.on_lines,
@@ -73,24 +70,20 @@ class Router:
             events.UpstreamUnavailable: dispatcher.on_unavailable,
             events.AvailabilityChanged: dispatcher.on_availability,
             events.PolicyChanged: self._on_policy,
-            events.ListWanted: self._on_list_wanted,
-            events.CatalogOutdated: self._on_catalog_outdated,
+            events.ListWanted: self.catalog.on_list_wanted,
+            events.CatalogOutdated: self.catalog.on_outdated,
             events.Tick: self._on_tick,
         }
-
-    def handle(self, event: events.Event, now: float, wall_time: float) -> None:
-        """`now` is on a monotonic clock. `wall_time` only stamps the capture."""
-        table = self._table
-        table.now = now
-        table.capture.time = wall_time
-        self._handlers[type(event)](event)
-        if self._dispatcher.waiting:
-            self._dispatcher.advance()
+        table.serve(handlers)
+        self.handle = table.handle
 
     def take_output(self) -> events.Output:
+        dispatcher = self._dispatcher
+        if not dispatcher.waiting:
+            return self._table.take_output()
+        dispatcher.advance()
         output = self._table.take_output()
-        if self._dispatcher.waiting and not self._dispatcher.session:
-            output.needs_server = True
+        output.needs_server = not dispatcher.session
         return output
 
     # What may be asked between events
@@ -212,8 +205,7 @@ class Router:
 
     def _on_opened(self, event: events.UpstreamOpened) -> None:
         self._table.forget_process()
-        self._dispatcher.is_congested = False
-        self._server.handshaker = Handshaker(self._table, self._on_handshake)
+        self._server.greet(self._on_handshake)
 
     def _on_adopted(self, event: UpstreamAdopted) -> None:
         table, record = self._table, event.record
@@ -228,9 +220,9 @@ class Router:
             session = ModernSession(table, handshake)
         else:
             session = LegacySession(table, handshake, self.catalog, self._suspended)
-        self._dispatcher.session = session
-        self._server.handshaker = None
-        Probe(session)  # The probe keeps itself going, on a timer that ends with the run.
+        self._dispatcher.on_ready(session)
+        self._server.on_ready()
+        Probe(session, self._server)  # A probe keeps itself going until the run's timers end.
         table.on_ready(record)
         if record:
             session.load(record)
@@ -255,9 +247,8 @@ class Router:
         if dispatcher.session and event.crashed:
             dispatcher.session.on_crash()
         self._suspended.on_exit(event.reason, event.message)
-        dispatcher.session = self._server.handshaker = None
-        self._server.has_served = False
-        self.catalog.on_exit()
+        for part in (dispatcher, self._server, self.catalog):
+            part.on_exit()
         for client in table.clients:
             for id in list(client.questions):
                 if not self._unplaced.is_own_question(client, id):
@@ -273,21 +264,12 @@ class Router:
         table.forget_process()
 
     def _on_policy(self, event: events.PolicyChanged) -> None:
-        earlier, self._table.policy = self._table.policy, event.policy
+        earlier = self._table.policy
+        self._table.set_policy(event.policy)
         if isinstance(session := self._dispatcher.session, LegacySession):
             session.roots.on_policy(earlier)
         if event.policy.accepted_tools != earlier.accepted_tools:
             self.catalog.screen_tools()
-
-    def _on_list_wanted(self, event: events.ListWanted) -> None:
-        if session := self._dispatcher.session:
-            self.catalog.fetch(session, event.method)
-
-    def _on_catalog_outdated(self, event: events.CatalogOutdated) -> None:
-        if session := self._dispatcher.session:
-            self.catalog.on_ready(session)
-        else:
-            self.catalog.replace(event.cached)
 
     # Time
 

@@ -1,5 +1,7 @@
 """What the server sends: replies find their calls, and the rest goes to the session or the log."""
 
+from collections.abc import Callable
+
 from mcpd.core.capture import TO_CLIENT
 from mcpd.core.router import events
 from mcpd.core.router.call_table import CallTable
@@ -9,6 +11,7 @@ from mcpd.core.session import bridge
 from mcpd.core.session.base import serve_server
 from mcpd.core.session.handshake import Handshaker
 from mcpd.core.session.legacy.session import LegacySession
+from mcpd.core.session.snapshot import Handshake
 from mcpd.core.state import Call
 from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import INTERNAL_ERROR
@@ -26,7 +29,17 @@ class ServerReader:
         self._dispatcher = dispatcher
         self._catalog = catalog
         self.has_served = False
+        self.last_heard = 0.0
         self.handshaker: Handshaker | None = None  # None once the handshake has ended.
+
+    def greet(self, done: Callable[[Handshake], None]) -> None:
+        self.handshaker = Handshaker(self._table, done)
+
+    def on_ready(self) -> None:
+        self.handshaker, self.last_heard = None, self._table.now
+
+    def on_exit(self) -> None:
+        self.handshaker, self.has_served = None, False
 
     def on_lines(self, event: events.UpstreamLines) -> None:
         table = self._table
@@ -42,9 +55,9 @@ class ServerReader:
                 if message is None:
                     self._on_other_line(line, event.request)
                 elif not self._on_message(message, event.request):
-                    table.output.stray.append(line)
+                    table.keep_in_log(line)
                 elif stray:
-                    table.output.stray.append(stray)
+                    table.keep_in_log(stray)
             except RecursionError:
                 table.note("dropped a line that is nested too deeply")
                 self._fail_unreadable(line, parse.too_deep("reply"))
@@ -62,12 +75,12 @@ class ServerReader:
             error = jsonrpc.error(INTERNAL_ERROR, "the server's reply is not valid JSON")
             self._fail_unreadable(line, error)
         if line:
-            self._table.output.stray.append(line)
+            self._table.keep_in_log(line)
         if self.handshaker:
             self.handshaker.on_stray(line)
 
     def on_request_failed(self, event: events.UpstreamRequestFailed) -> None:
-        self._table.last_heard = self._table.now
+        self.last_heard = self._table.now
         if call := self._table.sent.get(event.request):
             self._on_reply(call, False, event.error)
         elif session := self._dispatcher.session:
@@ -94,7 +107,7 @@ class ServerReader:
         """Returns False if it is no JSON-RPC after all."""
         table, method = self._table, message.method
         session = self._dispatcher.session
-        table.last_heard = table.now
+        self.last_heard = table.now
         id = jsonrpc.to_bytes(message.id) or b"null"
         if method is None and id != b"null" and (message.result or message.error):
             ok, body = message.outcome()

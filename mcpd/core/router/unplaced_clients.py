@@ -145,5 +145,4 @@ class UnplacedClients:
         table.remove_client(client)
         client.on_moved()
         self._suspended.drop(client)
-        if session := self._dispatcher.session:
-            session.sync()
+        self._dispatcher.sync()

@@ -69,7 +69,7 @@ def tell_legacy_log(table: CallTable, params: Json, request: bytes) -> None:
         if least is not None and least <= level:
             table.emit(call.client, line, call.id)
     else:
-        _keep_in_log(table, line)
+        table.keep_in_log(line.rstrip())
 
 
 def tell_modern_log(table: CallTable, params: Json, request: bytes, cancelled: LoggedCalls) -> None:
@@ -86,7 +86,7 @@ def tell_modern_log(table: CallTable, params: Json, request: bytes, cancelled: L
         client, id = readers.popitem()
         table.emit(client, line, id)
     else:
-        _keep_in_log(table, line)
+        table.keep_in_log(line.rstrip())
 
 
 def _only_call(client: ClientState) -> bytes:
@@ -111,7 +111,3 @@ def _log_readers(table: CallTable, level: int, enough: int = -1) -> dict[ClientS
         if len(readers) == enough:
             break
     return readers
-
-
-def _keep_in_log(table: CallTable, line: bytes) -> None:
-    table.output.stray.append(line.rstrip())

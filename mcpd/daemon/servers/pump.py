@@ -42,8 +42,9 @@ class Pump:
         router, history = self._router, self._history
         notices = None
         while True:
+            history.capture.time = time()
             for event in events:
-                router.handle(event, self._clock(), time())
+                router.handle(event, self._clock())
             output = router.take_output()
             self._is_writing = True
             try:

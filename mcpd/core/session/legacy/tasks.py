@@ -90,7 +90,7 @@ class LegacyTasks:
             call.upstream_id = table.next_upstream_id()  # The call now belongs to this process.
             table.retain(call)
             table.keep_turn(call)
-            self._catalog.fetch(self._session, "tools/list", then=on_fetched)
+            self._catalog.fetch("tools/list", then=on_fetched)
 
     def _requires_task(self, name: str | None) -> bool:
         snapshot = self._catalog.snapshot
@@ -149,8 +149,6 @@ class LegacyTasks:
         table.recall(call)
         params = build({"taskId": encode(task)})
         table.submit(call, table.next_upstream_id(), "tasks/result", params)
-        if not call.is_open:
-            table.logged_calls.remove(call)  # A parked call has no request to log to.
 
     def _asks_again(self, call: Call, error: Json) -> bool:
         """A `tasks/result` that has failed on its way says nothing of the task, which runs on."""

@@ -88,7 +88,7 @@ class Listens:
             if not call.modern:
                 meta = meta | bridge.modern_meta(call, table.policy)
             params = jsonrpc.with_meta(call.fields, meta)
-            table.output.to_server.append(jsonrpc.request(upstream_id, LISTEN, params))
+            table.pass_on(jsonrpc.request(upstream_id, LISTEN, params))
             return
         wanted = encode({"resourceSubscriptions": [purpose]})
         if purpose == _LIST_CHANGES:
