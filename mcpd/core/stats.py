@@ -1,6 +1,8 @@
 """Counts and latencies of a server's calls, overall and per tool."""
 
+import heapq
 from collections import deque
+from itertools import islice
 
 import msgspec
 
@@ -62,47 +64,48 @@ class Tally:
 
 class Stats:
     def __init__(self) -> None:
-        self.total = Tally()
-        # Each tool has the tallies that its calls count in: the total, and the tool's own.
-        self._tallies: dict[bytes, tuple[Tally, ...]] = {b"": (self.total,)}
+        # A call counts in the tally of its tool alone. The one with no name has all other calls.
+        self._tallies = {b"": Tally()}
         # The calls that `count` has yet to see: the tool, the end, the start, the reply, its line.
         self.uncounted: list[tuple[bytes, float, float, bool, Json, bytes]] = []
 
     def count(self) -> None:
         """The pump calls this once the replies are out, so that no client waits for it."""
         for tool, now, started, ok, body, line in self.uncounted:
-            sample = (now, now - started)
-            has_failed = not ok or (tool and line.find(b"isError") > 0 and _is_tool_error(body))
-            for tally in self._tallies.get(tool) or self._tallies_for_new(tool):
-                tally.calls += 1
-                tally.samples.append(sample)
-                if has_failed:
-                    tally.errors += 1
+            tally = self._tallies.get(tool) or self._tally_for_new(tool)
+            tally.calls += 1
+            tally.samples.append((now, now - started))
+            # In a long line, `rfind` takes a third of the time that `find` does.
+            if not ok or (tool and line.rfind(b"isError") > 0 and _is_tool_error(body)):
+                tally.errors += 1
         self.uncounted.clear()
 
-    def _tallies_for_new(self, tool: bytes) -> tuple[Tally, ...]:
+    def _tally_for_new(self, tool: bytes) -> Tally:
         if len(tool) > _MAX_TOOL_NAME or len(self._tallies) > _MAX_TOOLS:
-            return (self.total,)
-        self._tallies[tool] = (self.total, Tally())
-        return self._tallies[tool]
+            tool = b""
+        return self._tallies.setdefault(tool, Tally())
+
+    @property
+    def total(self) -> Tally:
+        total, tallies = Tally(), self._tallies.values()
+        total.calls = sum(each.calls for each in tallies)
+        total.errors = sum(each.errors for each in tallies)
+        used = (reversed(each.samples) for each in tallies if each.samples)
+        total.samples.extendleft(islice(heapq.merge(*used, reverse=True), _MAX_SAMPLES))
+        return total
 
     def record(self) -> dict[bytes, TallyRecord]:
-        own = {tool: tallies[-1] for tool, tallies in self._tallies.items()}
         return {
             tool: TallyRecord(tally.calls, tally.errors, list(tally.samples))
-            for tool, tally in own.items()
+            for tool, tally in self._tallies.items()
         }
 
     def load(self, records: dict[bytes, TallyRecord]) -> None:
         for tool, record in records.items():
-            tally = (self._tallies.get(tool) or self._tallies_for_new(tool))[-1]
+            tally = self._tallies[tool] = Tally()
             tally.calls, tally.errors = record.calls, record.errors
             tally.samples += record.samples
 
     def per_tool(self, now: float) -> dict[str, dict[str, object]]:
-        figures = {}
-        for tool, tallies in self._tallies.items():
-            name = jsonrpc.string(tool)
-            if name is not None:
-                figures[name] = tallies[-1].figures(now)
-        return figures
+        named = ((jsonrpc.string(tool), tally) for tool, tally in self._tallies.items())
+        return {name: tally.figures(now) for name, tally in named if name is not None}

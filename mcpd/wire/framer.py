@@ -1,8 +1,8 @@
 """Bytes in, lines out, in bounded memory. Only a line feed ends a line."""
 
-END_SIZE = 4096
+from io import BytesIO
 
-_LF = ord("\n")
+END_SIZE = 4096
 
 # A line without its end: its head, its tail and its size. A head of that size is all of it.
 Unfinished = tuple[bytes, bytes, int]
@@ -23,23 +23,27 @@ class Oversize:
 class Framer:
     def __init__(self, limit: int) -> None:
         self.limit = limit
+        self._begin_line()
+
+    def _begin_line(self) -> None:
         self.pending = 0
-        self._partial = bytearray()
-        self._oversize: Oversize | None = None
+        # A `BytesIO` hands out its bytes without a copy, but loses them if it cannot grow. So the
+        # two ends are kept beside it. A line that was given up has only those.
+        self._whole: BytesIO | None = BytesIO()
+        self._head = self._tail = b""
 
     def feed(self, chunk: bytes) -> list[bytes | Oversize]:
-        if _LF not in chunk:
+        first, has_end, rest = chunk.partition(b"\n")
+        if not has_end:
             self._keep(chunk)
             return []
-        pieces = chunk.split(b"\n")
-        rest = pieces.pop()
-        lines: list[bytes | Oversize] = pieces  # type: ignore[assignment]
-        if len(chunk) > self.limit:
-            lines = list(map(self.checked, pieces))
-        if self.pending:
-            self._keep(pieces[0])
-            lines[:1] = self.finish()
+        lines: list[bytes | Oversize] = [first]
+        if self.pending or len(first) > self.limit:
+            self._keep(first)
+            lines = self.finish()
         if rest:
+            *others, rest = rest.split(b"\n")
+            lines += map(self.checked, others) if len(chunk) > self.limit else others
             self._keep(rest)
         return lines
 
@@ -52,47 +56,41 @@ class Framer:
     @property
     def held(self) -> int:
         """The bytes that the unfinished line takes."""
-        return len(self._partial)
+        return self.pending if self._whole else 0
 
     def record(self) -> Unfinished:
-        if ends := self._oversize:
-            return ends.head, ends.tail, ends.size
-        return bytes(self._partial), b"", self.pending
+        if self._whole:
+            return self._whole.getvalue(), b"", self.pending
+        return self._head, self._tail, self.pending
 
     def load(self, record: Unfinished) -> None:
-        head, _, self.pending = record
-        if len(head) == self.pending:
-            self._partial += head
+        head, _, size = record
+        if len(head) == size:
+            self._keep(head)
         else:
-            self._oversize = Oversize(*record)
+            self._head, self._tail, self.pending = record
+            self.give_up()
 
     def give_up(self) -> None:
         """Keeps only the two ends of the unfinished line."""
-        if self._partial:
-            head, tail = bytes(self._partial[:END_SIZE]), bytes(self._partial[-END_SIZE:])
-            self._oversize = Oversize(head, tail, self.pending)
-            self._partial = bytearray()
+        if self.pending:
+            self._whole = None
 
     def finish(self) -> list[bytes | Oversize]:
         """The unfinished line, if there is one."""
-        try:
-            line = self._oversize or bytes(self._partial)
-        except MemoryError:
-            self.give_up()
-            return self.finish()
-        self._partial, self._oversize, self.pending = bytearray(), None, 0
+        whole, ends = self._whole, (self._head, self._tail, self.pending)
+        self._begin_line()
+        line = whole.getvalue() if whole else Oversize(*ends)
         return [line] if line else []
 
     def _keep(self, piece: bytes) -> None:
         self.pending += len(piece)
-        if not self._oversize:
+        self._head += piece[: END_SIZE - len(self._head)]
+        self._tail = (self._tail + piece[-END_SIZE:])[-END_SIZE:]
+        if self.pending > self.limit:
+            self.give_up()
+        if self._whole:
             try:
-                self._partial += piece
+                self._whole.write(piece)
             except MemoryError:
                 self.give_up()
-            else:
-                if self.pending > self.limit:
-                    self.give_up()
-                return
-        ends = self._oversize or Oversize(piece, b"", 0)
-        self._oversize = Oversize(ends.head, ends.tail + piece[-END_SIZE:], self.pending)

@@ -42,7 +42,7 @@ class MemberReader:
                 if on_reply:
                     _hand_over(line, on_reply)
                     continue
-                if line.find(b'"taskId"') > 0:  # `in` first tries the bytes as a number.
+                if line.rfind(b'"taskId"') > 0:  # No other search of a long line is as quick.
                     _hand_over(line, partial(self._calls.note_task, member))
                 self._port.release(call)
                 self._port.reply(call, line)
