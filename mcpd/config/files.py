@@ -3,6 +3,7 @@
 Every failure is an McpdError that names the file.
 """
 
+import json
 import os
 import re
 import stat
@@ -10,10 +11,13 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from mcpd import inputs, paths
 from mcpd.wire.errors import McpdError
 from mcpd.wire.text import decode, encode_like
+
+T = TypeVar("T")
 
 
 def read_text(path: Path) -> str:
@@ -29,6 +33,31 @@ def write_private(path: Path, data: bytes, *, durable: bool = True) -> None:
     with _trying_to("write", path):
         paths.make_folder(str(path.parent))
         _write_whole(path, data, durable=durable, like=None)
+
+
+def read_record(path: Path, kind: type[T], cure: str) -> T | None:
+    """One of mcpd's own JSON files, or None if it is not there. All of them are at version 1.
+
+    `json` takes what msgspec refuses: NaN, halves of characters, and paths that are not UTF-8.
+    """
+    import msgspec  # A client that starts the daemon loads this module, and reads no record.
+
+    with _trying_to("read", path):
+        try:
+            data = json.loads(path.read_bytes())
+            if data["version"] > 1:
+                raise McpdError(f"{path} is from a newer mcpd; upgrade, or {cure}")
+            return msgspec.convert(data, kind)
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError):
+            raise McpdError(f"{path} is damaged; {cure}") from None
+
+
+def write_record(path: Path, record: object) -> None:
+    import msgspec
+
+    write_private(path, json.dumps(msgspec.to_builtins(record)).encode())
 
 
 def replace_content(path: Path, before: bytes, after: bytes) -> None:

@@ -5,6 +5,7 @@ A field with a default may be added within a version, since every release passes
 
 import time
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -14,7 +15,6 @@ from mcpd.web import urls
 from mcpd.web.endpoint import Endpoint
 from mcpd.wire.errors import McpdError
 
-VERSION = 1
 # Providers have two ways to be asked for a refresh token, and ignore the one that is not theirs.
 OFFLINE_PARAMS = (("prompt", "consent"), ("access_type", "offline"))
 
@@ -69,11 +69,8 @@ class Login(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-class _Versioned(msgspec.Struct):
-    version: int
-
-
-class _File(_Versioned):
+class _File(msgspec.Struct):
+    version: Literal[1]
     logins: list[Login]
 
 
@@ -86,19 +83,8 @@ def login_command(name: str) -> str:
 
 
 def load(path: Path) -> list[Login]:
-    try:
-        data = path.read_bytes()
-        if msgspec.json.decode(data, type=_Versioned).version != VERSION:
-            raise McpdError(
-                f"{path} is from a newer mcpd; upgrade, or run: mcpd logout {path.stem}"
-            )
-        return msgspec.json.decode(data, type=_File).logins
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise McpdError(f"cannot read {path}: {error.strerror}") from None
-    except (msgspec.DecodeError, UnicodeError):
-        raise McpdError(f"{path} is damaged; run: mcpd logout {path.stem}") from None
+    stored = files.read_record(path, _File, f"run: mcpd logout {path.stem}")
+    return stored.logins if stored else []
 
 
 def standing(state: Path, name: str, url: str) -> str | None:
@@ -144,4 +130,4 @@ def find(path: Path, owner: LoginOwner) -> Login | None:
 
 def save(path: Path, login: Login) -> None:
     others = [other for other in load(path) if other.owner != login.owner]
-    files.write_private(path, msgspec.json.encode(_File(VERSION, [*others, login])))
+    files.write_private(path, msgspec.json.encode(_File(1, [*others, login])))

@@ -85,7 +85,7 @@ def changing(folder: str, state: Path) -> Iterator[Approvals]:
         yield approvals
         if not approvals.definitions:
             files.delete(own / CHECKOUT_MARK)
-        files.write_private(own / APPROVALS, json.dumps(msgspec.structs.asdict(approvals)).encode())
+        files.write_record(own / APPROVALS, approvals)
         if approvals.definitions and is_first and has_git(folder):
             files.write_private(own / CHECKOUT_MARK, b"")
     finally:

@@ -42,6 +42,11 @@ class AcceptedLists(Struct, kw_only=True):
     waiting: list[Offer] = []
     definitions: dict[str, Tool] = {}  # by digest
 
+    def __post_init__(self) -> None:
+        offers = self.accepted + self.waiting
+        if any(each not in self.definitions for offer in offers for each in offer.tools.values()):
+            raise ValueError("a definition is missing")
+
     def digests(self) -> frozenset[str]:
         """Those of all accepted definitions."""
         return frozenset(digest for offer in self.accepted for digest in offer.tools.values())

@@ -6,7 +6,6 @@ file that cannot be read accepts nothing, and only `diff --accept` replaces it.
 """
 
 import asyncio
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -150,7 +149,7 @@ class ToolReview:
             if accept:
                 lists.accept(offer)
             if (lists.accepted, lists.waiting) != earlier and not self._is_forgotten:
-                files.write_private(self._file, json.dumps(msgspec.to_builtins(lists)).encode())
+                files.write_record(self._file, lists)
         except RecursionError:
             raise McpdError(f"a tool of {self._name} is nested too deeply to compare") from None
         return lists, found
@@ -162,18 +161,8 @@ class ToolReview:
 
 
 def _read(file: Path, name: str) -> AcceptedLists:
-    """`json` reads what msgspec refuses and servers send: NaN, and halves of characters."""
-    try:
-        lists = msgspec.convert(json.loads(file.read_bytes()), AcceptedLists)
-        offers = lists.accepted + lists.waiting
-        if any(d not in lists.definitions for each in offers for d in each.tools.values()):
-            raise ValueError("a definition is missing")
-    except FileNotFoundError:
-        return AcceptedLists()
-    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
-        cure = f"`mcpd diff {name} --accept` replaces it with the present tools"
-        raise McpdError(f"cannot read {file}: {error}; {cure}") from None
-    return lists
+    cure = f"`mcpd diff {name} --accept` replaces it with the present tools"
+    return files.read_record(file, AcceptedLists, cure) or AcceptedLists()
 
 
 def changed_in(file: Path) -> list[str]:

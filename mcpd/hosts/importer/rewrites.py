@@ -6,7 +6,6 @@ edits the entries' values where it does not.
 """
 
 import hashlib
-import json
 import os
 import shlex
 import subprocess
@@ -16,7 +15,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -115,15 +113,8 @@ def is_committed(source: Source) -> bool:
 
 
 def _read_record(file: Path, host_file: Path | None = None) -> _Record:
-    try:
-        return msgspec.convert(json.loads(file.read_bytes()), _Record)
-    except FileNotFoundError:
-        return _Record(1, str(host_file), [])
-    except OSError as error:
-        raise McpdError(f"cannot read {file}: {error.strerror}") from None
-    except (ValueError, msgspec.ValidationError):
-        fault = "is damaged, or from a newer mcpd; the backups are in the same folder"
-        raise McpdError(f"{file} {fault}") from None
+    cure = "restore the host's file from a backup in the same folder"
+    return files.read_record(file, _Record, cure) or _Record(1, str(host_file), [])
 
 
 def rewrite(source: Source, targets: Mapping[Keys, Target], state: Path) -> Path | None:
@@ -146,19 +137,18 @@ def rewrite(source: Source, targets: Mapping[Keys, Target], state: Path) -> Path
     _check(document, text, document.data, wanted)
     record_file = record_of(document.path, state)
     record = _read_record(record_file, document.path)
-    recorded = record_file.read_bytes() if record.rewrites else None
     digest = hashlib.sha256(document.content).hexdigest()[:12]
     backup = record_file.with_name(f"{digest}-{document.path.name}")
     servers = [(keys, targets[keys].name) for keys in wanted]
     passed = {targets[keys].name: targets[keys].passed_env() for keys in wanted}
-    record.rewrites.append(_Rewrite(backup.name, source.host.env_key, servers, pieces, passed))
+    step = _Rewrite(backup.name, source.host.env_key, servers, pieces, passed)
     files.write_private(backup, document.content)
-    files.write_private(record_file, json.dumps(msgspec.to_builtins(record)).encode())
+    files.write_record(record_file, replace(record, rewrites=[*record.rewrites, step]))
     try:
         document.write(text)
     except McpdError:
-        if recorded:
-            files.write_private(record_file, recorded)
+        if record.rewrites:
+            files.write_record(record_file, record)
         else:
             files.delete(record_file)
         raise
