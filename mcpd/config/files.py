@@ -40,7 +40,7 @@ def read_record(path: Path, kind: type[T], cure: str) -> T | None:
 
     `json` takes what msgspec refuses: NaN, halves of characters, and paths that are not UTF-8.
     """
-    import msgspec  # A client that starts the daemon loads this module, and reads no record.
+    import msgspec  # Commands that need only a folder load this module too.
 
     with _trying_to("read", path):
         try:

@@ -7,7 +7,6 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from mcpd.config import files
 from mcpd.service.manager import Manager, ManagerError, Program, run_tool
 from mcpd.wire.errors import EXIT_USAGE, McpdError
 
@@ -119,6 +118,8 @@ class Systemd(Manager):
 
     def _text(self) -> str:
         """The unit, followed by its drop-ins, such as the one that `systemctl edit` writes."""
+        from mcpd.config import files  # A start of the daemon does without this slow import.
+
         drop_ins = {}
         for folder in (*_SYSTEM_FOLDERS, self.file.parent):
             for path in Path(folder, f"{self._unit}.d").glob("*.conf"):
