@@ -24,7 +24,7 @@ from mcpd.daemon.groups import Group, Groups
 from mcpd.daemon.jobs import Jobs, JobsRecord
 from mcpd.daemon.logs import Log
 from mcpd.daemon.projects import Checkout, Projects
-from mcpd.daemon.servers.records import ServerRecord
+from mcpd.daemon.servers import records
 from mcpd.daemon.servers.server import Server, Undo
 from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.profile import Definition
@@ -48,7 +48,7 @@ class RegistryRecord(Struct):
 
     config: loader.Config
     projects: list[sources.Sources]
-    servers: list[ServerRecord]
+    servers: list[records.ServerRecord]
     jobs: JobsRecord
 
 
@@ -261,7 +261,7 @@ class Registry:
         """What an upgrade has to wait for."""
         yield from self.jobs.obstacles()
         for server in self.all_servers():
-            yield from server.obstacles()
+            yield from records.obstacles(server)
         for server in self._ending:
             yield f"{server.name}, which is stopping"
         if self._is_reloading.locked() or self.awaited_changes:
@@ -270,7 +270,7 @@ class Registry:
             yield "the last daemon's processes to end"
 
     def record(self, ledger: Ledger) -> RegistryRecord:
-        servers = [server.record(ledger) for server in self.all_servers()]
+        servers = [records.record_of(server, ledger) for server in self.all_servers()]
         return RegistryRecord(
             self.config, self.projects.record(), servers, self.jobs.record(ledger)
         )
@@ -278,8 +278,8 @@ class Registry:
     def _load(self, record: RegistryRecord, ledger: Ledger) -> None:
         self.projects.load(record.projects)
         for each in record.servers:
-            server = self.make(each.name, ledger.definitions[each.pool.definitions[-1]], each.file)
-            server.load(each, ledger)
+            server = self.make(each.name, ledger.definitions[each.definitions[-1]], each.file)
+            records.restore(server, each, ledger)
             if server.project:
                 self.projects.enter(server)
             else:

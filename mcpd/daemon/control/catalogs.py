@@ -36,7 +36,7 @@ async def fetch(server: Server, instance: Instance, method: str) -> tuple[bool, 
         await start(server, instance)
         if handshake := router.handshake:
             instance.fetch_list(method)
-            await instance.until(lambda: method not in router.catalog.fetching)
+            await instance.watchers.until(lambda: method not in router.catalog.fetching)
             if router.handshake is handshake and router.catalog.snapshot:
                 return router.catalog.snapshot.lists.get(method, (False, b"{}"))
     fault = f"{server.name} exited while it answered {method}; see: mcpd logs {server.name}"

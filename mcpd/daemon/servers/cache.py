@@ -12,7 +12,7 @@ from typing import TypeVar
 import msgspec
 
 from mcpd.config import files, references
-from mcpd.config.settings import Settings
+from mcpd.config.variables import is_relative
 from mcpd.core.session.snapshot import Handshake, Snapshot
 from mcpd.core.state import Introduction
 from mcpd.daemon.sharing.process_key import digest
@@ -21,20 +21,19 @@ from mcpd.wire.errors import McpdError
 
 T = TypeVar("T")
 
-_MAX_LISTS = 64  # For each server.
+_MAX_FILES = 64  # Of each kind, for each server.
 # A resource list is about a project's files, so it is never shown in another.
 _LENT_LISTS = ("tools/list", "prompts/list")
 
 
 class _OnlyEra(msgspec.Struct):
-    era: str = ""
-    server: bytes = b""  # What the server called itself then. Another version may have both eras.
+    era: str
+    server: bytes  # What the server called itself then. Another version may have both eras.
 
 
 class Cache:
     def __init__(self, state: Path, name: str) -> None:
         self._folder = state / "cache" / name
-        self._eras: dict[Path, _OnlyEra] = {}
         self._last_handshake: Introduction | None = None
 
     # Lists
@@ -60,11 +59,10 @@ class Cache:
     def store(self, profile: Profile, snapshot: Snapshot) -> None:
         if profile.definition.origin is not Origin.NEW:
             _write(self._lists_file(profile), snapshot)
-            _delete(self._by_age("lists-*")[:-_MAX_LISTS])
+            _delete(self._by_age("lists-*")[:-_MAX_FILES])
 
     def clear(self) -> None:
         """The server may have been upgraded."""
-        self._eras.clear()
         _delete(self._by_age("lists-*") + self._by_age("era-*"))
 
     def remove(self) -> None:
@@ -80,42 +78,31 @@ class Cache:
 
     # The era
 
-    def only_era(self, settings: Settings) -> str:
+    def only_era(self, profile: Profile) -> str:
         """ "legacy" or "modern" if the server has been found to lack the other, or else empty."""
-        return self._era_of(settings).era
+        known = _read(self._era_file(profile), _OnlyEra)
+        return known.era if known else ""
 
-    def try_era(self, settings: Settings, era: str) -> None:
-        """Has the next start open in that era. It is kept only if that start succeeds."""
-        self._eras[self._era_file(settings)] = _OnlyEra(era)
-
-    def note_era(self, settings: Settings, handshake: Handshake, opened_modern: bool) -> None:
+    def note_era(
+        self, profile: Profile, handshake: Handshake, opened_modern: bool, tried_era: str
+    ) -> None:
         """Takes in the outcome of a handshake."""
-        known, path = self._era_of(settings), self._era_file(settings)
+        path = self._era_file(profile)
         found = _OnlyEra(
             "modern" if handshake.modern else "legacy", bytes(handshake.server_info(""))
         )
-        is_confirmed = known.era == found.era and not known.server
-        if is_confirmed or (opened_modern and not handshake.modern):
-            self._eras[path] = found
+        if found.era == tried_era or (opened_modern and not handshake.modern):
             _write(path, found)
-        elif known.era and known != found:
-            self._eras[path] = _OnlyEra()
+            _delete(self._by_age("era-*")[:-_MAX_FILES])
+        elif _read(path, _OnlyEra) != found:
             _delete([path])
 
-    def forget_tried_era(self, settings: Settings) -> None:
-        if not self._era_of(settings).server:
-            self._eras[self._era_file(settings)] = _OnlyEra()
-
-    def _era_of(self, settings: Settings) -> _OnlyEra:
-        path = self._era_file(settings)
-        if path not in self._eras:
-            self._eras[path] = _read(path, _OnlyEra) or _OnlyEra()
-        return self._eras[path]
-
-    def _era_file(self, settings: Settings) -> Path:
-        """The same words name another program in each checkout if they hold a relative path."""
-        directory = settings.cwd if references.names_relative_path(settings) else ""
-        return self._folder / f"era-{digest((settings.argv, settings.url, directory))}.json"
+    def _era_file(self, profile: Profile) -> Path:
+        """Any word but an absolute path may name another program in another directory."""
+        settings, key = profile.settings, profile.key
+        words = [*settings.argv[:1], *references.relative_words(settings), *settings.env_file]
+        directory = key.cwd if any(map(is_relative, words)) else ""
+        return self._folder / f"era-{digest((key.command, key.env, directory))}.json"
 
     # The last host
 

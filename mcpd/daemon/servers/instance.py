@@ -12,7 +12,7 @@ begins or ends a run, and tells the router.
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from math import inf
 from typing import Protocol
 
@@ -26,13 +26,11 @@ from mcpd.core.session.record import SessionRecord, UpstreamAdopted
 from mcpd.core.session.snapshot import Snapshot
 from mcpd.core.state import Call, ClientState, History, Policy
 from mcpd.daemon.logs import Log
-from mcpd.daemon.servers.backpressure import PausedClients
 from mcpd.daemon.servers.pump import Pump
-from mcpd.daemon.servers.records import InstanceRecord
 from mcpd.daemon.servers.run import Run
-from mcpd.daemon.sharing.ledger import Ledger
-from mcpd.daemon.sharing.profile import Caller, Profile
-from mcpd.daemon.upstream.base import Description, Recipe, UpstreamFactory
+from mcpd.daemon.servers.watchers import PausedClients, Watchers
+from mcpd.daemon.sharing.profile import Caller, Profile, Use
+from mcpd.daemon.upstream.base import Description, Upstream, UpstreamEvents
 from mcpd.wire.errors import McpdError
 
 _SILENCE_HINT = "MCP has one message a line: a server that waits for Content-Length never answers"
@@ -55,15 +53,12 @@ class InstanceOwner(Protocol):
     refusal_reason: str | None
     followers: set[asyncio.Event]
 
-    def policy(self, profile: Profile, upstream: Description) -> Policy: ...
-
-    def on_era_refused(self, instance: "Instance", era: str) -> None:
-        """The process has died of a greeting in that era."""
+    def policy(self, profile: Profile, upstream: Description, tried_era: str = "") -> Policy: ...
 
     async def turn_to_start(self, instance: "Instance") -> Callable[[], None]:
         """Returns the function to call when the start has ended, one way or the other."""
 
-    async def recipe(self, instance: "Instance") -> Recipe: ...
+    def make_upstream(self, instance: "Instance", reports: UpstreamEvents) -> Upstream: ...
 
     def on_opened(self, instance: "Instance") -> None: ...
 
@@ -71,6 +66,8 @@ class InstanceOwner(Protocol):
         """For how long it may be unused, where 0 is for ever, and since when it has been."""
 
     def flush_recording(self) -> None: ...
+
+    def on_ready(self, instance: "Instance") -> None: ...
 
     def on_notice(self, instance: "Instance", notice: events.Notice) -> None: ...
 
@@ -81,37 +78,27 @@ class InstanceOwner(Protocol):
 
 
 class Instance:
-    def __init__(
-        self,
-        owner: InstanceOwner,
-        profile: Profile,
-        make_upstream: UpstreamFactory,
-        cached: Snapshot | None = None,
-    ) -> None:
+    def __init__(self, owner: InstanceOwner, profile: Profile, cached: Snapshot | None) -> None:
         self.number = next(numbers)
         self.profile = profile
         self.router = Router(owner.policy(profile, Description()), owner.history, cached)
         self.pump = Pump(self.router, owner.history, self)
         self.lifecycle = Lifecycle(self.settings.start_timeout, self.settings.restart)
+        self.run: Run | None = None
         self.description: Description | None = None  # Only an open upstream has one.
+        self.failure_reason = "server_unavailable"  # What calls fail with while it has failed.
+        self.tried_era = ""  # The era of a second start, after the other's greeting was fatal.
         self.leases = 0
         self.starter = Caller()  # Its next start takes what the daemon lacks from this caller.
-        self.attended_at = 0.0  # When the last host that had called it left.
-        self.was_called = self.has_served_a_shell = False  # By clients that have left.
-        self.is_spare = False  # A spare was started for nobody, or its client has moved on.
-        self.projects: set[str | None] = set()  # Where its clients were.
+        self.use = Use()
         self.closed_because: str | None = None
         self.pending_restart: str | None = None  # Why a restart waits for the calls in flight.
         self.on_disposed: Callable[[Instance], None] | None = None
-        self.watchers: set[Callable[[], None]] = set()  # Each is called after every event.
+        self.watchers = Watchers()
         self.paused = PausedClients(self.watchers)
         self._owner = owner
-        self._make_upstream = make_upstream
-        self._run: Run | None = None
         self._has_opened = False  # The last run has got as far as an open upstream.
-        self._has_changed_greeting = False  # Once is enough, until a start has succeeded.
         self._is_disposed = False
-        self._failure_reason = "server_unavailable"
         self._end_turn: Callable[[], None] = lambda: None
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = inf
@@ -132,12 +119,16 @@ class Instance:
     @property
     def is_called(self) -> bool:
         """Whether anybody has done more than list, so that its process may hold state."""
-        return self.was_called or any(client.has_called for client in self.clients)
+        return self.use.was_called or any(client.has_called for client in self.clients)
 
     @property
     def is_unknown(self) -> bool:
         """Whether it has neither shown what it offers nor failed."""
         return not self.router.catalog.snapshot and not self.lifecycle.reason
+
+    def can_carry(self, call: Call) -> bool:
+        """Whether the call can stay in flight through an upgrade."""
+        return self.router.can_carry(call, keeps_streams=not self.settings.url)
 
     # Commands
 
@@ -150,7 +141,7 @@ class Instance:
         self.lifecycle.start_timeout = self.settings.start_timeout
         self.lifecycle.restart = self.settings.restart
         self.lifecycle.is_remote = bool(self.settings.url)
-        policy = self._owner.policy(self.profile, self.description or Description())
+        policy = self._owner.policy(self.profile, self.description or Description(), self.tried_era)
         self._apply(None, events.PolicyChanged(policy))
 
     def start(self) -> None:
@@ -212,77 +203,10 @@ class Instance:
         """A running server is listed again. Any other is answered for from `cached`."""
         self.pump.feed(events.CatalogOutdated(cached))
 
-    # An upgrade
-
-    def obstacles(self) -> Iterator[str]:
-        name, state = self._owner.name, self.lifecycle.state
-        if state in (State.STARTING, State.STOPPING):
-            yield f"{name}, which is {state}"
-        if self.pending_restart:
-            yield f"{name}, which is about to restart"
-        if self.router.awaits_retry:
-            yield f"a client's answer to a question of {name}"
-        if self.router.is_settling(time.monotonic()):
-            yield f"{name} to answer a request of mcpd's own"
-        if self._run:
-            yield from self._run.obstacles()
-
-    def can_carry(self, call: Call) -> bool:
-        return self.router.can_carry(call, keeps_streams=not self.settings.url)
-
-    def record(self, ledger: Ledger) -> InstanceRecord:
-        session = self.router.record(keeps_streams=not self.settings.url)
-        return InstanceRecord(
-            number=self.number,
-            profile=ledger.record_profile(self.profile),
-            lifecycle=self.lifecycle.record(),
-            failure_reason=self._failure_reason,
-            run=self._run.record(session) if self._run and session else None,
-            catalog=None if session else self.router.catalog.snapshot,
-            starter=ledger.record_caller(self.starter),
-            attended_at=self.attended_at,
-            was_called=self.was_called,
-            has_served_a_shell=self.has_served_a_shell,
-            is_spare=self.is_spare,
-            projects=self.projects,
-            closed_because=self.closed_because,
-        )
-
-    def load(self, record: InstanceRecord, ledger: Ledger) -> None:
-        """A run goes on in the loop's next turn. Its clients must have joined by then."""
-        self.number, self.closed_because = record.number, record.closed_because
-        self.lifecycle.load(record.lifecycle)
-        self._failure_reason = record.failure_reason
-        self.starter, self.attended_at = ledger.caller(record.starter), record.attended_at
-        self.was_called, self.has_served_a_shell = record.was_called, record.has_served_a_shell
-        self.is_spare, self.projects = record.is_spare, record.projects
-        if record.run:
-            self._run = Run(self, self._make_upstream, record.run)
-        self._apply(None, events.CatalogOutdated(record.catalog))
-
-    async def resumed(self) -> None:
-        if self._run:
-            await self._run.opened()
-
     # Waiting
 
-    async def until(self, condition: Callable[[], bool]) -> None:
-        if condition():
-            return
-        is_met = asyncio.Event()
-
-        def watch() -> None:
-            if condition():
-                is_met.set()
-
-        self.watchers.add(watch)
-        try:
-            await is_met.wait()
-        finally:
-            self.watchers.discard(watch)
-
     async def settled(self) -> None:
-        await self.until(lambda: self.lifecycle.state is State.READY or self.is_resting)
+        await self.watchers.until(lambda: self.lifecycle.state is State.READY or self.is_resting)
 
     async def started(self) -> None:
         """Waits for the outcome of a start, and raises if that is a failure."""
@@ -293,15 +217,15 @@ class Instance:
     async def tried(self) -> None:
         """Waits until a start has succeeded or has failed once."""
         lifecycle = self.lifecycle
-        await self.until(
+        await self.watchers.until(
             lambda: bool(lifecycle.reason) or lifecycle.state in (State.READY, State.STOPPED)
         )
 
     async def lists_fetched(self) -> None:
-        await self.until(lambda: not self.router.catalog.fetching)
+        await self.watchers.until(lambda: not self.router.catalog.fetching)
 
     async def stopped(self) -> None:
-        await self.until(lambda: self.lifecycle.state is not State.STOPPING)
+        await self.watchers.until(lambda: self.lifecycle.state is not State.STOPPING)
 
     def _unavailable(self) -> McpdError:
         owner, cause = self._owner, self.lifecycle.reason
@@ -318,7 +242,7 @@ class Instance:
             cure = allow_command(owner.name, self.settings.grants, refused)
             lines.append(f"  its sandbox has refused {', '.join(refused)}; to allow that: {cure}")
             lines.append("  (for a server that is not there yet, give that setting to --set)")
-        return McpdError(owner.secrets.mask("\n".join(lines)), self._failure_reason)
+        return McpdError(owner.secrets.mask("\n".join(lines)), self.failure_reason)
 
     # What the pump reports
 
@@ -353,10 +277,11 @@ class Instance:
                 self.check_idle()
                 return
             self.lifecycle.ready()
-            self._has_changed_greeting = False
             self._end_turn()
             self._owner.log.note(f"ready, protocol {notice.version}")
             self.check_idle()
+            self._owner.on_ready(self)
+            self.tried_era = ""
         self._owner.on_notice(self, notice)
 
     # Time
@@ -409,10 +334,10 @@ class Instance:
         is_starting = lifecycle.state is State.STARTING and not lifecycle.reason
         news = [*others, events.AvailabilityChanged(refusal, is_asleep, is_starting)]
         if action is Action.SPAWN:
-            self._failure_reason = "server_unavailable"
+            self.failure_reason = "server_unavailable"
             self._has_opened = False
             lifecycle.await_turn()
-            self._run = Run(self, self._make_upstream)
+            self.run = Run(self)
         elif action is Action.TERMINATE:
             news.append(self._terminate(reason))
         if refusal:
@@ -429,29 +354,26 @@ class Instance:
         if cause:
             self._owner.log.note(cause)
         self._end_turn()
-        if self._run:
-            self._run.end()
+        if self.run:
+            self.run.end()
         message = f"{self._owner.name} {cause or 'was stopped'}"
         return events.UpstreamClosed(reason, message, crashed=bool(cause))
 
     # What the run asks and reports
 
-    async def prepare_start(self) -> Recipe:
-        owner = self._owner
-        self._end_turn = await owner.turn_to_start(self)
-        recipe = await owner.recipe(self)
+    async def wait_for_turn(self) -> None:
+        self._end_turn = await self._owner.turn_to_start(self)
         self.lifecycle.begin(time.monotonic())
         self._wake_at(self.lifecycle.due)
-        owner.log.stderr_since_start.clear()
-        return recipe
+        self._owner.log.stderr_since_start.clear()
 
-    async def recipe(self) -> Recipe:
-        return await self._owner.recipe(self)
+    def make_upstream(self, reports: UpstreamEvents) -> Upstream:
+        return self._owner.make_upstream(self, reports)
 
     def on_opened(self, description: Description, session: SessionRecord | None) -> None:
         self.description, self._has_opened = description, True
         self._owner.on_opened(self)
-        policy = self._owner.policy(self.profile, description)
+        policy = self._owner.policy(self.profile, description, self.tried_era)
         opened = UpstreamAdopted(session) if session else events.UpstreamOpened()
         self.pump.feed(events.PolicyChanged(policy), opened)
 
@@ -460,7 +382,7 @@ class Instance:
             return
         if not hopeless and self._may_have_died_of_greeting():
             return
-        self._failure_reason = "server_unavailable" if reason == "server_exited" else reason
+        self.failure_reason = "server_unavailable" if reason == "server_exited" else reason
         cause = self._owner.secrets.mask(cause)[:_MAX_REASON]
         action = self.lifecycle.crashed(
             time.monotonic(), cause, served=self.router.has_served, hopeless=hopeless
@@ -470,18 +392,19 @@ class Instance:
     def _may_have_died_of_greeting(self) -> bool:
         """Some servers exit when they are greeted in the other era. They get a second start."""
         era = self.router.fatal_greeting
-        if not era or self._has_changed_greeting or self.settings.url:
+        if not era or self.tried_era or self.settings.url:
             return False
-        self._has_changed_greeting = True
-        self._owner.on_era_refused(self, era)
+        self._owner.log.note(f"exited when it was greeted in the {era} era, so the other is tried")
+        self.tried_era = "legacy" if era == "modern" else "modern"
         self._apply(self.lifecycle.start_again())
         return True
 
     def on_ended(self, status: int | None) -> None:
         if self.description:
             self._owner.on_exit(status, self.lifecycle.reason)
-        self._run = self.description = None
-        self.was_called = self.has_served_a_shell = False
+        self.run = self.description = None
+        self.use.was_called = self.use.has_served_a_shell = False
         self._apply(self.lifecycle.ended(time.monotonic()))
         if self.is_resting:
+            self.tried_era = ""
             self._owner.on_resting(self)

@@ -43,7 +43,7 @@ def _plan_restart(
 
 
 async def _restart(instance: Instance, forget_lists: Callable[[], None] | None) -> None:
-    await instance.until(lambda: not _has_work(instance))
+    await instance.watchers.until(lambda: not _has_work(instance))
     is_wanted = bool(instance.clients or instance.lifecycle.reason) or not instance.is_resting
     instance.pending_restart = None
     instance.stop()
@@ -103,7 +103,7 @@ async def up_to_date(instance: Instance) -> None:
     """Returns when no process of the instance runs code that was older at the time of the call."""
     if watcher := _watchers.get(instance):
         await watcher.scan()
-        await instance.until(lambda: not instance.pending_restart)
+        await instance.watchers.until(lambda: not instance.pending_restart)
 
 
 def _stop_watching(instance: Instance) -> None:

@@ -9,12 +9,13 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
+from msgspec import Struct
+
 from mcpd.core.router import events
 from mcpd.core.session.record import SessionRecord
 from mcpd.daemon import background
 from mcpd.daemon.servers.pump import Pump
-from mcpd.daemon.servers.records import RunRecord
-from mcpd.daemon.upstream.base import Description, Recipe, Upstream, UpstreamFactory
+from mcpd.daemon.upstream.base import Description, Upstream, UpstreamEvents
 from mcpd.daemon.upstream.http.upstream import RemoteRecord
 from mcpd.daemon.upstream.stdio.upstream import StdioRecord
 from mcpd.wire.errors import McpdError
@@ -23,15 +24,19 @@ from mcpd.wire.errors import McpdError
 _PLACE_TIMEOUT = 0.2
 
 
+class RunRecord(Struct):
+    upstream: StdioRecord | RemoteRecord
+    session: SessionRecord
+
+
 class RunOwner(Protocol):
     """What a run needs of its instance."""
 
     pump: Pump
 
-    async def prepare_start(self) -> Recipe:
-        """Returns when the start has its turn."""
+    async def wait_for_turn(self) -> None: ...
 
-    async def recipe(self) -> Recipe: ...
+    def make_upstream(self, reports: UpstreamEvents) -> Upstream: ...
 
     def on_opened(self, description: Description, session: SessionRecord | None) -> None:
         """With a `session`, the server has been greeted before an upgrade."""
@@ -44,24 +49,23 @@ class RunOwner(Protocol):
 
 
 class Run:
-    def __init__(
-        self, owner: RunOwner, make_upstream: UpstreamFactory, earlier: RunRecord | None = None
-    ) -> None:
+    def __init__(self, owner: RunOwner, earlier: RunRecord | None = None) -> None:
         """With `earlier`, the run goes on from before an upgrade."""
         self._owner = owner
         self._pump = owner.pump
         self._upstream: Upstream | None = None
         self._is_heard = True
-        self._opening = background.spawn(self._open(make_upstream, earlier))
+        self._opening = background.spawn(self._open(earlier))
 
-    async def _open(self, make_upstream: UpstreamFactory, earlier: RunRecord | None) -> None:
+    async def _open(self, earlier: RunRecord | None) -> None:
         owner = self._owner
         try:
             if earlier:
-                self._upstream = upstream = make_upstream(await owner.recipe(), self)
+                self._upstream = upstream = owner.make_upstream(self)
                 await upstream.adopt(earlier.upstream)
             else:
-                self._upstream = upstream = make_upstream(await owner.prepare_start(), self)
+                await owner.wait_for_turn()
+                self._upstream = upstream = owner.make_upstream(self)
                 await upstream.open()
         except (McpdError, OSError) as error:
             if isinstance(error, McpdError) and error.reason == "login_required":

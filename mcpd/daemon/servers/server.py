@@ -3,9 +3,8 @@
 import asyncio
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -14,14 +13,12 @@ from mcpd.config import folders, references
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings, Table, settle
 from mcpd.core.capture import Capture, timestamp
-from mcpd.core.client_record import client_from
 from mcpd.core.lifecycle import State
 from mcpd.core.router import events
 from mcpd.core.state import ClientState, History, Policy
 from mcpd.daemon.clients.attachment import Attachment, new_client
 from mcpd.daemon.clients.base import Sink
 from mcpd.daemon.clients.pane import Pane
-from mcpd.daemon.clients.records import AttachmentRecord
 from mcpd.daemon.clients.socket import SocketClient
 from mcpd.daemon.io.sockets import Listener, Peer
 from mcpd.daemon.logs import Log, Recorder
@@ -29,15 +26,13 @@ from mcpd.daemon.servers.cache import Cache
 from mcpd.daemon.servers.instance import Instance, numbers
 from mcpd.daemon.servers.planned_restart import watch_files, watch_memory
 from mcpd.daemon.servers.policy import policy_for
-from mcpd.daemon.servers.records import ServerRecord
 from mcpd.daemon.servers.run import StartLimiter
-from mcpd.daemon.servers.tool_review import Sighting, ToolReview
+from mcpd.daemon.servers.tool_review import ToolReview
 from mcpd.daemon.sharing import modes
-from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.placement import Placement
 from mcpd.daemon.sharing.pool import Pool
 from mcpd.daemon.sharing.profile import Caller, Definition, Origin, Profile
-from mcpd.daemon.upstream.base import Description, Recipe, UpstreamFactory
+from mcpd.daemon.upstream.base import Description, Recipe, Upstream, UpstreamEvents, UpstreamFactory
 from mcpd.wire import jsonrpc, jsontext
 from mcpd.wire.errors import McpdError, own_error
 
@@ -84,11 +79,12 @@ class Server:
         self._cache = Cache(state, name)
         self.review = ToolReview(folders.accepted_file(state, name), name, self.log, self._refresh)
         self._recorder: Recorder | None = None
-        self._pane: Pane | None = None
+        self.last_pane: Pane | None = None
         self.pool = Pool(name, definition, self._make_instance)
-        self._placement = Placement(self.pool, self._cache, self.log)
+        self.placement = Placement(self.pool, self._cache, self.log)
         self._take_on_settings()
-        self.listener = Listener(socket_path, self._on_connection)
+        if socket_path:  # The rehearsal of an upgrade must leave the daemon's sockets alone.
+            self.listener = Listener(socket_path, self._on_connection)
 
     @property
     def definition(self) -> Definition:
@@ -115,7 +111,7 @@ class Server:
         self._recorder = Recorder(recording, capture) if settings.record else None
 
     def _make_instance(self, profile: Profile) -> Instance:
-        return Instance(self, profile, self._make_upstream, self._cache.load(profile))
+        return Instance(self, profile, self._cache.load(profile))
 
     # Clients
 
@@ -158,9 +154,9 @@ class Server:
         return attachment
 
     def pane(self) -> Pane:
-        if not self._pane or not self._pane.attachment.is_attached:
-            self._pane = Pane(self.name, lambda sink: self.attach(sink, Caller()))
-        return self._pane
+        if not self.last_pane or not self.last_pane.attachment.is_attached:
+            self.last_pane = Pane(self.name, lambda sink: self.attach(sink, Caller()))
+        return self.last_pane
 
     def _on_connection(self, connection: socket.socket) -> None:
         if self.follow_files:
@@ -184,28 +180,28 @@ class Server:
         instance = attachment.instance
         self.pool.on_left(attachment)
         if attachment.client.is_held:  # Others may have waited for its roots.
-            asyncio.get_running_loop().call_soon(self._placement.place_all, instance)
+            asyncio.get_running_loop().call_soon(self.placement.place_all, instance)
 
     # What instances ask and report
 
-    def policy(self, profile: Profile, upstream: Description) -> Policy:
-        policy = policy_for(self.name, profile, upstream, self._cache.only_era(profile.settings))
+    def policy(self, profile: Profile, upstream: Description, tried_era: str = "") -> Policy:
+        era = tried_era or self._cache.only_era(profile)
+        policy = policy_for(self.name, profile, upstream, era)
         return replace(policy, accepted_tools=self.review.pinned()) if policy.pin else policy
 
     def _refresh(self) -> None:
         for instance in self.instances:
             instance.refresh()
 
-    def on_era_refused(self, instance: Instance, era: str) -> None:
-        self.log.note(f"exited when it was greeted in the {era} era, so the other is tried")
-        self._cache.try_era(instance.settings, "legacy" if era == "modern" else "modern")
-
     async def turn_to_start(self, instance: Instance) -> Callable[[], None]:
         await asyncio.shield(self._name_is_free)
         await self.pool.give_way(instance)
         return await _start_limiter.turn(is_urgent=lambda: instance.leases > 0)
 
-    async def recipe(self, instance: Instance) -> Recipe:
+    def make_upstream(self, instance: Instance, reports: UpstreamEvents) -> Upstream:
+        return self._make_upstream(self.recipe(instance), reports)
+
+    def recipe(self, instance: Instance) -> Recipe:
         starter = instance.starter
         if (client := instance.router.first_waiting) in self.pool.attachments:
             starter = self.pool.attachments[client].caller
@@ -226,29 +222,19 @@ class Server:
             self._recorder.flush()
 
     def on_notice(self, instance: Instance, notice: events.Notice) -> None:
-        catalog = instance.router.catalog
-        if isinstance(notice, events.Ready):
-            self._on_ready(instance)
-        elif (
-            isinstance(notice, events.CatalogChanged) and catalog.snapshot and not catalog.fetching
-        ):
-            self._cache.store(instance.profile, catalog.snapshot)
-        if isinstance(notice, events.CatalogChanged):
-            self._review_tools(instance)
-        self._placement.on_notice(instance, notice)
-
-    def _review_tools(self, instance: Instance) -> None:
-        """An unsaved server's tools are compared only under a pin, or when `diff` asks."""
         profile, router = instance.profile, instance.router
-        is_reviewed = profile.definition.origin is Origin.SAVED or profile.settings.pin
-        if is_reviewed and (sighting := Sighting.of(router, profile.key)):
-            self.review.note(sighting, router.policy)
+        if isinstance(notice, events.CatalogChanged):
+            if router.catalog.snapshot and not router.catalog.fetching:
+                self._cache.store(profile, router.catalog.snapshot)
+            self.review.note(profile, router)
+        self.placement.on_notice(instance, notice)
 
-    def _on_ready(self, instance: Instance) -> None:
+    def on_ready(self, instance: Instance) -> None:
         profile, router = instance.profile, instance.router
         self.has_been_ready = True
         if router.handshake and profile.settings.protocol == "auto":
-            self._cache.note_era(profile.settings, router.handshake, router.policy.opens_modern)
+            opened_modern = router.policy.opens_modern
+            self._cache.note_era(profile, router.handshake, opened_modern, instance.tried_era)
         if router.policy.introduction and profile.definition.origin is Origin.SAVED:
             self._cache.note_handshake(router.policy.introduction)
         self.on_change(self, instance)
@@ -266,68 +252,7 @@ class Server:
         }
 
     def on_resting(self, instance: Instance) -> None:
-        self._cache.forget_tried_era(instance.settings)
         self.pool.on_resting(instance)
-
-    # An upgrade
-
-    def obstacles(self) -> Iterator[str]:
-        for attachment in self.pool.attachments.values():
-            yield from attachment.obstacles()
-        for instance in self.pool.instances:
-            yield from instance.obstacles()
-
-    def record(self, ledger: Ledger) -> ServerRecord:
-        history, pane = self.history, self._pane
-        return ServerRecord(
-            number=self.number,
-            name=self.name,
-            file=self.file,
-            pool=self.pool.record(ledger),
-            refusal_reason=self.refusal_reason,
-            generation=self.generation,
-            has_been_ready=self.has_been_ready,
-            last_exit=self.last_exit,
-            secrets=self.secrets.record(),
-            log=self.log.record(),
-            capture_seq=history.capture.seq,
-            capture=history.capture.after(0),
-            tallies=history.stats.record(),
-            dies_of_cancellation=history.dies_of_cancellation,
-            pane=pane.record(ledger) if pane and pane.attachment.is_attached else None,
-        )
-
-    def load(self, record: ServerRecord, ledger: Ledger) -> None:
-        self.number, self.generation = record.number, record.generation
-        self.refusal_reason, self.has_been_ready = record.refusal_reason, record.has_been_ready
-        self.last_exit = record.last_exit
-        self.secrets.load(record.secrets)
-        self.log.load(record.log)
-        self.history.capture.load(record.capture, record.capture_seq)
-        self.history.stats.load(record.tallies)
-        self.history.dies_of_cancellation = record.dies_of_cancellation
-        self.pool.load(record.pool, ledger)
-        if record.pane:
-            self._pane = Pane(self.name, partial(self.reattach, record.pane.place, ledger))
-            self._pane.load(record.pane)
-
-    def reattach(self, record: AttachmentRecord, ledger: Ledger, sink: Sink) -> Attachment:
-        """Gives a client the very place that it had before the upgrade."""
-        instance, client = self.pool.numbered(record.instance), client_from(record.client)
-        assert instance
-        self.pool.lease_again(instance)
-        caller, wanted = ledger.caller(record.caller), ledger.profile(record.wanted)
-        attachment = Attachment(sink, client, caller, wanted, instance, self)
-        attachment.load(record)
-        self.pool.attachments[client] = attachment
-        attachment.join()
-        return attachment
-
-    async def resumed(self) -> None:
-        """Returns when the runs from before the upgrade go on."""
-        for instance in self.instances:
-            await instance.resumed()
-            self._placement.place_all(instance)
 
     # Commands
 
@@ -348,7 +273,7 @@ class Server:
         elif mode.follows_place:
             return
         instance = self.pool.first_choice(self.pool.profile_for(self.pool.resolve(caller)))
-        instance.is_spare = True
+        instance.use.is_spare = True
         instance.demand()
 
     def accept_requests(self) -> None:
@@ -360,7 +285,7 @@ class Server:
 
     def _reconsider(self) -> None:
         for instance in self.instances:
-            self._placement.reconsider(instance)
+            self.placement.reconsider(instance)
 
     def forget_all(self) -> None:
         """The next server of this name owes nothing to this one."""

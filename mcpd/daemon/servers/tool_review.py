@@ -18,6 +18,7 @@ from mcpd.core.state import Policy
 from mcpd.daemon import background
 from mcpd.daemon.logs import Log
 from mcpd.daemon.sharing.process_key import ProcessKey, digest
+from mcpd.daemon.sharing.profile import Origin, Profile
 from mcpd.schemas.accepted import AcceptedLists, Offer
 from mcpd.schemas.changes import Change
 from mcpd.wire import jsonrpc
@@ -88,8 +89,15 @@ class ToolReview:
             self._changed = changed_in(self._file)
         return self._changed
 
-    def note(self, sighting: Sighting, policy: Policy) -> None:
-        """Compares in the background, unless that was the last thing to be compared."""
+    def note(self, profile: Profile, router: Router) -> None:
+        """Compares in the background, unless that was the last thing to be compared.
+
+        An unsaved server's tools are compared only under a pin, or when `diff` asks.
+        """
+        policy = router.policy
+        is_reviewed = profile.definition.origin is Origin.SAVED or policy.pin
+        if not is_reviewed or not (sighting := Sighting.of(router, profile.key)):
+            return
         noted = digest((sighting, policy.pin, policy.allow_tools, policy.deny_tools))
         if noted != self._last_noted:
             self._last_noted = noted

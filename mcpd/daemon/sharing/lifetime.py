@@ -35,7 +35,7 @@ def is_editor(caller: Caller) -> bool:
 def idle_limit(instance: Instance, attached: Iterable[Attachment]) -> tuple[float, float]:
     """For how long it may be unused, where 0 is for ever, and since when it has been."""
     definition = instance.profile.definition
-    last_used = max(instance.router.last_used, instance.attended_at)
+    last_used = max(instance.router.last_used, instance.use.attended_at)
     if limit := definition.settings.idle_timeout:
         return limit, last_used
     if instance.profile.key.session:
@@ -57,7 +57,7 @@ def idle_limit(instance: Instance, attached: Iterable[Attachment]) -> tuple[floa
 
 def needless_spares(instances: Sequence[Instance]) -> list[Instance]:
     """Those that were started for nobody, once another is ready."""
-    spares = [each for each in _unused(instances) if each.is_spare and not each.was_called]
+    spares = [each for each in _unused(instances) if each.use.is_spare and not each.use.was_called]
     spares = [each for each in spares if not is_lasting(each)]
     ready = [each for each in instances if each.lifecycle.state is State.READY]
     if ready and set(ready) <= set(spares):
@@ -96,4 +96,6 @@ def _unused(instances: Sequence[Instance]) -> list[Instance]:
 
 def _serves_scripts(instance: Instance) -> bool:
     """Scripts rely on the state of a server that the user has named, however long they pause."""
-    return instance.has_served_a_shell and instance.profile.definition.origin is not Origin.CONNECT
+    return (
+        instance.use.has_served_a_shell and instance.profile.definition.origin is not Origin.CONNECT
+    )

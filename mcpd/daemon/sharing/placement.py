@@ -136,7 +136,7 @@ class Placement:
         handshake = modes.handshake_for(wanted, own)
         if self._is_second_session(wanted.greeted_as(handshake)):
             # The clients of a legacy server are not parted for an era that it does not have.
-            return None if self._cache.only_era(wanted.settings) == "legacy" else handshake
+            return None if self._cache.only_era(wanted) == "legacy" else handshake
         return handshake
 
     def _is_second_session(self, profile: Profile) -> bool:
@@ -176,7 +176,7 @@ class Placement:
             profile = instance.profile.with_roots(roots_part(answer), answer)
             if self._pool.find(profile.key):
                 return True  # The host goes to its twins.
-            instance.projects = {each.caller.project for each in hosts}
+            instance.use.projects = {each.caller.project for each in hosts}
         instance.take_profile(profile)
         self._due.update(dict.fromkeys(attached))
         return True

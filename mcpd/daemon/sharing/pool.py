@@ -15,10 +15,8 @@ from msgspec.structs import replace
 from mcpd.core.state import ClientState
 from mcpd.daemon.clients.attachment import Attachment
 from mcpd.daemon.servers.instance import Instance
-from mcpd.daemon.servers.records import PoolRecord
 from mcpd.daemon.sharing import lifetime, modes
 from mcpd.daemon.sharing.definitions import Definitions
-from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.process_key import PENDING, REFUSED, UNASKED, ProcessKey
 from mcpd.daemon.sharing.profile import Caller, Definition, Profile
 from mcpd.projects.project_folder import home_project
@@ -52,25 +50,6 @@ class Pool:
 
     def numbered(self, number: int) -> Instance | None:
         return next((each for each in self.instances if each.number == number), None)
-
-    # An upgrade
-
-    def record(self, ledger: Ledger) -> PoolRecord:
-        definitions = [ledger.enter(each) for each in self.definitions.all]
-        return PoolRecord(
-            definitions, [each.record(ledger) for each in self.instances], self.failure
-        )
-
-    def load(self, record: PoolRecord, ledger: Ledger) -> None:
-        self.definitions.all = [ledger.definitions[each] for each in record.definitions]
-        self.failure = record.failure
-        for each in record.instances:
-            self.instances.append(self._make_instance(ledger.profile(each.profile)))
-            self.instances[-1].load(each, ledger)
-
-    def lease_again(self, instance: Instance) -> None:
-        """Counts a lease from before the upgrade."""
-        instance.leases += 1
 
     # Choosing
 
@@ -138,11 +117,14 @@ class Pool:
         for instance in list(self.instances):
             if instance.is_resting and not instance.leases and not lifetime.is_lasting(instance):
                 self._discard(instance)
-        instance = self._make_instance(profile)
+        instance = self.add(profile)
         # A host that has not yet made its handshake may have to move on.
-        instance.is_spare = profile.caller.is_host and not profile.caller.introduction
-        self.instances.append(instance)
+        instance.use.is_spare = profile.caller.is_host and not profile.caller.introduction
         return instance
+
+    def add(self, profile: Profile) -> Instance:
+        self.instances.append(self._make_instance(profile))
+        return self.instances[-1]
 
     def create_apart(self, definition: Definition, caller: Caller) -> Instance:
         """A leased instance that no client can reach, and that ends with its lease."""
@@ -189,25 +171,29 @@ class Pool:
 
     def lease(self, instance: Instance, caller: Caller, *, is_visit: bool = True) -> None:
         instance.leases += 1
-        if instance.is_spare:
+        if instance.use.is_spare:
             instance.refresh()  # Its start may be giving way.
         if is_visit and not caller.is_host:
-            instance.projects.add(caller.project)
+            instance.use.projects.add(caller.project)
         if caller.environment and not (instance.description and instance.lifecycle.is_running):
             instance.starter = caller
+
+    def lease_again(self, instance: Instance) -> None:
+        """Counts a lease from before an upgrade."""
+        instance.leases += 1
 
     def on_placed(self, attachment: Attachment) -> None:
         instance = attachment.instance
         if attachment.caller.is_host:
-            instance.is_spare = False
-            instance.projects.add(attachment.caller.project)
+            instance.use.is_spare = False
+            instance.use.projects.add(attachment.caller.project)
             self._end_superseded()
 
     def move(self, attachment: Attachment, target: Instance) -> None:
         source = attachment.instance
         source.hold(attachment.client)  # Its waiting calls go along.
-        source.was_called |= attachment.client.has_called
-        source.is_spare |= len(source.clients) == 1
+        source.use.was_called |= attachment.client.has_called
+        source.use.is_spare |= len(source.clients) == 1
         self.lease(target, attachment.caller, is_visit=False)
         attachment.move_to(target)
         self.release(source)
@@ -216,11 +202,11 @@ class Pool:
         instance = attachment.instance
         del self.attachments[attachment.client]
         if attachment.client.has_called:
-            instance.was_called = True
+            instance.use.was_called = True
             if lifetime.is_editor(attachment.caller):
-                instance.attended_at = time.monotonic()
+                instance.use.attended_at = time.monotonic()
             else:
-                instance.has_served_a_shell = True
+                instance.use.has_served_a_shell = True
         self.release(instance)
         if attachment.caller.is_host:
             self._end_superseded()
@@ -244,11 +230,11 @@ class Pool:
         The daemon may have been started by a host, whose own process should not have to share the
         machine with one that is about to be ended.
         """
-        if not instance.is_spare or not modes.of(instance.settings).merges_twins:
+        if not instance.use.is_spare or not modes.of(instance.settings).merges_twins:
             return
         with suppress(TimeoutError):
             async with asyncio.timeout(_SPARE_DELAY):
-                await instance.until(lambda: instance.leases > 0)
+                await instance.watchers.until(lambda: instance.leases > 0)
         others = (each for each in self.instances if each is not instance)
         if not instance.leases and any(each.lifecycle.is_running for each in others):
             self.close(instance, "another process has taken its place")
@@ -298,7 +284,11 @@ class Pool:
 def _serves_shell(instance: Instance, wanted: Profile) -> bool:
     """A shell, or a client of the server's socket, takes a process that its project has used."""
     caller = wanted.caller
-    if caller.has_command or lifetime.is_editor(caller) or caller.project not in instance.projects:
+    if (
+        caller.has_command
+        or lifetime.is_editor(caller)
+        or caller.project not in instance.use.projects
+    ):
         return False
     # What was borrowed gives way to the project's own definition.
     is_borrowed = instance.profile.definition.project != caller.project
@@ -315,7 +305,7 @@ def _rank(instance: Instance, caller: Caller, is_outside: bool) -> tuple[bool | 
     key = instance.profile.key
     return (
         is_outside and key.cwd == caller.cwd,
-        caller.project in instance.projects,
+        caller.project in instance.use.projects,
         key.roots not in (PENDING, REFUSED) or instance.is_called,
         not instance.is_resting,
         instance.is_called,

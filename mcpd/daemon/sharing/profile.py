@@ -96,3 +96,14 @@ class Profile(Struct, frozen=True, kw_only=True):
 
     def with_roots(self, part: bytes, answer: bytes = b"") -> "Profile":
         return replace(self, key=self.key.with_roots(part), roots=answer)
+
+
+class Use(Struct, kw_only=True):
+    """What the pool notes of an instance's clients, in order to rank it and to time its end."""
+
+    projects: set[str | None] = set()  # Where its clients were.
+    is_spare: bool = False  # A spare was started for nobody, or its client has moved on.
+    attended_at: float = 0.0  # When the last host that had called it left.
+    # These two are about the present process, and about clients that have left.
+    was_called: bool = False
+    has_served_a_shell: bool = False

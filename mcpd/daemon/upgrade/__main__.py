@@ -32,7 +32,7 @@ def main() -> None:
     except McpdError as error:
         sys.exit(str(error))
     for server in record.registry.servers:
-        for instance in server.pool.instances:
+        for instance in server.instances:
             record.ledger.profile(instance.profile)
     _say(examiner.ACCEPTED, *examiner.framed(data))
     os._exit(0)  # Tearing the interpreter down would slow the new daemon's start.

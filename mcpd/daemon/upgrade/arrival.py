@@ -18,6 +18,7 @@ from mcpd.daemon.clients.records import AttachmentRecord, PlaceRecord, SocketRec
 from mcpd.daemon.clients.socket import SocketClient
 from mcpd.daemon.control.connection import Control, ControlOwner, ControlRecord
 from mcpd.daemon.io.sockets import Listener, Peer
+from mcpd.daemon.servers import records
 from mcpd.daemon.upgrade import examiner, snapshot
 from mcpd.daemon.upgrade.hold import HOLD
 from mcpd.daemon.upgrade.snapshot import DaemonRecord
@@ -55,7 +56,7 @@ class Arrival:
             else:
                 self._reconnect(peer, each)
         for server in self._servers.values():
-            await server.resumed()
+            await records.resumed(server)
         HOLD.lift()
         while Listener.inherited:
             os.close(Listener.inherited.popitem()[1])
@@ -94,7 +95,7 @@ class Arrival:
         )
 
     def _server_attacher(self, place: AttachmentRecord) -> Attach:
-        return partial(self._servers[place.server].reattach, place, self._ledger)
+        return partial(records.reattach, self._servers[place.server], place, self._ledger)
 
 
 def _end_child(pid: int) -> None:

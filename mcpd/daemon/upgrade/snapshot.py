@@ -44,7 +44,7 @@ class DaemonRecord(Struct, kw_only=True):
         yield from self.listeners.values()
         yield from (each.peer.descriptor for each in self.connections)
         for server in self.registry.servers:
-            for instance in server.pool.instances:
+            for instance in server.instances:
                 if instance.run:
                     yield from instance.run.upstream.descriptors()
 

@@ -104,13 +104,18 @@ def test_that_a_server_lacks_the_modern_era_is_found_out_once(mcpd, flag):
     assert mcpd("logs", "w").stdout.count(" a discover") == 1
 
 
-def test_the_era_of_one_checkouts_script_says_nothing_of_anothers(mcpd):
+@pytest.mark.parametrize("words", [["server.py"], ["-m", "server"]])
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_the_era_of_one_checkouts_script_says_nothing_of_anothers(mcpd, words, is_saved):
     old, new = projects(mcpd, "old", "new")
     source = Path(WITNESS[1]).read_text()
     (old / "server.py").write_text("import sys; sys.argv.append('--legacy')\n" + source)
     (new / "server.py").write_text(source)
+    command = [WITNESS[0], *words]
+    if is_saved:
+        mcpd.configure(w={"command": command, "share": "auto", "autostart": False})
     for cwd in (old, new):
-        seen = Host(mcpd, "w", "--", WITNESS[0], "server.py", cwd=cwd, modern=True).call()
+        seen = Host(mcpd, "w", *([] if is_saved else ["--", *command]), cwd=cwd, modern=True).call()
         assert seen["is_modern"] == (cwd == new)
 
 

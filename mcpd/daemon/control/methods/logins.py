@@ -57,7 +57,7 @@ async def begin(control: Control, params: Begin) -> object:
     from mcpd.oauth.flow import Flow
 
     try:
-        recipe = await server.recipe(control.instance(server, params.caller()))
+        recipe = server.recipe(control.instance(server, params.caller()))
         endpoint, _ = await upstream.prepare(recipe)
         state = server.state
         account = LoginAccount(state, endpoint, server.secrets, server.log.note)

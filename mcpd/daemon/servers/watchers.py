@@ -1,4 +1,4 @@
-"""The clients of one instance that are not read, since too much of what they sent still waits."""
+"""Who waits for something to happen at an instance: a task, or a client that is paused."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,11 +6,32 @@ from collections.abc import Callable
 _LOOK_INTERVAL = 0.005
 
 
-class PausedClients:
-    """Any event may make room for one. A look at all of them serves for many events together."""
+class Watchers(set[Callable[[], None]]):
+    """Each is called after every event of the instance."""
 
-    def __init__(self, watchers: set[Callable[[], None]]) -> None:
-        """Whatever is in `watchers` is called after every event."""
+    async def until(self, condition: Callable[[], bool]) -> None:
+        if condition():
+            return
+        is_met = asyncio.Event()
+
+        def watch() -> None:
+            if condition():
+                is_met.set()
+
+        self.add(watch)
+        try:
+            await is_met.wait()
+        finally:
+            self.discard(watch)
+
+
+class PausedClients:
+    """The clients that are not read, since too much of what they sent still waits.
+
+    Any event may make room for one. A look at all of them serves for many events together.
+    """
+
+    def __init__(self, watchers: Watchers) -> None:
         self._watchers = watchers
         self._checks: dict[Callable[[], None], None] = {}
         self._timer: asyncio.TimerHandle | None = None
