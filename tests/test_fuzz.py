@@ -11,8 +11,7 @@ from support import MODERN_META, M
 
 from mcpd import McpdError
 from mcpd.cli import requests
-from mcpd.cli.commands import all_commands
-from mcpd.cli.options import parse
+from mcpd.cli.options import all_commands, parse
 from mcpd.client.messages import MessageReader
 from mcpd.client.reconnect import SessionTracker
 from mcpd.core.router import events

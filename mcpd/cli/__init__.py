@@ -5,8 +5,7 @@ import os
 import sys
 
 from mcpd.cli import output
-from mcpd.cli.commands import named_by
-from mcpd.cli.options import SESSION, TIMEOUT, parse, set_alarm
+from mcpd.cli.options import SESSION, TIMEOUT, named_by, parse, set_alarm
 from mcpd.wire.errors import EXIT_ERROR, EXIT_INTERRUPTED, EXIT_USAGE, McpdError
 
 TYPE_CHECKING = False

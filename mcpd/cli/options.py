@@ -1,4 +1,7 @@
-"""A command's table, and the one parser that reads it. `--help` and completion read it too."""
+"""The commands' tables, and the one parser that reads them. `--help` and completion read them too.
+
+Every shell call builds its module's table, so an entry works nothing out until it is asked.
+"""
 
 import _signal  # type: ignore[import-not-found]
 
@@ -8,15 +11,52 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+# Each of these modules has a table `COMMANDS`, whose commands begin with these words.
+MODULES = {
+    "call": ("call",),
+    "send": ("send",),
+    "connect": ("connect",),
+    "commands.status": ("ls", "status"),
+    "commands.browse": ("info", "tools", "resources", "prompts", "read", "prompt"),
+    "commands.find": ("find",),
+    "commands.manage": (
+        *("new", "add", "set", "rm", "start", "stop", "restart", "kill"),
+        *("reload", "socket", "wait"),
+    ),
+    "commands.trust": ("trust",),
+    "commands.job": ("job",),
+    "commands.checks": ("check", "diff", "doctor"),
+    "commands.serve": ("serve",),
+    "commands.login": ("login", "logout"),
+    "commands.history": ("capture", "logs"),
+    "commands.live": ("top", "watch", "attach"),
+    "commands.replay": ("replay", "mock"),
+    "commands.host_import": ("import",),
+    "commands.install": ("service", "uninstall"),
+    "commands.completion": ("completion",),
+    "commands.daemon": ("daemon",),
+    "commands.tmux": (
+        *("new-session", "send-keys", "capture-pane", "has-session"),
+        *("kill-session", "list-sessions", "attach-session", "kill-server"),
+    ),
+}
+
 
 class Option:
     def __init__(self, form: str, help: str) -> None:
         """`form` is as `--help` shows it, like `-n, --lines N`. Its last flag names the option."""
-        words = form.replace(",", "").split()
         self.form = form
         self.help = help
-        self.flags = [word for word in words if word.startswith("-")]
-        self.value = None if words[-1] in self.flags else words[-1]
+
+    @property
+    def flags(self) -> list[str]:
+        return [word.rstrip(",") for word in self.form.split() if word.startswith("-")]
+
+    @property
+    def value(self) -> str | None:
+        """The placeholder of its value, if it takes one."""
+        last = self.form.split()[-1]
+        return None if last.startswith("-") else last
 
 
 TIMEOUT = Option("--timeout T", "give up after T, like 30s, with exit 124")
@@ -56,13 +96,21 @@ class Command:
         self.summary = summary
         self.example = example
         self.options = options
-        self.by_flag = {flag: option for option in options for flag in option.flags}
         self.details = details
         self.options_first = options_first
         self.has_own_help = has_own_help
         self.takes_command = "-- " in usage
         self.positionals = usage.partition("-- ")[0].removesuffix("[").split()
-        self.required = [word for word in self.positionals if not word.startswith("[")]
+
+    @property
+    def required(self) -> list[str]:
+        return [word for word in self.positionals if not word.startswith("[")]
+
+    def option(self, flag: str) -> Option | None:
+        for option in self.options:
+            if flag in option.form and flag in option.flags:  # The first test is the cheap one.
+                return option
+        return None
 
 
 class Arguments:
@@ -99,6 +147,29 @@ class Arguments:
         return parse_duration(text)
 
 
+def _load(module: str) -> dict[str, Command]:
+    commands: dict[str, Command] = __import__(f"mcpd.cli.{module}", fromlist=["COMMANDS"]).COMMANDS
+    return commands
+
+
+def commands_with(word: str) -> dict[str, Command]:
+    """The table of the module whose commands include that first word; empty if there is none."""
+    return next((_load(module) for module, names in MODULES.items() if word in names), {})
+
+
+def all_commands() -> dict[str, Command]:
+    """By their whole names, such as `daemon run`."""
+    return {name: command for module in MODULES for name, command in _load(module).items()}
+
+
+def named_by(words: list[str]) -> tuple[str, Command | None]:
+    """The command that the first one or two words name, with its whole name."""
+    first = words[0] if words else ""
+    commands = commands_with(first)
+    name = first if first in commands else " ".join(words[:2])
+    return name, commands.get(name)
+
+
 def parse(name: str, command: Command, words: list[str]) -> Arguments | None:
     """None if the command's general help was asked for."""
     arguments = read(name, command, words)
@@ -116,7 +187,7 @@ def read(name: str, command: Command, words: list[str]) -> Arguments:
     arguments, unread = Arguments(), words[::-1]
     while unread and arguments.takes_options:
         word = unread.pop()
-        if word in ("--help", "-h") and word not in command.by_flag:
+        if word in ("--help", "-h") and not command.option(word):
             arguments.wants_help = True
             return arguments
         has_all_words = command.takes_command and len(arguments.words) == len(command.positionals)
@@ -141,9 +212,8 @@ def _take_option(
 ) -> None:
     is_long = word.startswith("--")
     flag, attached, value = word.partition("=") if is_long else (word[:2], word[2:], word[2:])
-    if flag not in command.by_flag:
+    if not (option := command.option(flag)):
         raise McpdError(f"{name} has no option {flag}{_advice(command, flag)}")
-    option = command.by_flag[flag]
     if option.value and not attached:
         if not unread:
             arguments.awaited = option
@@ -160,7 +230,7 @@ def _advice(command: Command, flag: str) -> str:
     """The end of the message about an unknown option, which may have been meant as an argument."""
     from difflib import get_close_matches
 
-    known = [*command.by_flag, "--help"]
+    known = [*(each for option in command.options for each in option.flags), "--help"]
     takes_keys = command.positionals[-1:] == ["[ARG...]"] and flag.startswith("--")
     if takes_keys and not get_close_matches(flag, known, cutoff=0.8):
         return f"; an argument is written {flag[2:]}=VALUE"

@@ -10,7 +10,10 @@ from _json import encode_basestring, make_scanner
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
+    from types import SimpleNamespace as _Namespace
     from typing import Any
+else:
+    _Namespace = type(sys.implementation)  # This is how `types` finds it, without that import.
 
 ID_STARTS = '"-0123456789'  # An id is a string or a number.
 
@@ -36,12 +39,8 @@ class TooDeep(BadJson, RecursionError):
     """Caught wherever msgspec's RecursionError is."""
 
 
-class _NotJson(Exception):
-    pass
-
-
 def _refuse_constant(name: str) -> None:
-    raise _NotJson(name)
+    raise ArithmeticError(name)  # The scanner raises no such error by itself.
 
 
 def _find_constant(text: str, start: int) -> int:
@@ -51,18 +50,13 @@ def _find_constant(text: str, start: int) -> int:
     return next(token.start() for token in tokens if token[1])
 
 
-class _ScannerOptions:
-    strict = True
-    object_hook = object_pairs_hook = None
-
-
 def _scanner(
     floats: "Callable[[str], object]",
     integers: "Callable[[str], object]",
     constants: "Callable[[str], object]",
 ) -> make_scanner:
-    options = _ScannerOptions()
-    vars(options).update(parse_float=floats, parse_int=integers, parse_constant=constants)
+    options = _Namespace(parse_float=floats, parse_int=integers, parse_constant=constants)
+    vars(options).update(strict=True, object_hook=None, object_pairs_hook=None)
     return make_scanner(options)  # type: ignore[arg-type]
 
 
@@ -79,7 +73,7 @@ def _scan(scanner: make_scanner, text: str, start: int) -> "tuple[Any, int]":
         raise BadJson("expecting a value", stop.value) from None
     except RecursionError:
         raise TooDeep("nested too deeply", start) from None
-    except _NotJson as constant:
+    except ArithmeticError as constant:
         raise BadJson(f"{constant} is not JSON", _find_constant(text, start)) from None
     except ValueError as error:
         cause = getattr(error, "msg", str(error)).removesuffix(" at").removesuffix(" starting")

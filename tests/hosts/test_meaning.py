@@ -14,8 +14,8 @@ import tomli_w
 
 from mcpd import paths
 from mcpd.cli import doctor
-from mcpd.cli.commands import commands_with, host_import
-from mcpd.cli.options import parse
+from mcpd.cli.commands import host_import
+from mcpd.cli.options import commands_with, parse
 from mcpd.config import environment, loader
 from mcpd.config.secrets import Secrets
 from mcpd.hosts.importer import saved

@@ -4,9 +4,8 @@ import os
 
 from mcpd.cli import candidates, options, output
 from mcpd.cli.candidates import Candidates, Typed
-from mcpd.cli.commands import all_commands, named_by
 from mcpd.cli.help import TOPICS
-from mcpd.cli.options import Arguments, Command, Option
+from mcpd.cli.options import Arguments, Command, Option, all_commands, named_by
 from mcpd.cli.ui import tables
 from mcpd.client.connection import SESSION_VARIABLE
 from mcpd.wire.errors import McpdError, suggest
@@ -145,12 +144,13 @@ def _within(name: str, command: Command, earlier: list[str], word: str) -> Candi
 
 def _options(name: str, command: Command, positionals: list[str], word: str) -> Candidates:
     flag, equals, start = word.partition("=")
-    if equals and flag in command.by_flag:
-        values = _values(name, command.by_flag[flag].value or "", positionals, start)
+    if equals and (option := command.option(flag)):
+        values = _values(name, option.value or "", positionals, start)
         return {f"{flag}={value}": meaning for value, meaning in values.items()}
     public = {
         flag: option.help
-        for flag, option in command.by_flag.items()
+        for option in command.options
+        for flag in option.flags
         if not option.help.startswith("private")
     }
     return public | {"--help": "show the options and an example"}

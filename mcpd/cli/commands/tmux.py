@@ -1,8 +1,7 @@
 """tmux's own words, so that `tmux() { mcpd "$@"; }` ports a script."""
 
 from mcpd.cli import output
-from mcpd.cli.commands import commands_with
-from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
+from mcpd.cli.options import TIMEOUT, Arguments, Command, Option, commands_with
 from mcpd.cli.servers import definitions
 from mcpd.cli.servers.reports import all_servers, server_state
 from mcpd.client.connection import Connection

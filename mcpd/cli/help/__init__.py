@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from mcpd.cli import output
-from mcpd.cli.commands import MODULES, all_commands, commands_with, named_by
-from mcpd.cli.options import Command
+from mcpd.cli.options import MODULES, Command, all_commands, commands_with, named_by
 from mcpd.version import VERSION
 from mcpd.wire.errors import EXIT_USAGE, McpdError, suggest
 
@@ -27,8 +26,8 @@ GROUPS = {
     "access": ("trust", "login", "logout", "serve"),
     "set up": ("reload", "completion", "service", "uninstall"),
     "daemon": ("daemon",),
-    "as tmux": MODULES["tmux"][:4],
-    "": MODULES["tmux"][4:],
+    "as tmux": MODULES["commands.tmux"][:4],
+    "": MODULES["commands.tmux"][4:],
 }
 
 

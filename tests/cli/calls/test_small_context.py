@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from support import DEMO, SERVERS
 
 from mcpd.cli import options, requests
-from mcpd.cli.commands import commands_with
 from mcpd.cli.help import config_keys
+from mcpd.cli.options import commands_with
 from mcpd.cli.ui import overflow
 from mcpd.config.groups import GroupSettings
 from mcpd.config.settings import Settings
