@@ -157,7 +157,7 @@ def _address(kind):
 
 
 def _import_mcpd(kind):
-    importlib.import_module("mcpd.cli.options").all_commands()
+    importlib.import_module("mcpd.cli").all_commands()
     for name in _MODULES[kind]:
         module = importlib.import_module(name)
         if name in _WHOLE_PACKAGES:

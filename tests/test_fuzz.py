@@ -10,8 +10,7 @@ from rig import Rig
 from support import MODERN_META, M
 
 from mcpd import McpdError
-from mcpd.cli import requests
-from mcpd.cli.options import all_commands, parse
+from mcpd.cli import all_commands, parse, requests
 from mcpd.client.messages import MessageReader
 from mcpd.client.reconnect import SessionTracker
 from mcpd.core.router import events

@@ -1,8 +1,7 @@
 """`call`, which waits for a tool's result or hands the call to the daemon as a job."""
 
-from mcpd.cli import output, requests
-from mcpd.cli.options import SESSION, TIMEOUT, Arguments, Command, Option
-from mcpd.client.connection import Connection, caller
+from mcpd.cli import SESSION, TIMEOUT, Arguments, Command, Option, output, requests
+from mcpd.client.connection import Connection
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
 
@@ -28,7 +27,7 @@ def call(arguments: Arguments) -> int:
         job = connection.ask(
             "jobs/start",
             name=name,
-            **caller(),
+            **connection.caller(),
             tool=tool,
             arguments=str(params["arguments"]),
             task="task" in params,

@@ -7,9 +7,8 @@ the reply and the reply is text. All else is imported when it happens.
 import os
 
 from mcpd import paths
-from mcpd.cli import output
-from mcpd.cli.options import Arguments, Option
-from mcpd.client.connection import Connection, caller
+from mcpd.cli import Arguments, Option, output
+from mcpd.client.connection import Connection
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
 
@@ -139,7 +138,7 @@ def call_params(
     warn: "Callable[[str], None]" = output.complain,
 ) -> dict[str, object]:
     """The params of `tools/call`, with the arguments built and typed as the tool's schema says."""
-    params = {"name": name, **caller(), "tool": tool, "check": check}
+    params = {"name": name, **connection.caller(), "tool": tool, "check": check}
     is_small = sum(len(key) + len(value) for key, _, value in given) <= MAX_BUILT_BY_DAEMON
     if is_small:
         params["given"] = given
@@ -150,7 +149,7 @@ def call_params(
         # A daemon of the last release ignores `given`, and so this serves it too.
         from mcpd.schemas.arguments import build
 
-        tools = connection.ask("tools/cached", name=name, **caller())["tools"]
+        tools = connection.ask("tools/cached", name=name, **connection.caller())["tools"]
         schema = next((each.get("inputSchema") for each in tools if each["name"] == tool), None)
         arguments, warnings = build(given, schema, check=check)
     for warning in warnings:

@@ -4,8 +4,7 @@ import os
 import stat
 import time
 
-from mcpd.cli import output
-from mcpd.cli.options import SESSION, Arguments, Command, Option, set_alarm
+from mcpd.cli import SESSION, Arguments, Command, Option, output, set_alarm
 from mcpd.client.connection import TICK, Connection
 from mcpd.client.conversation import CANCELLED, TO_SERVER, Conversation, Message
 from mcpd.client.messages import MessageReader

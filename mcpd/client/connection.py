@@ -112,6 +112,7 @@ class Connection:
         self._unfinished: list[bytes] = []  # The daemon has already limited a line's size.
         self._unread: list[bytes] = []  # last line first
         self._silence = 0
+        self._caller: dict[str, Any] = {}
 
     @classmethod
     def existing(cls) -> "Connection | None":
@@ -134,6 +135,11 @@ class Connection:
         from mcpd.client.launch import launch
 
         return launch(cls.existing)
+
+    def caller(self) -> "dict[str, Any]":
+        """As `caller`, read once: a shell's variables take longer to read than a call to send."""
+        self._caller = self._caller or caller()
+        return self._caller
 
     def close(self) -> None:
         self.socket.close()
@@ -276,7 +282,7 @@ class Connection:
         The message `first` goes along at once, which saves a round trip. If there is no such
         server the control socket gets it, so it must not be a control method.
         """
-        params = {"name": name, **caller(), **options}
+        params = {"name": name, **self.caller(), **options}
         self.send({"jsonrpc": "2.0", "id": 0, "method": "servers/connect", "params": params})
         if first:
             self.send(first)

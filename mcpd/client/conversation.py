@@ -4,11 +4,12 @@ Whoever owns the socket shows a `Conversation` each message that it sends and ea
 The conversation knows from that which requests are open, which message answers which request, and
 which of the server's questions still wait. Ids and values stay the JSON text that they were
 written in, so nothing is rounded or respelled on its way.
+
+A `send` that gets nothing but replies needs none of the protocol's names, so those load on use.
 """
 
 from mcpd.wire import jsontext
 from mcpd.wire.jsontext import Verbatim
-from mcpd.wire.protocol import ACKNOWLEDGED, SUBSCRIPTION_KEY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,9 +61,18 @@ class Message:
     @property
     def answered_id(self) -> str | None:
         """The id of the request that this answers. A listen is answered by its acknowledgement."""
-        if self.method == ACKNOWLEDGED:
-            return self.param("_meta", SUBSCRIPTION_KEY)
-        return self.id if self.is_response else None
+        if self.is_response:
+            return self.id
+        from mcpd.wire.protocol import ACKNOWLEDGED
+
+        return self.subscription if self.method == ACKNOWLEDGED else None
+
+    @property
+    def subscription(self) -> str:
+        """The id of the listen that a notification names, or an empty string."""
+        from mcpd.wire.protocol import SUBSCRIPTION_KEY
+
+        return self.param("_meta", SUBSCRIPTION_KEY)
 
     def param(self, *keys: str) -> str:
         """The JSON text at that place in the params, or an empty string."""
@@ -132,14 +142,13 @@ class Conversation:
             return self.close(message.id or "")
         if message.id is not None:
             self.questions[message.id] = message
-        elif message.method == ACKNOWLEDGED:
-            id = message.answered_id or ""
+        elif id := message.answered_id:
             if id in self.open:
                 self.listens[id] = self._take(id)
                 return self.listens[id]
         elif message.method == CANCELLED:
             # With a subscription's id it ends that listen. Without one it withdraws a question.
-            if message.param("_meta", SUBSCRIPTION_KEY):
+            if message.subscription:
                 self.close(message.param("requestId"))
             else:
                 self.questions.pop(message.param("requestId"), None)

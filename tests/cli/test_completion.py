@@ -4,7 +4,7 @@ import pytest
 from pty_support import ENTER, TAB, Terminal
 from support import PUPPET
 
-from mcpd.cli.options import all_commands
+from mcpd.cli import all_commands
 
 SHELLS = {
     "bash": (["--norc", "--noprofile"], 'eval "$(mcpd completion bash)"; PS1="ok> "'),

@@ -13,9 +13,8 @@ import pytest
 import tomli_w
 
 from mcpd import paths
-from mcpd.cli import doctor
+from mcpd.cli import commands_with, doctor, parse
 from mcpd.cli.commands import host_import
-from mcpd.cli.options import commands_with, parse
 from mcpd.config import environment, loader
 from mcpd.config.secrets import Secrets
 from mcpd.hosts.importer import saved

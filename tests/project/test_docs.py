@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, request, time_server
 
-from mcpd.cli.options import all_commands
+from mcpd.cli import all_commands
 from mcpd.daemon.control import methods
 from mcpd.daemon.control.connection import METHODS
 

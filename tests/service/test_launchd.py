@@ -5,8 +5,8 @@ import plistlib
 
 import pytest
 
+from mcpd.cli import Arguments
 from mcpd.cli.commands import daemon
-from mcpd.cli.options import Arguments
 from mcpd.service import installed
 from mcpd.service.launchd import Launchd
 from mcpd.service.manager import Program

@@ -5,8 +5,7 @@ Agents run `tools` often, so what only the other commands need is imported when 
 
 import os
 
-from mcpd.cli import lists, output, requests
-from mcpd.cli.options import JSON, SESSION, TIMEOUT, Arguments, Command, Option
+from mcpd.cli import JSON, SESSION, TIMEOUT, Arguments, Command, Option, lists, output, requests
 from mcpd.cli.requests import ANSWER, ARGS, MAX_OUTPUT, SAVE, VERBOSE, WHOLE, objects_in
 from mcpd.cli.ui import tables
 from mcpd.client.connection import Connection, caller

@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from mcpd import inputs
-from mcpd.cli import lists, output, requests
-from mcpd.cli.options import JSON, SESSION, TIMEOUT, Arguments, Command, Option
+from mcpd.cli import JSON, SESSION, TIMEOUT, Arguments, Command, Option, lists, output, requests
 from mcpd.cli.ui import tables
 from mcpd.client.connection import Connection, caller
 from mcpd.schemas import changes
@@ -13,10 +12,16 @@ from mcpd.schemas.changes import Change
 from mcpd.wire import jsontext, pager
 from mcpd.wire.errors import EXIT_ERROR, METHOD_NOT_FOUND, McpdError
 from mcpd.wire.protocol import LEGACY_REVISIONS, LISTS
+from mcpd.wire.text import printable
 
 BYTES_PER_TOKEN = 4  # This estimate is about right for English and JSON, with most models.
 
 Report = dict[str, Any]
+
+
+def _print_escaped(text: str) -> None:
+    """What a server has written must not pass for a line of mcpd's, nor hide in one."""
+    output.line_if_read(printable(text))
 
 
 def check(arguments: Arguments) -> int:
@@ -27,7 +32,7 @@ def check(arguments: Arguments) -> int:
         output.line_if_read(jsontext.dumps({"servers": reports}))
     else:
         for fault in faults:
-            tables.print_escaped(f"FAULT  {fault}")
+            _print_escaped(f"FAULT  {fault}")
         _print_costs(reports)
         output.note(f"{len(faults) or 'no'} fault{'s' * (len(faults) != 1)} found")
     return EXIT_ERROR if faults else 0
@@ -118,9 +123,7 @@ def diff(arguments: Arguments) -> int:
     else:
         for server, change in entries:
             mark = "BREAKING" if change.is_breaking else "changed "
-            tables.print_escaped(
-                f"{mark}  {change}" if server == name else f"{mark}  {server}: {change}"
-            )
+            _print_escaped(f"{mark}  {change}" if server == name else f"{mark}  {server}: {change}")
     breaking = sum(change.is_breaking for _, change in entries)
     summary = f"{len(entries) or 'no'} change{'s' * (len(entries) != 1)}"
     if entries:

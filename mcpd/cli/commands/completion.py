@@ -2,10 +2,18 @@
 
 import os
 
-from mcpd.cli import candidates, options, output
+from mcpd.cli import (
+    Arguments,
+    Command,
+    Option,
+    all_commands,
+    candidates,
+    named_by,
+    output,
+    read_line,
+)
 from mcpd.cli.candidates import Candidates, Typed
 from mcpd.cli.help import TOPICS
-from mcpd.cli.options import Arguments, Command, Option, all_commands, named_by
 from mcpd.cli.ui import tables
 from mcpd.client.connection import SESSION_VARIABLE
 from mcpd.wire.errors import McpdError, suggest
@@ -121,7 +129,7 @@ def _values(name: str, placeholder: str, positionals: list[str], word: str) -> C
 
 def _within(name: str, command: Command, earlier: list[str], word: str) -> Candidates:
     try:
-        typed = options.read(name, command, earlier)
+        typed = read_line(name, command, earlier)
     except McpdError:
         return {}
     if label := typed.get("--session"):

@@ -7,8 +7,7 @@ import os
 import sys
 
 from mcpd import paths
-from mcpd.cli import output
-from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
+from mcpd.cli import JSON, TIMEOUT, Arguments, Command, Option, output
 from mcpd.client.connection import Connection, update_command
 from mcpd.version import VERSION
 from mcpd.wire import jsontext

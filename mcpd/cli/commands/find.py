@@ -1,7 +1,6 @@
 """`find`. Agents run it often, so it imports little, and the daemon keeps the index."""
 
-from mcpd.cli import lists, output
-from mcpd.cli.options import SESSION, TIMEOUT, Arguments, Command, Option
+from mcpd.cli import SESSION, TIMEOUT, Arguments, Command, Option, lists, output
 from mcpd.cli.ui import tables
 from mcpd.client.connection import Connection, caller
 from mcpd.schemas.signature import signature

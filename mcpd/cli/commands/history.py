@@ -9,8 +9,7 @@ from itertools import repeat, takewhile
 from pathlib import Path
 
 from mcpd import paths
-from mcpd.cli import output
-from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
+from mcpd.cli import TIMEOUT, Arguments, Command, Option, output
 from mcpd.cli.servers.offline import project_here, state_folder_of
 from mcpd.cli.servers.reports import all_servers, one_server
 from mcpd.cli.servers.tail import Tail

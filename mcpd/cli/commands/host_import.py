@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import shlex
 
-from mcpd.cli import output
-from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
+from mcpd.cli import TIMEOUT, Arguments, Command, Option, output
 from mcpd.cli.ui.tables import print_table
 from mcpd.client.connection import Connection
 from mcpd.wire.errors import EXIT_USAGE, McpdError, suggest

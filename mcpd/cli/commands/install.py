@@ -7,8 +7,7 @@ import sys
 from contextlib import suppress
 
 from mcpd import paths
-from mcpd.cli import output
-from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
+from mcpd.cli import JSON, TIMEOUT, Arguments, Command, Option, output
 from mcpd.client.connection import Connection
 from mcpd.wire import jsontext
 from mcpd.wire.errors import EXIT_NO_DAEMON, EXIT_USAGE, McpdError

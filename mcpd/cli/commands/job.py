@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from mcpd.cli import output, requests
-from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
+from mcpd.cli import JSON, TIMEOUT, Arguments, Command, Option, output, requests
 from mcpd.cli.ui import tables
 from mcpd.cli.ui.interaction import Interaction
 from mcpd.client.connection import Connection

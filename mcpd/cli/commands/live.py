@@ -12,8 +12,7 @@ from math import inf
 from typing import Any
 
 from mcpd import paths
-from mcpd.cli import output
-from mcpd.cli.options import SESSION, TIMEOUT, Arguments, Command, Option, set_alarm
+from mcpd.cli import SESSION, TIMEOUT, Arguments, Command, Option, output, set_alarm
 from mcpd.cli.servers.reports import all_servers, how_to_begin, memory_of, server_state, state_of
 from mcpd.cli.ui import tables
 from mcpd.client.connection import Connection

@@ -2,8 +2,7 @@
 
 import os
 
-from mcpd.cli import output
-from mcpd.cli.options import TIMEOUT, Arguments, Command, Option
+from mcpd.cli import TIMEOUT, Arguments, Command, Option, output
 from mcpd.client.connection import Connection, caller
 
 TYPE_CHECKING = False

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mcpd import paths
-from mcpd.cli import output
-from mcpd.cli.options import JSON, SESSION, TIMEOUT, Arguments, Command, Option
+from mcpd.cli import JSON, SESSION, TIMEOUT, Arguments, Command, Option, output
 from mcpd.cli.servers.bulk_control import in_turn, on_all, with_members
 from mcpd.cli.servers.definitions import DEFINING, definition_from, require_support, tell
 from mcpd.cli.servers.reports import one_server, server_state

@@ -1,7 +1,7 @@
 """`replay` and `mock`, which play the two sides of a capture."""
 
 from mcpd import inputs
-from mcpd.cli.options import SESSION, TIMEOUT, Arguments, Command, Option
+from mcpd.cli import SESSION, TIMEOUT, Arguments, Command, Option
 from mcpd.wire.errors import McpdError
 
 

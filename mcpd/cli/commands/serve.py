@@ -1,7 +1,6 @@
 """`serve`."""
 
-from mcpd.cli import output
-from mcpd.cli.options import Arguments, Command, Option
+from mcpd.cli import Arguments, Command, Option, output
 from mcpd.client.connection import current_directory
 from mcpd.wire.errors import McpdError
 

@@ -1,7 +1,6 @@
 """`ls` and `status`. Scripts run them in loops, so they import as little as `call` does."""
 
-from mcpd.cli import output
-from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
+from mcpd.cli import JSON, TIMEOUT, Arguments, Command, Option, output
 from mcpd.cli.servers.reports import (
     how_to_begin,
     in_words,

@@ -1,7 +1,6 @@
 """tmux's own words, so that `tmux() { mcpd "$@"; }` ports a script."""
 
-from mcpd.cli import output
-from mcpd.cli.options import TIMEOUT, Arguments, Command, Option, commands_with
+from mcpd.cli import TIMEOUT, Arguments, Command, Option, commands_with, output
 from mcpd.cli.servers import definitions
 from mcpd.cli.servers.reports import all_servers, server_state
 from mcpd.client.connection import Connection

@@ -4,8 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from mcpd.cli import output
-from mcpd.cli.options import JSON, TIMEOUT, Arguments, Command, Option
+from mcpd.cli import JSON, TIMEOUT, Arguments, Command, Option, output
 from mcpd.cli.servers.project_servers import tell_daemon
 from mcpd.config import folders, loader
 from mcpd.projects import approvals, project_folder, sources

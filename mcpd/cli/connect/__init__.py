@@ -1,8 +1,8 @@
 """`connect`: stands in for a server on stdin and stdout, and outlives the daemon."""
 
+from mcpd.cli import SESSION, TIMEOUT, Arguments, Command, Option, set_alarm
 from mcpd.cli.connect.joiner import Joiner
 from mcpd.cli.connect.relay import Relay
-from mcpd.cli.options import SESSION, TIMEOUT, Arguments, Command, Option, set_alarm
 from mcpd.cli.servers.definitions import DEFINING, definition_from
 from mcpd.wire.errors import McpdError
 

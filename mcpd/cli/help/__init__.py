@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from mcpd.cli import output
-from mcpd.cli.options import MODULES, Command, all_commands, commands_with, named_by
+from mcpd.cli import MODULES, Command, all_commands, commands_with, named_by, output
 from mcpd.version import VERSION
 from mcpd.wire.errors import EXIT_USAGE, McpdError, suggest
 

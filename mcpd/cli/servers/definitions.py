@@ -3,8 +3,7 @@
 import os
 
 from mcpd import paths
-from mcpd.cli import output
-from mcpd.cli.options import Arguments, Option
+from mcpd.cli import Arguments, Option, output
 from mcpd.client.connection import Connection, caller, current_directory
 from mcpd.wire.errors import McpdError
 

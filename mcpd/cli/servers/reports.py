@@ -4,7 +4,6 @@ Scripts ask for these in loops, so the way to the daemon imports as little as `c
 """
 
 from mcpd.client.connection import Connection
-from mcpd.client.dialing import DaemonFrozen
 from mcpd.wire.errors import McpdError
 
 TYPE_CHECKING = False
@@ -78,6 +77,8 @@ def server_state(connection: Connection, name: str) -> "dict[str, Any] | None":
         try:
             return dict(connection.ask("servers/state", name=name))
         except McpdError as error:
+            from mcpd.client.dialing import DaemonFrozen
+
             if error.reason != "daemon_exited" or isinstance(error, DaemonFrozen):
                 raise
             # An older daemon has the same fields in its status. One that has gone fails again.

@@ -7,8 +7,7 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from mcpd.cli import output
-from mcpd.cli.options import Arguments
+from mcpd.cli import Arguments, output
 from mcpd.wire import jsontext
 from mcpd.wire.errors import EXIT_ERROR, McpdError
 

@@ -3,7 +3,6 @@
 import os
 
 from mcpd.cli import output
-from mcpd.wire.text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,11 +26,6 @@ def cell(value: object) -> str:
     """On one line, and without the lone surrogates that JSON can hold and rich fails on."""
     text = "-" if value is None else " ".join(output.visible(str(value)).split())
     return text.encode("utf-8", "backslashreplace").decode()
-
-
-def print_escaped(text: str) -> None:
-    """What a server has written must not pass for a line of mcpd's, nor hide in one."""
-    output.line_if_read(printable(text))
 
 
 def command_line(words: list[str]) -> str:

@@ -12,9 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import DEMO, SERVERS
 
-from mcpd.cli import options, requests
+from mcpd.cli import commands_with, parse, requests
 from mcpd.cli.help import config_keys
-from mcpd.cli.options import commands_with
 from mcpd.cli.ui import overflow
 from mcpd.config.groups import GroupSettings
 from mcpd.config.settings import Settings
@@ -26,7 +25,7 @@ def printed(tmp_path, monkeypatch, capfdbinary):
     monkeypatch.setenv("MCPD_HOME", str(tmp_path))
 
     def printed(result, *words):
-        arguments = options.parse("call", commands_with("call")["call"], ["s", "t", *words])
+        arguments = parse("call", commands_with("call")["call"], ["s", "t", *words])
         status = requests.print_result(arguments, "t", json.dumps(result, ensure_ascii=False))
         return status, *(data.decode() for data in capfdbinary.readouterr())
 

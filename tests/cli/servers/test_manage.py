@@ -5,7 +5,7 @@ import sys
 import pytest
 from support import DEMO, PUPPET, is_alive, json_lines, request, wait_for
 
-from mcpd.cli.options import all_commands
+from mcpd.cli import all_commands
 
 
 def test_new_runs_with_the_callers_directory_and_environment(mcpd):
