@@ -3,12 +3,12 @@
 import ipaddress
 import json
 import re
-import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 
+from mcpd.config.remote import set_command
 from mcpd.wire.errors import McpdError, suggest
 
 WEB_PORTS = (80, 443)
@@ -102,4 +102,4 @@ def entry_for(host: str, port: int) -> str:
 def allow_command(name: str, grants: Grants, refused: Iterable[str]) -> str:
     """The command that adds the refused entries to a server's `hosts`."""
     hosts = json.dumps([*dict.fromkeys([*grants.hosts, *refused])], separators=(",", ":"))
-    return shlex.join(["mcpd", "set", name, f"sandbox.hosts={hosts}"])
+    return set_command(name, f"sandbox.hosts={hosts}")

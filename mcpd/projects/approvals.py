@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -21,14 +22,13 @@ from mcpd.projects.project_folder import has_git
 from mcpd.projects.sources import APPROVALS, CHECKOUT_MARK, project_state, read_approvals
 from mcpd.wire.errors import McpdError
 
-VERSION = 1
 DEFAULTS = "[defaults]"  # The file's own defaults are kept under this name, which no server has.
 
 _KEPT_DEFINITIONS = 16
 
 
 class Approvals(msgspec.Struct, kw_only=True):
-    version: int = VERSION
+    version: Literal[1] = 1
     folder: str
     definitions: dict[str, list[Table]] = {}  # By name. The one that was approved last is last.
     latest: list[str] = []  # The names that the files had at the last `trust`.
@@ -52,9 +52,7 @@ def parse(content: bytes, folder: str) -> Approvals:
 def _stored(content: bytes) -> Approvals | None:
     # The standard library's JSON can hold a folder's name that is not UTF-8.
     with suppress(ValueError, RecursionError, msgspec.ValidationError):
-        stored = msgspec.convert(json.loads(content), Approvals)
-        if stored.version == VERSION:
-            return stored
+        return msgspec.convert(json.loads(content), Approvals)
     return None
 
 
@@ -93,6 +91,6 @@ def changing(folder: str, state: Path) -> Iterator[Approvals]:
 
 
 def _refuse_newer(content: bytes, path: Path) -> None:
-    with suppress(ValueError, KeyError, TypeError):
-        if json.loads(content)["version"] > VERSION:
+    with suppress(ValueError, KeyError, TypeError, RecursionError):
+        if json.loads(content)["version"] > 1:
             raise McpdError(f"{path} is from a newer mcpd; upgrade, or delete that file")
