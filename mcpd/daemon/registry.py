@@ -17,7 +17,6 @@ from msgspec import Struct
 from mcpd import paths
 from mcpd.config import folders, loader
 from mcpd.config.secrets import Secrets
-from mcpd.config.settings import settle
 from mcpd.core.groups.member import SLOW_TIMEOUT
 from mcpd.daemon import background, lock
 from mcpd.daemon.groups import Group, Groups
@@ -235,7 +234,8 @@ class Registry:
             if server.file:
                 steps.append((name, partial(self._drop_saved, server, changes)))
             else:
-                settle(server.definition.table, new.defaults)
+                for definition in server.pool.definitions.all:
+                    definition.with_defaults(new.defaults)
                 steps.append((name, partial(self._take_defaults, server, changes)))
         for name, saved in new.servers.items():
             steps.append((name, partial(self._take_saved, name, saved, changes)))

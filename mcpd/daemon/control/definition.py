@@ -14,7 +14,8 @@ from mcpd.core import requests
 from mcpd.core.state import ClientState, Introduction
 from mcpd.daemon.control.connection import Named
 from mcpd.daemon.sharing import modes
-from mcpd.daemon.sharing.profile import Caller, Definition, Origin
+from mcpd.daemon.sharing.definitions import marks_of
+from mcpd.daemon.sharing.profile import Caller, Definition, Marks, Origin
 from mcpd.projects.project_folder import home_project, project_of
 from mcpd.wire import parse
 
@@ -38,6 +39,7 @@ class New(Named, kw_only=True):
     directory: str | None = None  # Where the caller is, if `cwd` is one that it has chosen.
     first_message: str | None = None  # A host's handshake, with which its process is greeted.
     amendments: list[str] = []
+    marks: Marks | None = None
 
     def caller(self) -> Caller:
         caller = super().caller()
@@ -95,14 +97,16 @@ class New(Named, kw_only=True):
             table.setdefault("share", "auto")
         amendments = beside.amendments if beside else tuple(self.amendments)
         if beside:
-            table |= {key: getattr(beside.settings, key) for key in _OF_WHOLE_SERVER}
+            table = {key: value for key, value in table.items() if key not in _OF_WHOLE_SERVER}
+            table |= {key: value for key, value in beside.table.items() if key in _OF_WHOLE_SERVER}
         for assignment in amendments:
             assign(table, assignment)
         settings = settle(table, defaults)
         # Only a host's entry sets variables for one server. A shell's are all alike.
         entry_variables = self.entry_variables if self.connect else []
         cwd_is_set = self._chooses_directory() or "cwd" in _keys_of(amendments)
-        again = {"session": None, "create": True, "amendments": amendments}
+        marks = self.marks or marks_of(self.table(), self.environment or {}, entry_variables)
+        again = {"session": None, "create": True, "amendments": amendments, "marks": marks}
         return Definition(
             settings=settings,
             origin=Origin.CONNECT if self.connect else Origin.NEW,
@@ -112,6 +116,7 @@ class New(Named, kw_only=True):
             names_relative_path=not cwd_is_set and references.names_relative_path(settings),
             inherited=self.environment,
             entry_variables=None if entry_variables is None else frozenset(entry_variables),
+            marks=marks,
             table=table,
             amendments=amendments,
             request=msgspec.structs.asdict(self) | again,

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from mcpd.config import folders, references
 from mcpd.config.secrets import Secrets
-from mcpd.config.settings import Settings, Table, settle
+from mcpd.config.settings import Settings, Table
 from mcpd.core.capture import Capture, timestamp
 from mcpd.core.lifecycle import State
 from mcpd.core.router import events
@@ -340,46 +340,28 @@ class Server:
 
     def redefine(self, definition: Definition) -> None:
         """Its clients stay connected, unless they are now to be divided up differently."""
-        pool = self.pool
+        pool, share = self.pool, self.settings.share
         is_of_host = definition.origin is Origin.CONNECT and modes.of(self.settings).follows_host
-        self._close_if_shared_differently(definition)
-        if pool.definitions.are_of_hosts or is_of_host:
+        if definition.settings.share == share and (pool.definitions.are_of_hosts or is_of_host):
             self._close_instances(f"{self.name} was replaced; connect again")
-        pool.definitions.all = [definition]
+        pool.definitions.all = [self.definition]
         self.has_been_ready, self.undo_change = False, None
         self.amend(lambda earlier: definition)
 
     def apply_defaults(self, defaults: Table) -> bool:
         """For an unsaved server. Returns whether that has changed it."""
-
-        def with_defaults(definition: Definition) -> Definition:
-            return replace(definition, settings=settle(definition.table, defaults))
-
-        wanted = with_defaults(self.definition)
-        if wanted.settings == self.settings:
+        definitions = self.pool.definitions.all
+        if all(each.with_defaults(defaults).settings == each.settings for each in definitions):
             return False
-        if wanted.settings.share != self.settings.share:
-            self.redefine(wanted)
-        else:
-            self.amend(with_defaults)
+        self.amend(lambda each: each.with_defaults(defaults))
         return True
 
     def amend(self, change: Callable[[Definition], Definition]) -> None:
         """Changes each of its definitions, and restarts its processes."""
-        self._close_if_shared_differently(change(self.definition))
+        if change(self.definition).settings.share != self.settings.share:
+            self._close_instances(f"{self.name} is now shared differently; connect again")
         self.pool.amend(change)
         self.generation += 1
-        self._restart_with_new_settings()
-
-    def _close_if_shared_differently(self, wanted: Definition) -> None:
-        if wanted.settings.share != self.settings.share:
-            self._close_instances(f"{self.name} is now shared differently; connect again")
-
-    def _close_instances(self, why: str, reason: str = "server_exited") -> None:
-        for instance in self.instances:
-            self.pool.close(instance, why, reason)
-
-    def _restart_with_new_settings(self) -> None:
         self._take_on_settings()
         for attachment in self.pool.attachments.values():
             if attachment.framer:
@@ -388,6 +370,10 @@ class Server:
         self.on_change(self, None)
         self.restart()
         self._reconsider()  # Other differences may count now.
+
+    def _close_instances(self, why: str, reason: str = "server_exited") -> None:
+        for instance in self.instances:
+            self.pool.close(instance, why, reason)
 
     def close(self, why: str, reason: str = "server_exited") -> None:
         """Ends it for good. `stopped` tells when its processes are gone."""

@@ -7,48 +7,30 @@ nobody gets another definition than before because the daemon was restarted.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
+from mcpd.config.settings import Table
 from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.process_key import counted, digest
-from mcpd.daemon.sharing.profile import Caller, Definition, Origin
+from mcpd.daemon.sharing.profile import Caller, Definition, Marks, Origin
 from mcpd.wire.errors import McpdError
 
 _MAX_UNUSED = 1000  # Each holds a whole environment. The oldest go first.
+_OF_ENTRY = ("command", "args", "url", "env_file", "env_command", "headers", "oauth")
 
 
-class _Digests(NamedTuple):
-    entry: str  # What the host's config says, as opposed to what its window has inherited.
-    whole: str
+def marks_of(table: Table, inherited: dict[str, str], names: Iterable[str] | None) -> Marks:
+    """`table` is what the host has brought, without the defaults and what `mcpd set` has added."""
+    sources = [table.get(key) for key in _OF_ENTRY]
+    own = counted(_entry_variables(inherited, names), ["PATH"]) | table.get("env", {})
+    entry = digest((sources, sorted(own.items())))
+    rest = sorted(counted(inherited, ["PWD"]).items())
+    return Marks(entry, digest((entry, table.get("cwd"), rest)))
 
 
-# Every client of every group compares these whenever a host comes.
-_digests: WeakKeyDictionary[Definition, _Digests] = WeakKeyDictionary()
-
-
-def fingerprint(definition: Definition) -> str:
-    """The same for two hosts that are twins, in every daemon and whatever the defaults are."""
-    return _digests_of(definition).whole
-
-
-def _digests_of(definition: Definition) -> _Digests:
-    if definition not in _digests:
-        settings = definition.settings
-        sources = (settings.env_file, settings.env_command, settings.headers, settings.oauth)
-        own = counted(_entry_variables(definition), ["PATH"]) | settings.env
-        entry = digest((settings.argv, settings.url, sources, sorted(own.items())))
-        inherited = counted(definition.inherited or {}, ["PWD"])
-        whole = digest((entry, settings.cwd, sorted(inherited.items())))
-        _digests[definition] = _Digests(entry, whole)
-    return _digests[definition]
-
-
-def _entry_variables(definition: Definition) -> dict[str, str]:
+def _entry_variables(inherited: dict[str, str], names: Iterable[str] | None) -> dict[str, str]:
     """A host sets those that name its project for every server, so they are not the entry's."""
-    inherited, names = definition.inherited or {}, definition.entry_variables
     own = set(inherited if names is None else names) - {"PWD", modes.PROJECT_VARIABLE}
     return {name: value for name, value in inherited.items() if name in own}
 
@@ -148,18 +130,18 @@ class Definitions:
 def mark_for(definition: Definition, caller: Caller) -> str:
     """What a client keeps in order to get this definition again, or to borrow it again."""
     if caller.project in (None, definition.project):
-        return fingerprint(definition)
-    return _digests_of(definition).entry
+        return definition.marks.whole
+    return definition.marks.entry
 
 
 def _is_twin(other: Definition, definition: Definition) -> bool:
     is_here = other.origin is Origin.CONNECT and other.project == definition.project
     is_alike = is_here and other.settings == definition.settings
-    return is_alike and fingerprint(other) == fingerprint(definition)
+    return is_alike and other.marks.whole == definition.marks.whole
 
 
 def _can_be_lent(definitions: list[Definition]) -> bool:
-    is_one = len({_digests_of(each).entry for each in definitions}) == 1
+    is_one = len({each.marks.entry for each in definitions}) == 1
     return is_one and not any(each.names_relative_path for each in definitions)
 
 
@@ -172,4 +154,5 @@ def _borrowed(definition: Definition, caller: Caller) -> Definition:
     inherited = definition.inherited or {}
     path = {"PATH": inherited["PATH"]} if "PATH" in inherited else {}
     own = inherited if caller.environment is None else caller.environment
-    return replace(definition, inherited=own | path | _entry_variables(definition))
+    own = own | path | _entry_variables(inherited, definition.entry_variables)
+    return replace(definition, inherited=own, marks=Marks(definition.marks.entry))

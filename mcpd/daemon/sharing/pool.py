@@ -37,6 +37,11 @@ class Pool:
         self.failure = ""  # Why an instance that is no longer kept has failed.
         self._name = name
         self._make_instance = make_instance
+        self._last_wanted: Profile | None = None
+
+    @property
+    def _mode(self) -> modes.Mode:
+        return modes.of(self.definitions.all[-1].settings)
 
     def attached_to(self, instance: Instance) -> list[Attachment]:
         return [self.attachments[client] for client in instance.clients]
@@ -56,8 +61,8 @@ class Pool:
     def resolve(self, caller: Caller) -> Caller:
         """Settles which definition the caller runs. It keeps that while it is connected."""
         definition = caller.definition
-        if labelled := self._labelled(caller.session):
-            definition = labelled[0].profile.definition
+        if labelled := self._named_by_label(caller):
+            definition = labelled.definition
         definition = definition or self.definitions.for_caller(caller, may_borrow=True)
         is_exclusive = modes.of(definition.settings).is_exclusive and not caller.session
         connection = (caller.connection or next(_connections)) if is_exclusive else 0
@@ -65,15 +70,23 @@ class Pool:
         return replace(caller, definition=definition, connection=connection, project=project)
 
     def profile_for(self, caller: Caller) -> Profile:
-        """For a resolved caller. A label names its process wherever it is used."""
-        if labelled := self._labelled(caller.session):
-            return labelled[0].profile.with_roots(UNASKED)
+        """For a resolved caller. A call asks twice, to lease and to attach, and a script often."""
+        if labelled := self._named_by_label(caller):
+            return labelled.with_roots(UNASKED)
+        caller = replace(caller, any_process=False)  # That concerns a call, and no process.
         assert caller.definition
-        return modes.profile_for(caller.definition, caller)
+        if not self._last_wanted or self._last_wanted.caller != caller:
+            self._last_wanted = modes.profile_for(caller.definition, caller)
+        return self._last_wanted
 
-    def _labelled(self, session: str | None) -> list[Instance]:
-        if not session:
-            return []
+    def _named_by_label(self, caller: Caller) -> Profile | None:
+        """A label names its process wherever it is used, unless a host has brought its own."""
+        if not caller.session or (caller.has_command and self._mode.follows_host):
+            return None
+        profiles = [each.profile for each in self._labelled(caller.session)]
+        return max(profiles, key=lambda each: each.caller.project == caller.project, default=None)
+
+    def _labelled(self, session: str) -> list[Instance]:
         return [each for each in self.open_instances() if each.profile.key.session == session]
 
     def find(self, key: ProcessKey) -> Instance | None:
@@ -83,7 +96,7 @@ class Pool:
         """Whether a client that has no handshake of its own, or none so far, may use it."""
         key, caller = instance.profile.key, wanted.caller
         if key.session or wanted.key.session or key.connection or wanted.key.connection:
-            return (key.session, key.connection) == (wanted.key.session, wanted.key.connection)
+            return key.at_connection() == wanted.key.at_connection()
         is_auto = modes.of(wanted.settings).merges_twins
         if is_auto and caller.is_host and caller.introduction:
             return key.with_roots(UNASKED) == wanted.key
@@ -146,6 +159,8 @@ class Pool:
             each: change(each) for each in {*self.definitions.all, *self.definitions_in_use()}
         }
         self.definitions.all = [changed[each] for each in self.definitions.all]
+        if not self._mode.follows_host:  # The first has named the one server for everybody.
+            del self.definitions.all[1:]
 
         def renewed(profile: Profile) -> Profile:
             definition = changed[profile.definition]
@@ -249,7 +264,7 @@ class Pool:
             self.close(instance, "the server has reached max_processes")
 
     def _end_superseded(self) -> None:
-        if modes.of(self.definitions.all[-1].settings).merges_twins:
+        if self._mode.merges_twins:
             for instance in lifetime.superseded(self.instances, self._has_host):
                 self.close(instance, "its variables have changed")
 

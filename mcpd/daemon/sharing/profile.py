@@ -1,12 +1,13 @@
 """The plain data of sharing: a way to run a server, a client, and what one process is made of."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mcpd.config.loader import Saved
-from mcpd.config.settings import Settings, Table
+from mcpd.config.settings import Settings, Table, settle
 from mcpd.core.state import Introduction
 from mcpd.daemon.sharing.process_key import ProcessKey, handshake_part
 
@@ -17,7 +18,14 @@ class Origin(StrEnum):
     CONNECT = "connect"  # A host's entry has `mcpd connect NAME -- CMD`.
 
 
-class Definition(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
+class Marks(NamedTuple):
+    """Digests by which a client finds a host's definition again, whatever has been set since."""
+
+    entry: str = ""  # What the host's config says, as opposed to what its window has inherited.
+    whole: str = ""  # The same for two hosts that are twins, in every daemon.
+
+
+class Definition(Struct, frozen=True, eq=False, kw_only=True):
     """One way to run a server. A name that `connect` made has one for each differing host."""
 
     settings: Settings
@@ -32,6 +40,7 @@ class Definition(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
     inherited: dict[str, str] | None = None  # Its maker's environment.
     # The names in that environment which the host set for this entry, or None if that is unknown.
     entry_variables: frozenset[str] | None = frozenset()
+    marks: Marks = Marks()
     table: Table = {}  # Its own keys, to which the defaults are added again at a reload.
     amendments: tuple[str, ...] = ()  # What `mcpd set` has assigned. Later hosts get that too.
     request: dict[str, object] = {}  # The `servers/new` that makes it again in the next daemon.
@@ -44,6 +53,11 @@ class Definition(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
             idle_timeout_is_set=saved.idle_timeout_is_set,
             project=saved.project,
         )
+
+    def with_defaults(self, defaults: Table) -> "Definition":
+        """For an unsaved server."""
+        is_set = "idle_timeout" in defaults | self.table
+        return replace(self, settings=settle(self.table, defaults), idle_timeout_is_set=is_set)
 
     @property
     def is_of_project(self) -> bool:
@@ -67,7 +81,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     chosen_env: dict[str, str] = {}
     is_of_group: bool = False
     is_job: bool = False  # Its call may last for hours, so an upgrade carries that along.
-    # By server, the fingerprints of the definitions that it had before it lost its connection.
+    # By server, the marks of the definitions that it had before it lost its connection.
     former_definitions: dict[str, str] | None = None
     # A call that only the modern era can serve may go to a second process, in any share mode.
     any_process: bool = False

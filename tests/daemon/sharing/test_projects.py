@@ -211,3 +211,56 @@ def test_a_member_that_starts_is_answered_for_from_another_projects_cache(mcpd):
     assert sorted(each["state"] for each in mcpd.status("w")["processes"]) == ["ready", "starting"]
     with open(gate, "r+b", buffering=0):
         assert host.call("w__about")["cwd"] == str(b)
+
+
+@pytest.mark.parametrize("share", ["auto", "none"])
+def test_a_label_gives_no_host_a_process_that_its_command_would_not_have_started(mcpd, share):
+    a, b, c = projects(mcpd, "a", "b", "c")
+
+    def seen_by_host(cwd, *arguments):
+        words = ["--set", f"share={share}", "--", *WITNESS, *arguments]
+        return Host(mcpd, "w", *words, cwd=cwd, env={"MCPD_SESSION": "x"}).call()
+
+    first, twin, other, in_b = (seen_by_host(*each) for each in ([a], [a], [a, "--other"], [b]))
+    assert (twin["pid"], other["argv"], in_b["cwd"]) == (first["pid"], ["--other"], str(b))
+    for cwd, seen in ((a, first), (b, in_b), (c, first)):
+        assert mcpd.json("call", "w", "about", "--session", "x", cwd=cwd)["pid"] == seen["pid"]
+
+
+@pytest.mark.parametrize("end", ["restart", "kill"])
+def test_a_client_finds_its_definition_again_whatever_has_been_set(mcpd, end):
+    (a,) = projects(mcpd, "a")
+    host, early = definer(mcpd, a), Host(mcpd, "w", cwd=a)
+    mcpd("set", "w", "env.ADDED=1", f"args={json.dumps([WITNESS[1], '--set'])}")
+    late = Host(mcpd, "w", cwd=a)
+    if end == "kill":
+        mcpd.kill_daemon()
+        wait_for(lambda: "pid" in host.call())
+    else:
+        host.leave()
+        mcpd("daemon", "restart")
+    for client in (early, late):
+        wait_for(lambda client=client: "pid" in client.call())
+        assert client.call()["argv"] == (["--set"] if end == "restart" else [])
+
+
+def test_the_defaults_reach_every_hosts_definition_and_each_stays_its_own(mcpd):
+    a, b = projects(mcpd, "a", "b")
+
+    def reload(defaults):
+        (mcpd.home / "config.toml").write_text(f"[defaults]\n{defaults}")
+        return mcpd("reload").stderr
+
+    mcpd("daemon", "start")
+    reload('share = "auto"')
+    definer(mcpd, a).leave()
+    Host(mcpd, "w", "--set", "env.ADDED=own", "--", *WITNESS, cwd=b, env={"KEY": "b"}).leave()
+    reload('share = "auto"\nenv.ADDED = "default"')
+    assert mcpd.json("call", "w", "about", cwd=a)["env"]["ADDED"] == "default"
+    reload('share = "none"')
+    assert mcpd.status("w")["share"] == "none"
+    for cwd in (a, b):
+        seen = [mcpd.json("call", "w", "about", cwd=cwd) for _ in range(2)]
+        assert place(seen[0]) == (cwd.name, cwd.name) and seen[0]["pid"] != seen[1]["pid"]
+    reload('share = "all"')
+    assert place(mcpd.json("call", "w", "about", cwd=b)) == ("a", "a")

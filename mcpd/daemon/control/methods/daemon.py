@@ -8,7 +8,6 @@ from mcpd import paths
 from mcpd.daemon.control.connection import Control, Nothing, method
 from mcpd.daemon.registry import Registry
 from mcpd.daemon.servers.server import Server
-from mcpd.daemon.sharing.definitions import fingerprint
 from mcpd.version import VERSION
 
 API_VERSION = 3
@@ -36,12 +35,12 @@ class Stop(Struct):
 def _carried(server: Server) -> list[dict[str, object]]:
     """The params of each `servers/new` that brings an unsaved server back as it is now."""
     running = {
-        fingerprint(instance.profile.definition)
+        instance.profile.definition.marks.whole
         for instance in server.instances
         if not instance.is_resting and not instance.profile.key.session
     }
     return [
-        definition.request | {"start": fingerprint(definition) in running, "carried": True}
+        definition.request | {"start": definition.marks.whole in running, "carried": True}
         for definition in server.pool.definitions.all
     ]
 
