@@ -2,7 +2,7 @@
 
 `ClientReader` turns a client's lines into calls, and enters them here. Whatever stands behind the
 port, a router or a group, does the work, and then speaks to the client only through these methods.
-The lines gather until `take_deliveries` hands them out.
+The lines gather in `deliveries`, until the router or the group takes its output.
 
 A call has these states, and `Call.become` allows no other step:
 
@@ -103,9 +103,8 @@ class ClientPort:
         else:
             self.deliveries[client] = [(line, request)]
 
-    def take_deliveries(self) -> dict[ClientState, list[Delivery]]:
-        deliveries, self.deliveries = self.deliveries, {}
-        return deliveries
+    def take_deliveries(self, client: ClientState) -> list[Delivery]:
+        return self.deliveries.pop(client)
 
     # A call's states
 

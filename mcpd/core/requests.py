@@ -18,9 +18,8 @@ from mcpd.wire.protocol import (
 
 def open_call(client: ClientState, message: Envelope, now: float) -> Call:
     id, method, params, fields = parse.open_request(message)
-    call = Call(client, id, method, params, fields, {}, now, OPEN if id else NOTIFICATION)
-    if method == "tools/call":
-        call.tool = jsonrpc.to_bytes(fields.get("name", b""))
+    tool = b"" + fields.get("name", b"") if method == "tools/call" else b""
+    call = Call(client, id, method, params, fields, {}, now, OPEN if id else NOTIFICATION, tool)
     if "_meta" in fields:
         _open_meta(call)
     return call
@@ -35,7 +34,7 @@ def _open_meta(call: Call) -> None:
     if is_null(whole) or is_null(meta.get("progressToken", b"0")):
         meta.pop("progressToken", None)
         call.params = jsonrpc.with_meta(call.fields, meta)
-    call.token = jsonrpc.to_bytes(meta.get("progressToken", b""))
+    call.token = b"" + meta.get("progressToken", b"")
     if VERSION_KEY in meta:
         call.modern = True
         call.capabilities = bytes(meta.get(CAPABILITIES_KEY, b""))

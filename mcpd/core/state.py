@@ -259,9 +259,9 @@ class Call(Struct, eq=False):
     meta: Members
     started: float
     state: CallState = OPEN
+    tool: bytes = b""
     deadline: float = inf
     modern: bool = False
-    tool: bytes = b""
     token: bytes = b""  # The client's progress token.
     capabilities: bytes = b""  # Only a modern request has its own.
     log_level: int | None = None  # The call asks for log messages from this level on.
@@ -287,7 +287,9 @@ class Call(Struct, eq=False):
 
     def drop_params(self) -> None:
         """Frees the params of a call that will not be sent again, since they may be large."""
-        self.params, self.fields, self.meta = b"", {}, {}
+        self.params = b""
+        self.fields.clear()
+        self.meta.clear()
 
     def become(self, state: CallState) -> None:
         assert state in _NEXT_STATES[self.state], f"{self.state!r} cannot become {state!r}"

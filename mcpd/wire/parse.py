@@ -140,7 +140,7 @@ def _check_slowly(line: bytes) -> None:
 
 def open_request(message: Envelope) -> tuple[bytes, str, Json, Members]:
     """The id (empty for a notification), the method, and the params whole and by member."""
-    id = jsonrpc.to_bytes(message.id)
+    id = b"" + message.id
     if id and id[0] not in _ID_STARTS:
         raise Refusal(jsonrpc.error(INVALID_REQUEST, "an id is a string or a number"))
     method = message.method

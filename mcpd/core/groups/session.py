@@ -110,7 +110,7 @@ class GroupSession:
             self._on_tick(client_events.Tick())
         output = events.GroupOutput(port.timers.due)
         if port.deliveries:
-            output.to_client = port.take_deliveries()[group.client]
+            output.to_client = port.take_deliveries(group.client)
         if group.to_members:
             output.to_members, group.to_members = group.to_members, {}
         if group.notices:
@@ -140,11 +140,12 @@ class GroupSession:
         return requested
 
     def on_request(self, call: Call) -> None:
-        if not call.modern:
+        if call.modern:
+            if fault := bridge.fault_in_modern_request(call):
+                self._port.answer(call, False, fault)
+                return
+        elif not call.client.legacy:
             call.client.on_legacy_request()
-        elif fault := bridge.fault_in_modern_request(call):
-            self._port.answer(call, False, fault)
-            return
         method = self._methods.get(call.method)
         if not method:
             message = f"Method not found: a group has no {call.method}"

@@ -108,7 +108,7 @@ class ServerReader:
         table, method = self._table, message.method
         session = self._dispatcher.session
         self.last_heard = table.now
-        id = jsonrpc.to_bytes(message.id) or b"null"
+        id = b"" + message.id or b"null"
         if method is None and id != b"null" and (message.result or message.error):
             ok, body = message.outcome()
             if call := table.sent.get(id) or table.sent.get(jsonrpc.upstream_id(id)):

@@ -1,14 +1,14 @@
 """One client of a group: its session, and a link to each member that it has used.
 
-Whatever happens becomes an event for the session, and `_write` carries out what is then due. A sink
+Whatever happens becomes an event for the session, and `feed` carries out what is then due. A sink
 or a member may cause the next event while it is written to. The session takes that at once, and its
 output waits for the writing to end, so every peer gets its lines in order.
 """
 
 import asyncio
-import time
 from collections.abc import Callable, Iterator
 from math import inf
+from time import monotonic
 from typing import NamedTuple, Protocol
 
 from mcpd.core.client_record import record_of
@@ -223,7 +223,7 @@ class GroupClient:
     def feed(self, event: Event) -> None:
         if not self.is_attached:
             return
-        self._session.handle(event, time.monotonic())
+        self._session.handle(event, monotonic())
         self._has_output = True
         if self._is_writing:
             return
@@ -231,23 +231,21 @@ class GroupClient:
         try:
             while self._has_output and self.is_attached:
                 self._has_output = False
-                self._write(self._session.take_output())
+                output = self._session.take_output()
+                if output.wake_at < self._timer_due:
+                    self._wake_at(output.wake_at)
+                if output.to_client:
+                    self._sink.deliver(output.to_client)
+                if output.to_members:
+                    for name, lines in output.to_members.items():
+                        if link := self._links.get(name) or self._open_link(name):
+                            link.send(lines)
+                if output.notices:
+                    self._on_notices(output.notices)
         finally:
             self._is_writing = False
         if self.client.input_closed and not self.client.is_owed_more(self._waits_for_listens):
             self.leave()
-
-    def _write(self, output: events.GroupOutput) -> None:
-        if output.wake_at < self._timer_due:
-            self._wake_at(output.wake_at)
-        if output.to_client:
-            self._sink.deliver(output.to_client)
-        if output.to_members:
-            for name, lines in output.to_members.items():
-                if link := self._links.get(name) or self._open_link(name):
-                    link.send(lines)
-        for notice in output.notices or ():
-            self._on_notice(notice)
 
     def _withheld(self, name: str) -> frozenset[str]:
         if link := self._links.get(name):
@@ -264,16 +262,17 @@ class GroupClient:
             self.refresh(without=name)
         return self._links.get(name)
 
-    def _on_notice(self, notice: events.GroupNotice) -> None:
-        if isinstance(notice, Search):
-            background.spawn(self._search(notice))
-        elif isinstance(notice, events.ListsGrown):
-            _lists.refresh()
-        elif link := self._links.get(notice.name):
-            link.server.log.note(
-                f"dropping notifications that client {link.attachment.client.name} of "
-                f"{self._group.view.name} is too slow to read"
-            )
+    def _on_notices(self, notices: list[events.GroupNotice]) -> None:
+        for notice in notices:
+            if isinstance(notice, Search):
+                background.spawn(self._search(notice))
+            elif isinstance(notice, events.ListsGrown):
+                _lists.refresh()
+            elif link := self._links.get(notice.name):
+                link.server.log.note(
+                    f"dropping notifications that client {link.attachment.client.name} of "
+                    f"{self._group.view.name} is too slow to read"
+                )
 
     async def _search(self, search: Search) -> None:
         try:
@@ -326,7 +325,7 @@ class MemberLink:
             self._requests.refresh()
         lifecycle = self.attachment.instance.lifecycle
         if lifecycle.state is not _READY and self._is_open and self._client.awaits_reply:
-            since = lifecycle.started_at if lifecycle.is_running else time.monotonic()
+            since = lifecycle.started_at if lifecycle.is_running else monotonic()
             is_shell = not self._owner.caller.is_host
             self._owner.feed(
                 events.MemberStarting(self.server.name, since, lifecycle.reason, is_shell)
