@@ -14,8 +14,10 @@ A legacy server asks its questions as requests of its own. Whoever carries out a
 A task outlives its request and its client. So whoever stops following, at the end or before it,
 sends `Follower.cancellation()` if there is one.
 
-The daemon also follows a modern server's task for a legacy client, and must go on polling while
-that client's questions are open. It takes no steps, but reads each poll by the same `read_poll`.
+`TaskWatch` has the rules that hold for whoever follows a task: what a poll means, which questions
+are new, and when a failed request is worth another try. A session that follows a task for a client
+of the other era uses those without the steps. It must go on polling while its client is being
+asked, and a step waits for one thing at a time.
 """
 
 from typing import Any, NamedTuple
@@ -69,7 +71,7 @@ class Poll(NamedTuple):
 
     status: str  # empty after a passing failure
     pause: Pause
-    questions: dict[str, Verbatim]
+    questions: dict[str, Verbatim]  # those that no earlier poll has shown
 
 
 def needs_modern_task(reply: Reply) -> bool:
@@ -79,28 +81,51 @@ def needs_modern_task(reply: Reply) -> bool:
     )
 
 
-def read_poll(reply: Reply, failures: int) -> Poll | Reply:
-    """Takes a modern reply to `tasks/get`, after that many failures in a row.
+class TaskWatch:
+    """What the requests about one task have shown so far."""
 
-    A `Reply` is the end of the call. If the poll itself has failed, the task may still run.
-    """
-    if not reply.ok:
-        pause = pause_after_failure(reply.body, failures)
-        return Poll("", pause, {}) if pause else reply
-    state = _members(reply.body)
-    status = _string(state.get("status"))
-    if status == "completed":
-        return Reply(True, state.get("result", "{}"))
-    if status not in RUNNING:
-        return _ended(state)
-    return Poll(status, _pause(state, "pollIntervalMs"), _members(state.get("inputRequests")))
+    def __init__(self) -> None:
+        self.asked: dict[str, None] = {}  # A question shows in every poll until it has its answer.
+        self._failures = 0  # in a row
+
+    def read_poll(self, reply: Reply) -> Poll | Reply:
+        """Takes a modern reply to `tasks/get`.
+
+        A `Reply` is the end of the call. If the poll itself has failed, the task may still run.
+        """
+        if not reply.ok:
+            pause = self.pause_after(reply.body)
+            return Poll("", pause, {}) if pause else reply
+        self._failures = 0
+        state = _members(reply.body)
+        status = _string(state.get("status"))
+        if status == "completed":
+            return Reply(True, state.get("result", "{}"))
+        if status not in RUNNING:
+            return _ended(state)
+        questions = _members(state.get("inputRequests"))
+        new = {key: text for key, text in questions.items() if key not in self.asked}
+        self.asked.update(dict.fromkeys(new))
+        return Poll(status, _pause(state, "pollIntervalMs"), new)
+
+    def pause_after(self, error: str) -> Pause | None:
+        """None if it is no use to ask again. A remote 429 or 502 says nothing of the task."""
+        data = _members(member(error, "data"))
+        if data.get("transient") != "true" or self._failures >= MAX_FAILURES:
+            return None
+        seconds = DEFAULT_POLL_INTERVAL * 2**self._failures
+        self._failures += 1
+        if data.get("retryAfter", "")[:1].isdecimal():
+            seconds = max(seconds, float(data["retryAfter"]))
+        return Pause(min(seconds, MAX_POLL_INTERVAL), "")
 
 
-class Follower:
+class Follower(TaskWatch):
     """Every attribute is a JSON value, so `vars(follower)` is all that another process needs."""
 
     def __init__(self, request: Request, *, wants_logs: bool = False) -> None:
         """The request has been sent, and the first `resume` takes its reply."""
+        super().__init__()
         self._method = request.method
         self._params = jsontext.dumps(request.params)
         self._may_be_legacy_task = "task" in request.params
@@ -108,10 +133,8 @@ class Follower:
         self._is_modern = False
         self._awaited = "reply"  # or "pause", "answer", or the method of a request about the task
         self._task_id = ""  # as JSON, while the task may run
-        self._failures = 0  # in a row
         self._rounds = 0
         self._request_state = ""  # as JSON
-        self._asked: list[str] = []  # A task's question may show in later polls too.
         self._questions: dict[str, str] = {}  # the params of those that wait to be asked, by key
         self._answers: dict[str, str] = {}  # those that the server has yet to get, by key
         self._last_poll = "{}"  # of a legacy task
@@ -218,13 +241,10 @@ class Follower:
         return self._wait(Pause(DEFAULT_POLL_INTERVAL, ""))
 
     def _on_modern_poll(self, reply: Reply) -> Step:
-        poll = read_poll(reply, self._failures)
+        poll = self.read_poll(reply)
         if isinstance(poll, Reply):
             return self._end(poll) if reply.ok else poll
-        self._failures = 0 if reply.ok else self._failures + 1
-        new = {key: text for key, text in poll.questions.items() if key not in self._asked}
-        self._asked += new
-        return self._ask(new) if new else self._wait(poll.pause)
+        return self._ask(poll.questions) if poll.questions else self._wait(poll.pause)
 
     def _on_update(self, reply: Reply) -> Step:
         if not reply.ok:
@@ -257,8 +277,7 @@ class Follower:
         return self._end(reply) if step is reply and not was_running else step
 
     def _on_failure(self, reply: Reply) -> Step:
-        pause = pause_after_failure(reply.body, self._failures)
-        self._failures += 1
+        pause = self.pause_after(reply.body)
         return self._wait(pause) if pause else reply
 
     def _end(self, reply: Reply) -> Reply:
@@ -284,17 +303,6 @@ def _pause(state: dict[str, Verbatim], key: str) -> Pause:
     seconds = float(milliseconds) / 1000 if milliseconds[:1].isdecimal() else DEFAULT_POLL_INTERVAL
     seconds = min(max(seconds, MIN_POLL_INTERVAL), MAX_POLL_INTERVAL)
     return Pause(seconds, _string(state.get("statusMessage")))
-
-
-def pause_after_failure(error: str, failures: int) -> Pause | None:
-    """None if it is no use to ask again. A remote server's 429 or 502 says nothing of its task."""
-    data = _members(member(error, "data"))
-    if data.get("transient") != "true" or failures >= MAX_FAILURES:
-        return None
-    seconds = DEFAULT_POLL_INTERVAL * 2**failures
-    if data.get("retryAfter", "")[:1].isdecimal():
-        seconds = max(seconds, float(data["retryAfter"]))
-    return Pause(min(seconds, MAX_POLL_INTERVAL), "")
 
 
 def _ended(state: dict[str, Verbatim]) -> Reply:

@@ -120,6 +120,19 @@ def test_a_passing_failure_is_polled_through_and_any_other_cancels_the_task():
     assert [each["params"]["taskId"] for each in rig.sent("tasks/cancel")] == ["k"]
 
 
+@pytest.mark.parametrize("is_passing", [True, False])
+def test_a_tasks_answers_are_sent_again_only_after_a_passing_failure(is_passing):
+    rig, client = modern_task()
+    poll(rig, "input_required", inputRequests={"a": {"method": "elicitation/create"}})
+    (question,) = rig.take(client)
+    rig.client_says(client, {"id": question["id"], "result": ACCEPT})
+    rig.reply_to("tasks/update", error={"code": -31005, "data": {"transient": is_passing}})
+    rig.wait(1)
+    answers = [each["params"]["inputResponses"] for each in rig.sent("tasks/update")]
+    assert answers == [{"a": ACCEPT}] * (2 if is_passing else 1)
+    assert len(rig.sent("tasks/cancel")) == len(rig.take(client)) == (0 if is_passing else 1)
+
+
 def legacy_task(**policy):
     """A modern client's call, for which mcpd now waits in `tasks/result`."""
     rig, client = started(LEGACY_TASKS, **policy)

@@ -22,7 +22,7 @@ class PolledTaskRecord(Struct):
 
     call: bytes  # The call's last upstream id.
     id: bytes
-    asked: set[str]
+    asked: dict[str, None]
     status_message: str
     status_messages: int
 

@@ -122,7 +122,7 @@ class LegacySession(Session):
                 meta["progressToken"] = upstream_id
             params = jsonrpc.with_meta(call.fields, meta)
         if "task" in call.fields:
-            self._tasks.expect(call)
+            call.is_about_task = True
         table.submit(call, upstream_id, call.method, params)
         if call.modern and handshake_mismatch.may_go_modern(table, call):
             table.retain(call)

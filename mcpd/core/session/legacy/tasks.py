@@ -16,7 +16,7 @@ from mcpd.core.session import fanout
 from mcpd.core.session.base import Session
 from mcpd.core.session.record import LegacyTaskRecord, SessionRecord
 from mcpd.core.state import Call, CallState, ClientState
-from mcpd.core.task_follower import pause_after_failure
+from mcpd.core.task_follower import TaskWatch
 from mcpd.wire import jsonrpc
 from mcpd.wire.jsonrpc import Json, Members, build, member, string
 from mcpd.wire.jsontext import encode
@@ -30,7 +30,7 @@ _STATUS = "notifications/tasks/status"
 class _Task(Struct):
     creator: ClientState | None  # A task from another router has none.
     token: bytes  # The server goes on using this progress token after its reply.
-    failures: int = 0  # of the `tasks/result` that mcpd sends for a modern client
+    watch: TaskWatch | None = None  # Only a task that mcpd has asked for has one.
 
 
 class LegacyTasks:
@@ -104,10 +104,6 @@ class LegacyTasks:
             }
         return name in self._tools_that_require_one
 
-    def expect(self, call: Call) -> None:
-        """The reply to this call may be a task."""
-        call.is_about_task = True
-
     def on_request(self, call: Call) -> None:
         if task := string(call.fields.get("taskId")):
             call.is_about_task = True
@@ -128,7 +124,9 @@ class LegacyTasks:
         if call.modern and call.state is CallState.CANCELLED:
             self._cancel(task)
             return False
-        self._tasks[task] = _Task(call.client, call.upstream_id)
+        self._tasks[task] = _Task(
+            call.client, call.upstream_id, TaskWatch() if call.modern else None
+        )
         self._by_token[call.upstream_id] = call
         if len(self._tasks) > MAX_TASKS:
             self._forget(next(iter(self._tasks)))
@@ -154,9 +152,9 @@ class LegacyTasks:
         """A `tasks/result` that has failed on its way says nothing of the task, which runs on."""
         task = self._task_of[call]
         known = self._tasks.get(task)
-        if not known or not member(error, "data", "reason"):
+        if not (known and known.watch and member(error, "data", "reason")):
             return False
-        pause = pause_after_failure(str(error, "utf-8"), known.failures)
+        pause = known.watch.pause_after(str(error, "utf-8"))
         if not pause:
             self._cancel(task)
             return False
@@ -165,7 +163,6 @@ class LegacyTasks:
             if self.awaited_by(call):
                 self._await_result(call, task)
 
-        known.failures += 1
         self._table.recall(call)
         self._table.keep_turn(call)
         self._table.after(pause.seconds, ask_again)

@@ -8,7 +8,7 @@ answers its call with the outcome.
 from collections.abc import Callable
 from functools import partial
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from mcpd.core.client_port import ignore
 from mcpd.core.session import bridge
@@ -16,7 +16,7 @@ from mcpd.core.session.base import Session
 from mcpd.core.session.modern.questions import InputRequests
 from mcpd.core.session.record import PolledTaskRecord, SessionRecord
 from mcpd.core.state import Call, ClientState, OnReply
-from mcpd.core.task_follower import MIN_POLL_INTERVAL, RUNNING, Reply, read_poll
+from mcpd.core.task_follower import MIN_POLL_INTERVAL, RUNNING, Reply, TaskWatch
 from mcpd.wire import jsonrpc
 from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode
@@ -26,8 +26,7 @@ class _PolledTask(Struct):
     call: Call
     id: bytes
     poll: Call | None = None
-    asked: set[str] = set()  # A question shows in every poll until the server has its answer.
-    failures: int = 0  # of the latest polls, in a row
+    watch: TaskWatch = field(default_factory=TaskWatch)
     status_message: str = ""
     status_messages: int = 0
 
@@ -67,14 +66,15 @@ class ModernTasks:
         for call, task in self._tasks.items():
             status = (task.status_message, task.status_messages)
             record.polled_tasks.append(
-                PolledTaskRecord(call.upstream_id, task.id, task.asked, *status)
+                PolledTaskRecord(call.upstream_id, task.id, task.watch.asked, *status)
             )
 
     def load(self, record: SessionRecord) -> None:
         for saved in record.polled_tasks:
             if call := self._table.sent.get(saved.call):
                 self._table.recall(call)
-                task = self._tasks[call] = _PolledTask(call, saved.id, asked=saved.asked)
+                task = self._tasks[call] = _PolledTask(call, saved.id)
+                task.watch.asked = saved.asked
                 task.status_message = saved.status_message
                 task.status_messages = saved.status_messages
                 self._poll(task)
@@ -98,17 +98,20 @@ class ModernTasks:
             task.poll = self._ask(task, "tasks/get", {}, partial(self._on_poll, task))
 
     def _on_poll(self, task: _PolledTask, ok: bool, body: Json) -> None:
-        poll = read_poll(Reply(ok, str(body, "utf-8")), task.failures)
+        poll = task.watch.read_poll(Reply(ok, str(body, "utf-8")))
         if isinstance(poll, Reply):
-            if not ok:
-                self.cancel(task.call)
-            self._end(task, poll.ok, poll.body.encode())
+            if ok:
+                self._end(task, poll.ok, poll.body.encode())
+            else:
+                self._give_up(task, body)
             return
-        task.failures = 0 if ok else task.failures + 1
         if poll.status == "working":
             self._table.restart_clock(task.call)  # A task that works counts as progress.
         self._show_status(task, poll.pause.status)
-        self._ask_client(task, {key: text.encode() for key, text in poll.questions.items()})
+        if poll.questions:
+            questions: Members = {key: text.encode() for key, text in poll.questions.items()}
+            on_answers, on_error = partial(self._on_answers, task), partial(self._give_up, task)
+            self._inputs.gather(task.call, questions, on_answers, on_error)
         seconds = poll.pause.seconds
         if self._table.policy.timeout:
             seconds = max(min(seconds, self._table.policy.timeout / 2), MIN_POLL_INTERVAL)
@@ -121,24 +124,27 @@ class ModernTasks:
             fields: Members = {"progress": b"%d" % task.status_messages, "message": encode(message)}
             self._session.tell_progress(task.call, fields)
 
-    def _ask_client(self, task: _PolledTask, questions: Members) -> None:
-        def on_error(error: Json) -> None:
-            self.cancel(task.call)
-            self._table.answer(task.call, False, error)
+    def _on_answers(self, task: _PolledTask, answers: Members) -> None:
+        watch = TaskWatch()  # The polls go on meanwhile, and their failures count apart.
+
+        def update() -> None:
+            if self.follows(task.call):
+                self._ask(task, "tasks/update", {"inputResponses": build(answers)}, on_updated)
 
         def on_updated(ok: bool, body: Json) -> None:
-            if not ok and task.call in self._tasks:
-                self._inputs.withdraw(task.call, "the task has failed")
-                on_error(body)
+            if ok or not self.follows(task.call):
+                return
+            if pause := watch.pause_after(str(body, "utf-8")):
+                self._table.after(pause.seconds, update)
+            else:
+                self._give_up(task, body)
 
-        def on_answers(answers: Members) -> None:
-            self._table.restart_clock(task.call)
-            self._ask(task, "tasks/update", {"inputResponses": build(answers)}, on_updated)
+        self._table.restart_clock(task.call)
+        update()
 
-        new = {key: question for key, question in questions.items() if key not in task.asked}
-        if new:
-            task.asked.update(new)
-            self._inputs.gather(task.call, new, on_answers, on_error)
+    def _give_up(self, task: _PolledTask, error: Json) -> None:
+        self.cancel(task.call)
+        self._end(task, False, error)
 
     def _end(self, task: _PolledTask, ok: bool, body: Json) -> None:
         self._tasks.pop(task.call, None)
