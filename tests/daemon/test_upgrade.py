@@ -275,6 +275,8 @@ def stand_in(mcpd, change):
         ("import no_such_library", "cannot be loaded: ModuleNotFoundError"),
         ("snapshot.FORMAT = 2", "reads the snapshot format 2, and not 1"),
         ("snapshot.decode = lambda data: os.kill(os.getpid(), 9)", "has ended without a word"),
+        ("from mcpd.daemon.servers import records; del records.client_from", "'client_from'"),
+        ("from mcpd.daemon.servers import instance; del instance.Instance.on_opened", "on_opened"),
         ("os.unlink(sys.argv[0])", "No such file"),
         pytest.param(
             "snapshot.decode = lambda data: time.sleep(60)", "in time", marks=pytest.mark.slow

@@ -4,7 +4,7 @@
     ----------                               --------------------------------------
     starts the examiner, and serves on       loads all that a daemon needs
     holds new requests, awaits the others
-    stops its loop, sends the snapshot  ───▶ reads it, and accepts it or exits
+    stops its loop, sends the snapshot  ───▶ rehearses its restoring, and accepts it or exits
     exec
     new daemon, with the same pid       ◀─── hands the snapshot back
     restores it, and lifts the hold

@@ -1,11 +1,13 @@
 """The examiner's own process. `examiner` says how it speaks with the daemon."""
 
+import asyncio
 import gc
 import importlib
 import os
 import sys
 
 from mcpd.daemon.upgrade import examiner, snapshot
+from mcpd.daemon.upgrade.rehearsal import rehearse
 from mcpd.wire.errors import McpdError
 
 _MODULES_OF_A_DAEMON = ("mcpd.cli.commands.daemon", "mcpd.daemon.main")
@@ -31,9 +33,7 @@ def main() -> None:
         record = snapshot.decode(data)
     except McpdError as error:
         sys.exit(str(error))
-    for server in record.registry.servers:
-        for instance in server.instances:
-            record.ledger.profile(instance.profile)
+    asyncio.new_event_loop().run_until_complete(rehearse(record))
     _say(examiner.ACCEPTED, *examiner.framed(data))
     os._exit(0)  # Tearing the interpreter down would slow the new daemon's start.
 
