@@ -63,9 +63,7 @@ class Lifecycle:
         self._young_deaths = 0
         self._one_try = False  # If this start fails, no other follows by itself.
         self._after_stopping = State.STOPPED
-        self._outage_backoff = (
-            0.0  # The delay is 0 unless a remote server is taken to have an outage.
-        )
+        self._outage_backoff = 0.0  # Only a remote server that is taken to have an outage has one.
 
     @property
     def has_timed_out(self) -> bool:
@@ -186,8 +184,8 @@ class Lifecycle:
         return self.crashed(now, reason, hopeless=True)
 
     def _spawn(self, now: float) -> Action:
-        self.state, self.started_at = State.STARTING, now
-        self.due = now + self.start_timeout if self.start_timeout else inf
+        self.state, self.due = State.STARTING, inf
+        self.begin(now)
         return Action.SPAWN
 
     def _terminate(self, after: State) -> Action:

@@ -1,5 +1,6 @@
 """Turns a client's request into a call, and into what it says about the client."""
 
+from mcpd.core.client_port import ClientPort
 from mcpd.core.state import NOTIFICATION, OPEN, Call, ClientState, Introduction, Listen, Policy
 from mcpd.core.subscriptions import Subscriptions
 from mcpd.wire import jsonrpc, parse
@@ -44,6 +45,16 @@ def _open_meta(call: Call) -> None:
 def log_level(value: Json | None) -> int | None:
     name = string(value)
     return LOG_LEVELS.index(name) if name in LOG_LEVELS else None
+
+
+def take_log_level(port: ClientPort, call: Call) -> bool:
+    """Takes note of a `logging/setLevel`. Returns False if the call was refused."""
+    level = log_level(call.fields.get("level"))
+    if level is None:
+        port.answer_error(call, INVALID_PARAMS, f"level must be one of {', '.join(LOG_LEVELS)}")
+        return False
+    call.client.set_log_level(level)
+    return True
 
 
 def screen_tool(call: Call, policy: Policy) -> None:

@@ -121,6 +121,10 @@ def decode(value: Json | None) -> Any:
         return None
 
 
+def error_code(error: Json) -> Any:
+    return decode(member(error, "code"))
+
+
 def first_byte(value: Json) -> bytes:
     return bytes(memoryview(value)[:1])
 

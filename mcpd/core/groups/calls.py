@@ -186,7 +186,7 @@ class Calls:
 
         def on_reply(ok: bool, body: Json) -> None:
             # The group has declared completions, even if this member has none.
-            if not ok and jsonrpc.decode(members(body).get("code")) == METHOD_NOT_FOUND:
+            if not ok and jsonrpc.error_code(body) == METHOD_NOT_FOUND:
                 group.port.succeed(call, _NO_COMPLETIONS)
             else:
                 group.port.answer(call, ok, body)

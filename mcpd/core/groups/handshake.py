@@ -10,7 +10,6 @@ from mcpd.core.session.snapshot import Handshake
 from mcpd.core.state import Call
 from mcpd.version import VERSION
 from mcpd.wire import jsonrpc
-from mcpd.wire.errors import INVALID_PARAMS
 from mcpd.wire.jsonrpc import Members, build, members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LEGACY_REVISIONS, LOG_LEVELS
@@ -68,16 +67,10 @@ class Greeter:
 
     def set_level(self, call: Call) -> None:
         group = self._group
-        level = requests.log_level(call.fields.get("level"))
-        if level is None:
-            group.port.answer_error(
-                call, INVALID_PARAMS, f"level must be one of {', '.join(LOG_LEVELS)}"
-            )
-            return
-        group.client.set_log_level(level)
-        for member in group.joined():
-            self._tell_level(member)
-        group.port.succeed(call)
+        if requests.take_log_level(group.port, call):
+            for member in group.joined():
+                self._tell_level(member)
+            group.port.succeed(call)
 
     def _catch_up(self, member: Member) -> None:
         if self._is_initialized:

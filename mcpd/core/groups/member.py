@@ -249,7 +249,7 @@ class Member:
         method = pages.method
         if ok:
             self.offered.add(method)
-        elif jsonrpc.decode(members(body).get("code")) != METHOD_NOT_FOUND:
+        elif jsonrpc.error_code(body) != METHOD_NOT_FOUND:
             self._fail(method, body)
             return
         try:

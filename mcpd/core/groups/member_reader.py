@@ -33,7 +33,10 @@ class MemberReader:
             self._unread.clear()
         for line, id in event.messages:
             # mcpd has written the line, so a large reply is known without being parsed again.
-            if not id or not line.startswith((id + b',"result":', id + b',"error":'), _ID_START):
+            if not id or not (
+                line.startswith(id + b',"result":', _ID_START)
+                or line.startswith(id + b',"error":', _ID_START)
+            ):
                 self._on_other(member, line, id)
             elif id in member.asked:
                 _hand_over(line, member.asked.pop(id))

@@ -160,7 +160,7 @@ class MemberSubscriptions:
         listen = self._streams.get((member, id))
         if not listen or listen.acknowledged:
             return
-        honoured = members(members(params).get("notifications")).get("resourceSubscriptions")
+        honoured = jsonrpc.member(params, "notifications", "resourceSubscriptions")
         uris = set(map(string, jsonrpc.elements(honoured)))
         routes = self._listened[listen]
         for uri, route in list(routes.items()):

@@ -224,7 +224,7 @@ class Catalog:
             if call.method == "tools/list" and snapshot.handshake.modern and not call.modern:
                 body = bridge.legacy_tool_list(body, table.wrapped_tools)
             table.succeed(call, body)
-        elif jsonrpc.decode(members(body).get("code")) == METHOD_NOT_FOUND:
+        elif jsonrpc.error_code(body) == METHOD_NOT_FOUND:
             table.answer(call, False, body)
         else:
             return False

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from mcpd.schemas import changes
 from mcpd.wire import jsonrpc
-from mcpd.wire.jsonrpc import Json, build, members, string
+from mcpd.wire.jsonrpc import Json, build, member, members, string
 
 
 class ScreenedTools(NamedTuple):
@@ -25,9 +25,7 @@ class ScreenedTools(NamedTuple):
 def screen(result: Json, accepted: frozenset[str] | None) -> ScreenedTools:
     """`accepted` has the digests of the accepted definitions. A server's first list has none."""
     fields = members(result)
-    named = [
-        (string(members(tool).get("name")), tool) for tool in jsonrpc.elements(fields.get("tools"))
-    ]
+    named = [(string(member(tool, "name")), tool) for tool in jsonrpc.elements(fields.get("tools"))]
     withheld = {name for name, tool in named if not _is_accepted(tool, accepted)}
     shown = [(name, tool) for name, tool in named if name not in withheld]
     return ScreenedTools(

@@ -13,7 +13,7 @@ from mcpd.core.router.dispatcher import Dispatcher
 from mcpd.core.session.legacy.suspended_calls import SuspendedCalls
 from mcpd.core.state import NO_ROOTS, Call, ClientState
 from mcpd.wire import jsonrpc
-from mcpd.wire.jsonrpc import Json, build, members
+from mcpd.wire.jsonrpc import Json, build, member, members
 from mcpd.wire.protocol import RESUMABLE
 
 _ROOTS_TIMEOUT = 10.0
@@ -122,7 +122,7 @@ class UnplacedClients:
 
     def _on_roots(self, client: ClientState, ok: bool, body: Json) -> None:
         self.forget(client)
-        roots = members(body).get("roots", b"")
+        roots = member(body, "roots")
         is_list = ok and jsonrpc.first_byte(roots) == b"["
         client.set_roots(build({"roots": jsonrpc.canonical(roots)}) if is_list else NO_ROOTS)
         self._table.notify(events.PlaceNeeded(client))

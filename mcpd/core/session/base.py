@@ -20,7 +20,7 @@ from mcpd.core.state import Call, Listen, OnReply
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND
 from mcpd.wire.jsonrpc import Json, Members, build, members, string
-from mcpd.wire.protocol import LISTEN, LOG_LEVELS
+from mcpd.wire.protocol import LISTEN
 
 MAX_SUBSCRIPTIONS = 10_000  # The limit counts for each client.
 
@@ -85,15 +85,9 @@ class LocalResponder:
         self.table.succeed(call, self.handshake.as_discover(self.table.policy.name))
 
     def _set_level(self, call: Call) -> None:
-        level = requests.log_level(call.fields.get("level"))
-        if level is None:
-            self.table.answer_error(
-                call, INVALID_PARAMS, f"level must be one of {', '.join(LOG_LEVELS)}"
-            )
-            return
-        call.client.set_log_level(level)
-        self.lower_log_level()
-        self.table.succeed(call)
+        if requests.take_log_level(self.table, call):
+            self.lower_log_level()
+            self.table.succeed(call)
 
     def _unsubscribe(self, call: Call) -> None:
         if (uri := self.uri_of(call)) is not None:

@@ -94,10 +94,9 @@ def modern_outcome(call: Call, ok: bool, body: Json) -> tuple[bool, Json]:
 
 def required_elicitations(error: Json) -> list[Json]:
     """The params of the URL elicitations that a legacy server's error asks for."""
-    fields = members(error)
-    if jsonrpc.decode(fields.get("code")) != _URL_ELICITATION_REQUIRED:
+    if jsonrpc.error_code(error) != _URL_ELICITATION_REQUIRED:
         return []
-    return jsonrpc.elements(member(fields.get("data"), "elicitations"))
+    return jsonrpc.elements(member(error, "data", "elicitations"))
 
 
 def input_request(method: str, params: Json) -> bytes:
@@ -124,7 +123,7 @@ def input_required(questions: Iterable[bytes], state: str) -> bytes:
 
 def needs_task(error: Json) -> bool:
     """Whether a modern server has refused a call because its client would not accept a task."""
-    if jsonrpc.decode(member(error, "code")) != MISSING_CAPABILITY:
+    if jsonrpc.error_code(error) != MISSING_CAPABILITY:
         return False
     return bool(member(error, "data", "requiredCapabilities", "extensions", TASKS_EXTENSION))
 
@@ -136,7 +135,7 @@ def legacy_tool_list(result: Json, wrapped: set[str]) -> bytes:
     for index, text in enumerate(tools):
         tool = members(text)
         name, schema = string(tool.get("name")) or "", tool.get("outputSchema", b"")
-        if jsonrpc.is_null(schema) or string(members(schema).get("type")) == "object":
+        if jsonrpc.is_null(schema) or string(member(schema, "type")) == "object":
             wrapped.discard(name)
             continue
         wrapped.add(name)
@@ -156,7 +155,7 @@ def legacy_tool_result(result: Json, fields: Members, schema_is_wrapped: bool) -
 def visible_tools(result: Json, policy: Policy) -> bytes:
     fields = members(result)
     tools = jsonrpc.elements(fields.get("tools"))
-    shown = [tool for tool in tools if policy.shows(string(members(tool).get("name")) or "")]
+    shown = [tool for tool in tools if policy.shows(string(member(tool, "name")) or "")]
     return build(fields | {"tools": jsonrpc.build_array(shown)})
 
 

@@ -10,7 +10,7 @@ from mcpd.core.router.call_table import CallTable
 from mcpd.core.state import ClientState, Listen
 from mcpd.core.subscriptions import LoggedCalls, covering
 from mcpd.wire import jsonrpc
-from mcpd.wire.jsonrpc import Json, members, string
+from mcpd.wire.jsonrpc import Json, member, members, string
 from mcpd.wire.protocol import LIST_CHANGES, RESOURCE_UPDATED, SUBSCRIPTION_KEY
 
 LOG_MESSAGE = "notifications/message"
@@ -43,7 +43,7 @@ def tell_update(table: CallTable, params: Json) -> None:
     subscriptions = table.subscriptions
     clients: dict[ClientState, None] = {}
     listens: dict[Listen, None] = {}
-    for uri in covering(string(members(params).get("uri")) or ""):
+    for uri in covering(string(member(params, "uri")) or ""):
         clients.update(subscriptions.clients_by_uri.get(uri, {}))
         listens.update(subscriptions.listens_by_uri.get(uri, {}))
     tell_subscribers(table, clients, params)
@@ -97,7 +97,7 @@ def _only_call(client: ClientState) -> bytes:
 
 
 def _log_line(params: Json) -> tuple[bytes, int]:
-    return jsonrpc.notification(LOG_MESSAGE, params), log_level(members(params).get("level")) or 0
+    return jsonrpc.notification(LOG_MESSAGE, params), log_level(member(params, "level")) or 0
 
 
 def _log_readers(table: CallTable, level: int, enough: int = -1) -> dict[ClientState, bytes]:

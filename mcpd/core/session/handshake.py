@@ -108,7 +108,7 @@ class Handshaker:
 
     def _on_initialize(self, ok: bool, body: Json) -> None:
         self._table.timers.cancel(self._blame_framing)
-        if ok and (version := string(members(body).get("protocolVersion"))):
+        if ok and (version := string(member(body, "protocolVersion"))):
             self._table.tell_server(jsonrpc.notification("notifications/initialized"))
             self._done(Handshake(version, False, bytes(body)))
         else:
@@ -122,14 +122,14 @@ class Handshaker:
         self._discovering = None
         self._table.timers.cancel(self._ping)
         self._table.timers.cancel(self._blame_framing)
-        versions = jsonrpc.elements(members(body).get("supportedVersions"))
+        versions = jsonrpc.elements(member(body, "supportedVersions"))
         if ok and MODERN_REVISION in map(string, versions):
             self._done(Handshake(MODERN_REVISION, True, bytes(body)))
         else:
             self._on_refusal("server/discover", body)
 
     def _on_refusal(self, method: str, body: Json) -> None:
-        said = string(members(body).get("message")) or str(body, "utf-8")
+        said = string(member(body, "message")) or str(body, "utf-8")
         offered = jsonrpc.elements(member(body, "data", "supported"))
         supported = [version for version in map(string, offered) if version]
         if supported:

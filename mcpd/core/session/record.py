@@ -10,6 +10,15 @@ from mcpd.core.router.events import Event
 from mcpd.core.session.snapshot import Handshake
 
 
+class Question(Struct):
+    """A request of a legacy server's."""
+
+    id: bytes  # The id is the server's.
+    method: str
+    params: bytes
+    task: str | None
+
+
 class LegacyTaskRecord(Struct):
     id: str
     creator: str
@@ -41,8 +50,7 @@ class SessionRecord(Struct, kw_only=True):
     has_asked_for_roots: bool = False
     roots_questions: list[bytes] = []  # The ids of those that wait for a client's roots.
     tasks: list[LegacyTaskRecord] = []
-    # The id, method, params and task of each question that waits for somebody to follow its task
-    kept_questions: list[tuple[bytes, str, bytes, str | None]] = []
+    kept_questions: dict[bytes, Question] = {}  # They wait for somebody to follow their tasks.
 
     # The upstream ids of the listens that are open at a modern server
     own_listens: dict[str, bytes] = {}  # The key is the URI, or "" for the list changes.

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from mcpd.wire import jsonrpc
-from mcpd.wire.jsonrpc import Json, Members, build, members, string
+from mcpd.wire.jsonrpc import Json, Members, build, member, members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LEGACY_REVISIONS, MODERN_REVISION, SERVER_INFO_KEY
 
@@ -15,7 +15,7 @@ class Handshake(Struct, frozen=True):
 
     @property
     def capabilities(self) -> Members:
-        return members(members(self.result).get("capabilities"))
+        return members(member(self.result, "capabilities"))
 
     def offers(self, capability: str, feature: str) -> bool:
         return jsonrpc.is_true(members(self.capabilities.get(capability)).get(feature))
@@ -58,7 +58,7 @@ class Handshake(Struct, frozen=True):
         return jsonrpc.with_meta(result, {SERVER_INFO_KEY: self.server_info(name)})
 
     def _instructions(self) -> Members:
-        instructions = members(self.result).get("instructions")
+        instructions = member(self.result, "instructions")
         return {"instructions": instructions} if instructions and string(instructions) else {}
 
 

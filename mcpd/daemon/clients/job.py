@@ -24,7 +24,7 @@ from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.schemas.answers import acceptance, is_address, take_next
 from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError, own_error
-from mcpd.wire.jsonrpc import Json, members, string
+from mcpd.wire.jsonrpc import Json, member, members, string
 from mcpd.wire.jsontext import encode
 
 MAX_QUESTIONS = 8
@@ -164,7 +164,7 @@ class Job:
             self._wake_in(step.seconds)
         else:
             body = step.body.encode()
-            has_failed = not step.ok or jsonrpc.is_true(members(body).get("isError"))
+            has_failed = not step.ok or jsonrpc.is_true(member(body, "isError"))
             self._end(step.ok, body, "failed" if has_failed else "completed")
 
     def _send(self, method: str, params: bytes) -> None:

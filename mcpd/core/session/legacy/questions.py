@@ -16,7 +16,7 @@ from mcpd.core.session import bridge, handshake_mismatch
 from mcpd.core.session.legacy import url_elicitation
 from mcpd.core.session.legacy.suspended_calls import SuspendedCalls
 from mcpd.core.session.legacy.tasks import LegacyTasks
-from mcpd.core.session.record import SessionRecord
+from mcpd.core.session.record import Question, SessionRecord
 from mcpd.core.state import QUESTION_TIMEOUT, Call, CallState, ClientState
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND
@@ -31,15 +31,8 @@ MAX_CARRIERS = 16
 _NO_CAUSE_TO_ASK = ("ping", "tasks/get", "tasks/result")
 
 
-class _Question(Struct):
-    id: bytes  # The id is the server's.
-    method: str
-    params: bytes
-    task: str | None
-
-
 class _Relayed(Struct):
-    question: _Question
+    question: Question
     client: ClientState
     asked_as: bytes
     calls: list[Call]  # Any of these may have caused it.
@@ -52,19 +45,18 @@ class Questions:
         self._tasks = tasks
         self._suspended = suspended
         self._relayed: dict[bytes, _Relayed] = {}  # Both tables are by the server's id.
-        self._kept: dict[bytes, _Question] = {}
+        self._kept: dict[bytes, Question] = {}
 
     def save(self, record: SessionRecord) -> None:
-        for each in self._kept.values():
-            record.kept_questions.append((each.id, each.method, each.params, each.task))
+        record.kept_questions = dict(self._kept)
 
     def load(self, record: SessionRecord) -> None:
-        self._kept = {each[0]: _Question(*each) for each in record.kept_questions}
+        self._kept = dict(record.kept_questions)
 
     def on_question(self, id: bytes, method: str, params: Json, request: bytes) -> None:
         """`request` is the one on whose stream the question came, if the transport has streams."""
         table = self._table
-        question = _Question(id, method, bytes(params), self._tasks.named_in(method, params))
+        question = Question(id, method, bytes(params), self._tasks.named_in(method, params))
         during = table.sent.get(request)
         only_client = next(iter(table.clients), None) if table.policy.is_exclusive else None
         if len(self._relayed) + self._suspended.size >= MAX_OPEN_QUESTIONS:
@@ -84,7 +76,7 @@ class Questions:
         else:
             self._ask_only_caller(question)
 
-    def _ask_only_caller(self, question: _Question) -> None:
+    def _ask_only_caller(self, question: Question) -> None:
         callers = list(islice(self._table.callers, 2))
         if len(callers) > 1:
             callers = _two_that_may_be_asked(self._table)
@@ -104,7 +96,7 @@ class Questions:
         running = (call for call in calls if call.is_counted and call.upstream_id in sent)
         return list(islice(running, MAX_CARRIERS))
 
-    def _ask_follower(self, question: _Question, task: str) -> None:
+    def _ask_follower(self, question: Question, task: str) -> None:
         client, call = self._tasks.follower(task)
         if client:
             self._ask(question, client, [call] if call else [], needs_call=False)
@@ -121,7 +113,7 @@ class Questions:
                 self._ask_follower(question, task)
 
     def _ask(
-        self, question: _Question, client: ClientState, calls: list[Call], needs_call: bool = True
+        self, question: Question, client: ClientState, calls: list[Call], needs_call: bool = True
     ) -> None:
         """`calls` are those that may have caused the question, with the open ones first."""
         method, params = question.method, question.params
@@ -151,7 +143,7 @@ class Questions:
             cause += handshake_mismatch.cure(self._table.policy)
         self._refuse(question, cause, METHOD_NOT_FOUND)
 
-    def _relay(self, question: _Question, client: ClientState, calls: list[Call]) -> None:
+    def _relay(self, question: Question, client: ClientState, calls: list[Call]) -> None:
         table = self._table
 
         def on_answer(ok: bool, body: Json) -> None:
@@ -183,7 +175,7 @@ class Questions:
             self._table.note(f"withdrew a question that {relayed.client.name} never answered")
             self._end(id, "the client gave no answer, and its call is over")
 
-    def _refuse(self, question: _Question, cause: str, code: int = INTERNAL_ERROR) -> None:
+    def _refuse(self, question: Question, cause: str, code: int = INTERNAL_ERROR) -> None:
         self._table.note(f"refused {question.method}: {cause}")
         error = jsonrpc.error(code, f"mcpd cannot pass on {question.method}: {cause}")
         self._table.answer_server(question.id, False, error, own=True)

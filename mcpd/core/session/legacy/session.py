@@ -164,7 +164,7 @@ class LegacySession(Session):
     def on_notification(self, method: str, params: Json, request: bytes) -> None:
         table = self.table
         if method == "notifications/cancelled":
-            id = bytes(members(params).get("requestId", b""))
+            id = bytes(member(params, "requestId"))
             self._questions.on_withdrawn(id)
             self.roots.on_withdrawn(id)
         elif method == "notifications/progress":
