@@ -14,8 +14,7 @@ from mcpd import paths
 from mcpd.config import folders
 from mcpd.config.secrets import Secrets
 from mcpd.core.capture import Capture, Entry, render, timestamp
-from mcpd.daemon.io.pipes import Lines
-from mcpd.wire.framer import Oversize
+from mcpd.wire.framer import Lines, Oversize
 
 _LOG_FILES, _LOG_FILE_SIZE = 2, 5 << 20
 _RECORDING_FILES, _RECORDING_FILE_SIZE = 5, 10 << 20

@@ -20,6 +20,9 @@ class Oversize:
         self.size = size
 
 
+Lines = list[bytes | Oversize]
+
+
 class Framer:
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -32,12 +35,12 @@ class Framer:
         self._whole: BytesIO | None = BytesIO()
         self._head = self._tail = b""
 
-    def feed(self, chunk: bytes) -> list[bytes | Oversize]:
+    def feed(self, chunk: bytes) -> Lines:
         first, has_end, rest = chunk.partition(b"\n")
         if not has_end:
             self._keep(chunk)
             return []
-        lines: list[bytes | Oversize] = [first]
+        lines: Lines = [first]
         if self.pending or len(first) > self.limit:
             self._keep(first)
             lines = self.finish()
@@ -76,7 +79,7 @@ class Framer:
         if self.pending:
             self._whole = None
 
-    def finish(self) -> list[bytes | Oversize]:
+    def finish(self) -> Lines:
         """The unfinished line, if there is one."""
         whole, ends = self._whole, (self._head, self._tail, self.pending)
         self._begin_line()

@@ -6,9 +6,7 @@ from msgspec import Struct
 
 from mcpd.core.session.snapshot import Snapshot
 from mcpd.core.state import ClientState, Policy
-from mcpd.wire.framer import Oversize
-
-Lines = list[bytes | Oversize]
+from mcpd.wire.framer import Lines
 
 # A line for a client, and the id of that client's request that it belongs to, or no bytes.
 Delivery = tuple[bytes, bytes]

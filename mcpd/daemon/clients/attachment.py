@@ -12,7 +12,7 @@ from mcpd.daemon.clients.records import AttachmentRecord
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.profile import Caller, Profile
-from mcpd.wire.framer import Framer
+from mcpd.wire.framer import Framer, Lines
 from mcpd.wire.jsonrpc import string
 
 MAX_QUEUED = 4 << 20  # Past this many waiting bytes, a client is paused.
@@ -86,7 +86,7 @@ class Attachment:
         self.framer = framer
         framer.limit = self.instance.settings.max_request
 
-    def send(self, lines: events.Lines) -> None:
+    def send(self, lines: Lines) -> None:
         """Takes the client's messages, without their newlines."""
         if not self.is_attached:
             return

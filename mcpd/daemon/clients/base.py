@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from mcpd.core.router.events import Delivery, Lines
+from mcpd.core.router.events import Delivery
 from mcpd.core.state import ClientState
 from mcpd.daemon.clients.records import PlaceRecord
 from mcpd.daemon.sharing.ledger import Ledger
-from mcpd.wire.framer import Framer
+from mcpd.wire.framer import Framer, Lines
 
 
 class Sink(Protocol):

@@ -25,7 +25,6 @@ from mcpd.core.router.events import (
     ClientRestored,
     Delivery,
     Event,
-    Lines,
     Tick,
 )
 from mcpd.core.state import ClientState
@@ -39,7 +38,7 @@ from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.profile import Caller
 from mcpd.wire.errors import McpdError
-from mcpd.wire.framer import Framer, Oversize
+from mcpd.wire.framer import Framer, Lines, Oversize
 
 _TICK_SLACK = 0.001
 _READY = State.READY  # A global is found sooner than an enum's member.

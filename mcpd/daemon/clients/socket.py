@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from mcpd.core.router.events import Delivery, Lines
+from mcpd.core.router.events import Delivery
 from mcpd.daemon.budget import Account
 from mcpd.daemon.clients.attachment import MAX_QUEUED
 from mcpd.daemon.clients.base import AttachAnywhere
@@ -18,6 +18,7 @@ from mcpd.daemon.logs import Log
 from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.upgrade.hold import HOLD
 from mcpd.wire import jsonrpc
+from mcpd.wire.framer import Lines
 
 _MAX_UNREAD = 128 << 20  # One client alone never takes up the whole memory budget.
 _MAX_JOINED = 256 << 10

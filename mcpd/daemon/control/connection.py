@@ -14,7 +14,6 @@ import msgspec
 from mcpd.daemon import background
 from mcpd.daemon.budget import Account
 from mcpd.daemon.control.leases import Leases, LeasesRecord
-from mcpd.daemon.io.pipes import Lines
 from mcpd.daemon.io.sockets import Peer, PeerRecord
 from mcpd.daemon.lock import Lock
 from mcpd.daemon.projects import project_of_request
@@ -26,7 +25,7 @@ from mcpd.daemon.sharing.profile import Caller
 from mcpd.daemon.upgrade.hold import HOLD
 from mcpd.wire import jsonrpc, jsontext, parse
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError, own_error, suggest
-from mcpd.wire.framer import Oversize
+from mcpd.wire.framer import Lines, Oversize
 
 P = TypeVar("P")
 Method = Callable[["Control", P], Awaitable[object]]

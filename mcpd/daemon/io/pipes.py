@@ -16,9 +16,7 @@ from time import perf_counter
 
 from mcpd.daemon.budget import BUDGET, Account, Holder
 from mcpd.daemon.io.loop import add_reader, remove_reader
-from mcpd.wire.framer import Framer, Oversize, Unfinished
-
-Lines = list[bytes | Oversize]
+from mcpd.wire.framer import Framer, Lines, Unfinished
 
 # One read is one turn on the loop. Reads shrink while their lines take longer than this to handle.
 _MAX_TURN = 0.004

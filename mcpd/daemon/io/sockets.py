@@ -17,11 +17,11 @@ from msgspec import Struct
 
 from mcpd import paths
 from mcpd.daemon.budget import Holder
-from mcpd.daemon.io.pipes import Lines, Reader, Writer
+from mcpd.daemon.io.pipes import Reader, Writer
 from mcpd.daemon.lock import peer_uid
 from mcpd.wire import jsonrpc, jsontext
 from mcpd.wire.errors import OUT_OF_DESCRIPTORS, own_error
-from mcpd.wire.framer import Unfinished
+from mcpd.wire.framer import Lines, Unfinished
 
 _HANG_UP_POLL = 0.1
 # With many peers the looks grow rarer, so that their cost does not grow.

@@ -19,6 +19,7 @@ from mcpd.daemon.upstream.base import Description, Upstream, UpstreamEvents
 from mcpd.daemon.upstream.http.upstream import RemoteRecord
 from mcpd.daemon.upstream.stdio.upstream import StdioRecord
 from mcpd.wire.errors import McpdError
+from mcpd.wire.framer import Lines
 
 # A server that is slow to start gives up its place after this long, and holds up no other.
 _PLACE_TIMEOUT = 0.2
@@ -102,7 +103,7 @@ class Run:
 
     # What the upstream reports
 
-    def on_lines(self, lines: events.Lines, request: bytes = b"") -> None:
+    def on_lines(self, lines: Lines, request: bytes = b"") -> None:
         if self._is_heard:
             self._pump.feed(events.UpstreamLines(lines, request))
 

@@ -15,11 +15,11 @@ from mcpd.config import environment
 from mcpd.config.environment import Launch
 from mcpd.daemon import background
 from mcpd.daemon.budget import Holder
-from mcpd.daemon.io.pipes import Lines
 from mcpd.daemon.upstream.base import Recipe
 from mcpd.daemon.upstream.stdio.process import MAX_LOG_LINE, Process, describe_exit, start_child
 from mcpd.daemon.upstream.stdio.tree import Tree
 from mcpd.wire.errors import McpdError
+from mcpd.wire.framer import Lines
 
 _MAX_OUTPUT = 2 << 20  # No variable can be as long.
 

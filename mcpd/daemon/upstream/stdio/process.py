@@ -18,9 +18,9 @@ import msgspec
 
 from mcpd.daemon import background
 from mcpd.daemon.budget import Holder
-from mcpd.daemon.io.pipes import Lines, Reader, Writer
+from mcpd.daemon.io.pipes import Reader, Writer
 from mcpd.wire.errors import McpdError
-from mcpd.wire.framer import Unfinished
+from mcpd.wire.framer import Lines, Unfinished
 
 MAX_LOG_LINE = 1 << 20
 _EXIT_AFTER_PIPE = 0.25  # A closed pipe is mostly the first sign of an exit, which says more.
