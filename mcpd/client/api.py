@@ -9,10 +9,10 @@ from typing import Any, Self
 from mcpd import paths
 from mcpd.client import errands
 from mcpd.client.connection import Connection, caller, current_directory
-from mcpd.client.errands import Errand, Follow, Object, OnMissed, T
+from mcpd.client.errands import Asked, Errand, Follow, Object, OnMissed, T
 from mcpd.client.reconnect import reach
 from mcpd.client.requester import Requester, set_deadline
-from mcpd.core.task_follower import Reply, Request
+from mcpd.core.task_follower import Reply
 from mcpd.projects.project_folder import declaring_project
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
@@ -171,7 +171,7 @@ class Client:
                 value: T = end.value
                 return value
 
-    def _carry_out(self, name: str, step: Request | Follow, deadline: float | None) -> Reply:
+    def _carry_out(self, name: str, step: Asked | Follow, deadline: float | None) -> Reply:
         if isinstance(step, Follow) and step.needs_any_process:
             elsewhere = self._attach(name, deadline, any_process=True)
             with elsewhere.connection:
@@ -179,7 +179,7 @@ class Client:
         with self._requester(name, deadline) as requester:
             if isinstance(step, Follow):
                 return requester.follow(step.follower, step.first)
-            return requester.ask(step.method, step.params)
+            return requester.ask(*step)
 
     @contextmanager
     def _requester(self, name: str, deadline: float | None) -> Iterator[Requester]:

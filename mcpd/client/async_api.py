@@ -147,7 +147,7 @@ class AsyncClient:
             step = next(errand)
             while True:
                 if not isinstance(step, Follow):
-                    reply = await requester.ask(step)
+                    reply = await requester.ask(*step)
                 elif step.needs_any_process:
                     elsewhere = AsyncRequester(name, session=self._session, any_process=True)
                     with closing(elsewhere):
@@ -168,6 +168,7 @@ class AsyncRequester:
     def __init__(self, name: str, **options: object) -> None:
         """The `options` are those of `servers/connect`."""
         self._link = Link(name, lambda: options, self._on_line, self._on_lost)
+        self._loop = asyncio.get_running_loop()  # Each look for it costs a system call.
         self._conversation = Conversation()
         self._replies: dict[str, asyncio.Future[_Answer]] = {}  # by the request's id
         self._watchdog: asyncio.Task[None] | None = None
@@ -178,13 +179,13 @@ class AsyncRequester:
         self._is_closed = True
         self._link.close(_closed())
 
-    async def ask(self, request: Request) -> Reply:
+    async def ask(self, method: str, params: object) -> Reply:
         if not self._replies:
             await self._open()
         id = self._conversation.new_id()
-        params = jsontext.encode(request.params) if request.params else b""
+        line = jsonrpc.request(id.encode(), method, jsontext.encode(params) if params else b"")
         try:
-            envelope, _ = await self._post(id, jsonrpc.request(id.encode(), request.method, params))
+            envelope, _ = await self._post(id, line)
         except asyncio.CancelledError:
             self._cancel(id)
             raise
@@ -225,7 +226,7 @@ class AsyncRequester:
             step = follower.resume(first)
             while not isinstance(step, Reply):
                 if isinstance(step, Request):
-                    step = follower.resume(await self.ask(step))
+                    step = follower.resume(await self.ask(*step))
                 elif isinstance(step, Pause):
                     await asyncio.sleep(step.seconds)
                     step = follower.resume(None)
@@ -235,7 +236,7 @@ class AsyncRequester:
             cancellation = follower.cancellation()
             if cancellation and self._link.is_open:
                 with suppress(TimeoutError, McpdError):
-                    await asyncio.wait_for(self.ask(cancellation), CANCEL_TIMEOUT)
+                    await asyncio.wait_for(self.ask(*cancellation), CANCEL_TIMEOUT)
         return step
 
     async def _open(self) -> None:
@@ -244,7 +245,7 @@ class AsyncRequester:
         await self._link.open()
 
     def _post(self, id: str, line: bytes) -> asyncio.Future[_Answer]:
-        reply: asyncio.Future[_Answer] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[_Answer] = self._loop.create_future()
         self._replies[id] = reply
         self._link.send(line)
         if not self._watchdog:

@@ -41,7 +41,9 @@ class Follow(NamedTuple):
     needs_any_process: bool = False
 
 
-Errand = Generator[Request | Follow, Reply, T]
+# A method and its params. Unlike with a `Request`, those may be JSON text already.
+Asked = tuple[str, object]
+Errand = Generator[Asked | Follow, Reply, T]
 
 
 def label(session: str | None) -> str | None:
@@ -67,21 +69,16 @@ def own_error(error: OSError | jsontext.BadJson) -> McpdError:
 def tools() -> Errand[list[Object]]:
     pages = Pages("tools/list")
     while pages.params is not None:
-        pages.add_text(result_of((yield Request("tools/list", pages.text_params()))))
+        pages.add_text(result_of((yield "tools/list", pages.text_params())))
     return [jsontext.loads(tool) for tool in pages.text_items()]
 
 
 def call(tool: str, arguments: Mapping[str, Any] | None) -> Errand[Object]:
-    params: Object = {"name": str(tool), "arguments": _object_json(arguments or {})}
-    request = Request("tools/call", params)
-    reply = yield request
-    if _is_refusal(reply) and (yield from _requires_task(tool)):
-        params["task"] = {}
-        reply = yield request
-    if "task" in params or needs_modern_task(reply):
-        reply = yield Follow(Follower(request), reply)
-        if needs_modern_task(reply):
-            reply = yield Follow(Follower(request), reply, needs_any_process=True)
+    name = encode_basestring_ascii(str(tool))
+    params = Verbatim(f'{{"name":{name},"arguments":{_object_json(arguments or {})}}}')
+    reply = yield "tools/call", params
+    if not reply.ok or _REFUSED in reply.body:
+        reply = yield from _as_task(tool, Request("tools/call", jsontext.members(params)), reply)
     result = jsontext.loads(result_of(reply))
     if not isinstance(result, dict):
         raise McpdError(f"the result of {tool} is no object", "server_error")
@@ -90,9 +87,21 @@ def call(tool: str, arguments: Mapping[str, Any] | None) -> Errand[Object]:
     return result
 
 
-def _object_json(value: Mapping[str, Any]) -> Verbatim:
+def _as_task(tool: str, request: Request, reply: Reply) -> Errand[Reply]:
+    """Takes a call that has failed, and makes it again if its tool runs only as a task."""
+    if _is_refusal(reply) and (yield from _requires_task(tool)):
+        request.params["task"] = {}
+        reply = yield request
+    if "task" in request.params or needs_modern_task(reply):
+        reply = yield Follow(Follower(request), reply)
+        if needs_modern_task(reply):
+            reply = yield Follow(Follower(request), reply, needs_any_process=True)
+    return reply
+
+
+def _object_json(value: Mapping[str, Any]) -> str:
     try:
-        return Verbatim("".join(_encode(dict(value), 0)))
+        return "".join(_encode(dict(value), 0))
     except (TypeError, ValueError, RecursionError) as error:
         raise McpdError(f"the message is no JSON object: {error}") from None
 

@@ -58,7 +58,7 @@ class Requester:
         set_deadline(self.connection, self.deadline)
         return Message(self.connection.receive())
 
-    def ask(self, method: str, params: dict[str, object]) -> Reply:
+    def ask(self, method: str, params: object) -> Reply:
         self.send(self.conversation.request(method, params))
         return reply_in(self.await_reply(self.receive()))
 
@@ -88,7 +88,7 @@ class Requester:
 
     def _carry_out(self, step: Request | Pause | Ask) -> object:
         if isinstance(step, Request):
-            return self.ask(step.method, step.params)
+            return self.ask(*step)
         if isinstance(step, Ask):
             return self.on_elicitation(step.params)
         self.on_task_status(step.status)
@@ -103,7 +103,7 @@ class Requester:
         cancellation = follower.cancellation()
         if not cancellation:
             return
-        request = self.conversation.request(cancellation.method, cancellation.params)
+        request = self.conversation.request(*cancellation)
         self.deadline = time.monotonic() + CANCEL_TIMEOUT
         with suppress(OSError, McpdError):
             self.send(request)
