@@ -10,10 +10,20 @@ from pathlib import Path
 import pytest
 import tomli_w
 from pty_support import ENTER, Terminal
-from support import PUPPET, text_of
+from support import PUPPET, text_of, wait_for
+
+from mcpd.config import files
+from mcpd.daemon.search import model
+from mcpd.oauth import store
 
 SECRET = "s3cret-value-123"
 ENTRY = {"command": PUPPET[0], "args": PUPPET[1:], "env": {"API_KEY": SECRET}}
+NAMED_LIKE_MCPDS = (
+    *("logs/app.log", "logs/app.log.1", "serve-token", "logins/app.json", "accepted/app.json"),
+    *("cache/app.json", "cache/app/data", "history/bash", "homes/ada/notes", "projects/app/main.c"),
+    *("search/model.json", "search/model/model.onnx", "search/index", ".draft-letter"),
+    *("cache/app/main-0123abcd.json", "cache/app/handshake.json", "output/main-0123abcd.js"),
+)
 
 
 @pytest.fixture
@@ -123,11 +133,14 @@ def test_a_home_that_holds_other_things_keeps_them(mcpd, tmp_path):
     extended = home / "servers.d/extended.toml"
     texts = {extended: extended.read_text() + '[servers.mine]\ncommand = "mine"\n'}
     names = ("notes.txt", "folders.json", "run/job.sh", "state/app.db", "state/logs/notes.txt")
-    texts |= {home / name: "mine" for name in (*names, "state/output/report.txt")}
+    names += ("run/processes/1.json", "run/servers/web.sock", "state/output/report.txt")
+    names += tuple(f"state/{name}" for name in NAMED_LIKE_MCPDS)
+    texts |= {home / name: "mine" for name in names}
     texts[elsewhere / "mine.jsonl"] = "mine"
     elsewhere.mkdir()
     (home / "state/recordings").symlink_to(elsewhere)
     for file, text in texts.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)
         os.utime(file, (0, 0))
     mcpd("call", "added", "echo", "message=" + "x" * 99, "--max-output", "9")
@@ -136,6 +149,30 @@ def test_a_home_that_holds_other_things_keeps_them(mcpd, tmp_path):
     found = [path for path in (*home.rglob("*"), *elsewhere.iterdir()) if path.is_file()]
     assert {path: path.read_text() for path in found} == texts
     assert f"{home}/state/recordings" in said.partition("did not write")[2]
+
+
+def test_a_purge_knows_each_kind_of_file_that_mcpd_writes(mcpd):
+    home = Path(mcpd.env["MCPD_HOME"])
+    mcpd("add", "p", "--set", "record=true", "--set", "pin=true", "--", *PUPPET)
+    mcpd("diff", "p")
+    mcpd("serve", "--print-token")
+    host = mcpd.connect("p")
+    host.initialize()
+    host.close()
+    host.process.wait()
+    (mcpd.folder / "mcpd.toml").write_text("")
+    mcpd("trust", mcpd.folder)
+    with Terminal(mcpd, "attach", "p") as console:
+        console.shows("p>")
+        console.type("echo message=hello" + ENTER)
+        wait_for((home / "state/history/p").exists)
+        wait_for((home / "state/history/p").read_text)
+    files.write_record(store.login_file(home / "state", "p"), store._File(1, []))
+    model.choose(home / "state", home / "state/search/model")
+    for name in ("homes/p/.cache/go", "search/model/.cache/huggingface", "cache/emptied"):
+        (home / "state" / name).mkdir(parents=True)
+    mcpd("uninstall", "--purge", "--yes")
+    assert not home.exists(), list(home.rglob("*"))
 
 
 def test_a_damaged_record_keeps_the_servers_that_it_would_name(mcpd, hosts):

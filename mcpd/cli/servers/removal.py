@@ -1,11 +1,11 @@
 """Takes mcpd out of the hosts' configs, and finds and deletes the files that mcpd has written."""
 
 import os
+import re
 import shutil
 import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import tomli_w
@@ -21,17 +21,34 @@ from mcpd.wire.errors import McpdError
 _HEADINGS = ("# Saved by `mcpd add`", "# Written by `mcpd import`", "# Imported from a host's")
 
 # MCPD_HOME may be a folder that holds other things, and on macOS the config is in the state folder.
-# So a purge goes by the names that this release and the earlier ones write.
-_IN_STATE = (
-    *("daemon.log", "daemon.log.[1-9]", "serve-token", ".draft-*", "*/.draft-*"),
-    *("logs/*.log", "logs/*.log.[1-9]", "recordings/*.jsonl", "recordings/*.jsonl.[1-9]"),
-    *("logins/*.json", "accepted/*.json", f"output/{overflow.FILE_PATTERN}"),
-    *("cache/*", "history/*", "homes/*", "projects/*", "search/*"),
-)
-_IN_RUN = (
-    *("daemon.lock", "handover.lock", "control.sock"),
-    *("servers/*.sock", "processes/*.json", "*/.draft-*"),
-)
+# So a purge goes by the names that this release and the earlier ones write. Where a user's file may
+# have such a name too, it must also begin as mcpd's do. `_ANY` is for the names that tell.
+_ANY = b""
+_LOG = rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z \w+: "
+_HEX = "[0-9a-f]"
+_DRAFT = ".draft-????????"
+_IN_STATE = {
+    **dict.fromkeys(("daemon.log", "daemon.log.[1-9]", "logs/*.log", "logs/*.log.[1-9]"), _LOG),
+    **dict.fromkeys(("recordings/*.jsonl", "recordings/*.jsonl.[1-9]"), rb'\{"seq":\d+,"time":'),
+    **dict.fromkeys((_DRAFT, f"*/{_DRAFT}", f"cache/*/{_DRAFT}"), _ANY),
+    **{f"output/{pattern}": _ANY for pattern in overflow.FILE_PATTERNS},
+    **{f"cache/*/{kind}-{_HEX * 24}*.json": _ANY for kind in ("lists", "era", "lessons")},
+    "cache/*/handshake.json": rb'\{"modern":',
+    "cache/*.json": rb'\{"fingerprint":\d+,"snapshot":',
+    "serve-token": rb"[\w-]{43}\n\Z",
+    "logins/*.json": rb'\{"version": ?\d+, ?"logins":',
+    "accepted/*.json": rb'\{"version": ?\d+, ?"accepted":',
+    "history/*": rb"\n# \d{4}-\d\d-\d\d .*\n\+",
+    "search/model.json": rb'\{"version":\d+,"folder":',
+    "search/vectors.npz": rb"(?s)PK.*keys\.npy",
+    f"projects/{_HEX * 24}": _ANY,
+}
+_IN_RUN = {
+    **dict.fromkeys(("daemon.lock", "handover.lock", "control.sock", "servers/*.sock"), rb"\Z"),
+    "processes/*.json": rb'\{"marker":',
+    f"*/{_DRAFT}": _ANY,
+}
+_HEAD_SIZE = 100
 
 
 def undo_rewrites(records: list[Path]) -> bool:
@@ -81,8 +98,14 @@ class OwnFiles:
     def listing(self) -> list[Path]:
         """All but the backups, which each undo deletes once it no longer needs them."""
         saved = filter(_is_saved_by_mcpd, sorted(self.config.glob("servers.d/*.toml")))
-        drafts = self.config.glob("servers.d/.draft-*")
-        found = [*saved, *drafts, *_matching(self.state, _IN_STATE), *_matching(self._run, _IN_RUN)]
+        drafts = self.config.glob(f"servers.d/{_DRAFT}")
+        own = {*_matching(self.state, _IN_STATE), *_matching(self._run, _IN_RUN)}
+        # A server writes what it likes into its home, so its log must vouch for that folder.
+        homes = _matching(self.state, {"homes/*": _ANY})
+        own.update(home for home in homes if folders.log_file(self.state, home.name) in own)
+        marks = _matching(self.state, {"search/model/.cache/huggingface": _ANY})
+        own.update(mark.parents[1] for mark in marks)  # `find --setup` has downloaded that model.
+        found = [*saved, *drafts, *_gathered(self.state, own), *_gathered(self._run, own)]
         return found + list(filter(os.path.lexists, self.folder_memory))
 
     @property
@@ -97,7 +120,10 @@ class OwnFiles:
 
     def delete_empty_folders(self) -> None:
         base, of_hosts = Path(paths.base_folder()), self.backups.glob("*")
+        in_state = [*_IN_STATE, "homes/*", "search/model/*"]
+        emptied = [*_subfolders(self.state, in_state), *_subfolders(self._run, _IN_RUN)]
         for folder in (
+            *emptied,
             *of_hosts,
             self.backups,
             self.state,
@@ -110,20 +136,41 @@ class OwnFiles:
                 folder.rmdir()
 
 
-def _matching(folder: Path, patterns: Collection[str]) -> Iterator[Path]:
-    """A subfolder that holds nothing else is given whole. A link is the user's, and leads away."""
-    subfolders = {os.path.dirname(pattern) for pattern in patterns}
+def _matching(folder: Path, beginnings: dict[str, bytes]) -> Iterator[Path]:
+    """A link is the user's, and leads away."""
+    for pattern, beginning in beginnings.items():
+        for path in folder.glob(pattern):
+            is_linked = path.resolve() != folder.resolve() / path.relative_to(folder)
+            if not is_linked and _begins_with(path, beginning):
+                yield path
 
-    def matches(path: Path) -> bool:
-        name = str(path.relative_to(folder))
-        return any(fnmatchcase(name, pattern) for pattern in patterns) and not path.is_symlink()
 
+def _subfolders(folder: Path, patterns: Collection[str]) -> list[Path]:
+    """Those in which mcpd keeps files, the innermost first."""
+    names = {os.path.dirname(pattern) for pattern in patterns} - {"", "*"}
+    return sorted(_matching(folder, dict.fromkeys(names, _ANY)), reverse=True)
+
+
+def _begins_with(path: Path, beginning: bytes) -> bool:
+    """A socket has no content. Nor has a file that mcpd has made on a disk that was full."""
+    if beginning == _ANY or path.is_socket():
+        return True
+    if not path.is_file():
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(_HEAD_SIZE)
+        return not head or bool(re.match(beginning, head))
+    return False
+
+
+def _gathered(folder: Path, own: set[Path]) -> Iterator[Path]:
+    """The own paths in a folder, in order. A subfolder that holds nothing else is given whole."""
     for path in sorted(folder.glob("*")):
-        if path.name in subfolders and path.is_dir() and not path.is_symlink():
-            inside = sorted(path.glob("*"))
-            yield from [path] if all(map(matches, inside)) else filter(matches, inside)
-        elif matches(path):
+        if path in own:
             yield path
+        elif any(path in each.parents for each in own):
+            inside = list(_gathered(path, own))
+            yield from [path] if inside == sorted(path.glob("*")) else inside
 
 
 def _is_saved_by_mcpd(path: Path) -> bool:

@@ -6,8 +6,9 @@ A call cannot always be repeated, so nothing is cut unless the file has been wri
 import os
 import time
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from mcpd.cli import output
 from mcpd.config import files, folders
@@ -19,7 +20,7 @@ Kind = Literal["txt", "json", "bin"]
 MAX_AGE = 24 * 3600
 MAX_FILES = 1000
 MAX_TOTAL_SIZE = 256 << 20
-FILE_PATTERN = f"*-{'[0-9a-f]' * 8}.*"
+FILE_PATTERNS = [f"*-{'[0-9a-f]' * 8}.{kind}" for kind in get_args(Kind)]
 
 
 def shorten(whole: bytes, limit: int, kind: Kind, stem: str) -> bytes:
@@ -59,7 +60,7 @@ def _delete_older(newest: Path) -> None:
     """Keeps the folder within its bounds. Another command may be doing the same."""
     found = {}
     with suppress(OSError):
-        for path in newest.parent.glob(FILE_PATTERN):
+        for path in chain.from_iterable(map(newest.parent.glob, FILE_PATTERNS)):
             with suppress(OSError):
                 found[path] = path.stat()
     total_size = 0
