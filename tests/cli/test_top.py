@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from project_support import declare, entry
 from pty_support import CTRL_C, Terminal
 from support import PUPPET, tool_call, wait_for
 
@@ -60,6 +61,15 @@ def test_a_narrow_window_loses_whole_columns(mcpd):
     with Terminal(mcpd, "top", columns=50) as top:
         top.shows("a-name-of-some-length  ready")
         assert top.lines[2].split() == ["NAME", "STATE", "CALLS/S", "ERRORS", "P99"]
+
+
+def test_a_projects_servers_are_told_from_the_users(mcpd):
+    mcpd.configure(saved={"command": PUPPET})
+    shop = declare(mcpd.folder / "shop", db=entry())
+    mcpd("trust", shop)
+    lines = mcpd("top", cwd=shop).stdout.splitlines()
+    assert [row_of(lines, name)["PROJECT"] for name in ("saved", "db")] == ["-", "shop"]
+    assert "PROJECT" not in mcpd("top").stdout
 
 
 def test_status_has_the_figures_per_tool(mcpd):

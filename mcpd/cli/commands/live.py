@@ -24,13 +24,25 @@ from mcpd.wire.errors import McpdError
 
 _STDIN = 0
 _INTERVAL = 1.0
-_FIRST_TO_GO = ("RESTARTS", "CALLS", "IN FLIGHT", "P50", "CLIENTS", "CPU", "MEMORY", "P99")
+_FIRST_TO_GO = (
+    "RESTARTS",
+    "CALLS",
+    "IN FLIGHT",
+    "P50",
+    "CLIENTS",
+    "CPU",
+    "MEMORY",
+    "P99",
+    "PROJECT",
+)
 _CHANGES = (protocol.RESOURCE_UPDATED, *protocol.LIST_CHANGES)
 
 
 def _figures(server: dict[str, Any]) -> dict[str, object]:
     return {
         "NAME": server["name"],
+        # All are of one project here, so its folder's name is enough.
+        "PROJECT": os.path.basename(server.get("project") or "") or None,
         "STATE": state_of(server),
         "CLIENTS": server["clients"],
         "IN FLIGHT": server["in_flight"],
@@ -51,9 +63,11 @@ def _table(
     """A narrow window loses whole columns."""
     rows = list(map(_figures, servers))
     sizes = {key: max(len(key), *(len(tables.cell(row[key])) for row in rows)) for key in rows[0]}
+    if not any(row["PROJECT"] for row in rows):
+        del sizes["PROJECT"]
     for header in _FIRST_TO_GO:
         if sum(sizes.values()) + 2 * (len(sizes) - 1) > width:
-            del sizes[header]
+            sizes.pop(header, None)
     return list(sizes), [[row[header] for header in sizes] for row in rows]
 
 
@@ -80,7 +94,8 @@ def _screen(width: int, height: int) -> list[Any]:
     room = max(1, height - 4)  # the title takes two lines, the headers and the footer one each
     busiest = sorted(servers, key=lambda server: -server["calls_per_second"])[:room]
     shown = [server for server in servers if server in busiest]
-    table = tables.rich_table(*_table(shown, width), wraps="NAME", figures_from=2)
+    headers, rows = _table(shown, width)
+    table = tables.rich_table(headers, rows, wraps="NAME", figures_from=headers.index("STATE") + 1)
     hidden = len(servers) - len(shown)
     return [Text(title, "bold"), table, Text(f"and {hidden} less busy" if hidden else "", "dim")]
 
