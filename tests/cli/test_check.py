@@ -125,6 +125,21 @@ def test_check_reports_faults_and_costs_by_member_and_calls_no_tool(mcpd):
     mcpd("check", "nobody", status=2)
 
 
+def test_the_tools_that_a_pin_withholds_are_judged_and_compared(mcpd):
+    settings = ("--set", "pin=true", "--set", 'deny_tools=["denied*"]')
+    mcpd("add", "s", *settings, "--", *offering(mcpd, "s", one()))
+    mcpd("diff", "s")
+    (before := mcpd.folder / "before.json").write_text(mcpd("tools", "s", "--json").stdout)
+    offers = one(description="new"), one(name="a b"), one(name="denied too")
+    offering(mcpd, "s", {"tools": [offer["tools"][0] for offer in offers]})
+    mcpd("restart", "s")
+    (report,) = mcpd.json("check", "s", "--json", status=1)["servers"]
+    assert [fault.partition(":")[0] for fault in report["faults"]] == ["tool 'a b'"]
+    changes = mcpd.json("diff", "s", before, "--breaking", "--json")
+    assert sorted(change["tool"] for change in changes) == ["a b", "t"]
+    assert mcpd.json("tools", "s", "--json") == []
+
+
 @pytest.mark.slow
 def test_check_agrees_with_the_official_sdks(mcpd):
     offers = [offer for offer, _ in REFUSED] + SOUND

@@ -24,6 +24,16 @@ def _print_escaped(text: str) -> None:
     output.line_if_read(printable(text))
 
 
+def _withheld_tools(name: str) -> list[jsontext.Verbatim]:
+    """What a pin keeps out of the list is just what the user has to judge."""
+    with Connection.open() as connection:
+        # An earlier daemon has no pins, and a group's list has its members' tools by other names.
+        if name.startswith("@") or connection.ask("daemon/info")["api"] < 3:
+            return []
+        result = connection.ask_text("tools/withheld", {"name": name, **caller()})
+    return jsontext.elements(jsontext.member(result, "tools"))
+
+
 def check(arguments: Arguments) -> int:
     name = arguments.words[0]
     reports = [_examine(server, is_member=server != name) for server in lists.servers_of(name)]
@@ -81,6 +91,8 @@ def _examine_offer(connection: Connection, report: Report) -> None:
             if key != "resourceTemplates" or f"(error {METHOD_NOT_FOUND}" not in str(error):
                 faults.append(f"{method}: {error}")
             continue
+        if method == "tools/list":
+            items += _withheld_tools(report["name"])
         faults += offer_faults.in_list(method, items)
         report["costs"][key] = _cost([jsontext.dumps(jsontext.loads(item)) for item in items])
 
@@ -149,7 +161,8 @@ def _since_accepted(name: str, accept: bool) -> list[Change]:
 
 
 def _present_tools(name: str) -> dict[str, changes.Tool]:
-    return changes.by_name(map(jsontext.loads, lists.fetch(name, "tools/list", is_live=True)))
+    tools = lists.fetch(name, "tools/list", is_live=True) + _withheld_tools(name)
+    return changes.by_name(map(jsontext.loads, tools))
 
 
 def _read_tools(source: str) -> dict[str, changes.Tool]:

@@ -199,6 +199,19 @@ async def diff(control: Control, params: Diff) -> object:
     return {"changes": changes, "first": is_first}
 
 
+@method("tools/withheld", Named)
+async def withheld(control: Control, params: Named) -> object:
+    server = await control.registry.arrived(params.name, params.cwd)
+    instance = control.instance(server, params.caller())
+    catalog, policy = instance.router.catalog, instance.router.policy
+    if policy.pin:
+        await catalogs.fetch(server, instance, _TOOLS)
+    offered = catalog.snapshot.offered_tools if catalog.snapshot else None
+    hidden = filter(policy.shows, sorted(catalog.screened.withheld))
+    tools = _by_name(offered or b"")
+    return {"tools": [_verbatim(tools[name]) for name in hidden]}
+
+
 class Info(Named, kw_only=True):
     start: bool = False
 
