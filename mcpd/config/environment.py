@@ -7,7 +7,6 @@ its settings. The values of `env_command` come last, and `daemon/upstream/launch
 
 import io
 import os
-import shutil
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -57,9 +56,11 @@ class Launch(msgspec.Struct):
         """The file to run, or an error that shows where it was looked for."""
         command, path = self.argv[0], self.env.get("PATH", os.defpath)
         if "/" not in command:
-            folders = (os.path.join(self.cwd, folder) for folder in path.split(os.pathsep))
-            if found := shutil.which(command, path=os.pathsep.join(folders)):
-                return found
+            # `shutil.which` would load three libraries of compression into the daemon.
+            for folder in path.split(os.pathsep):
+                found = os.path.join(self.cwd, folder, command)
+                if os.path.isfile(found) and os.access(found, os.X_OK):
+                    return found
             hint = _arguments_hint(command)
             raise McpdError(f"command not found: {command}{hint} (PATH searched: {path})")
         program = os.path.join(self.cwd, command)

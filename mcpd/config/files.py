@@ -7,7 +7,6 @@ import json
 import os
 import re
 import stat
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -106,8 +105,14 @@ def _trying_to(verb: str, path: Path) -> Iterator[None]:
         raise McpdError(f"cannot {verb} {path}: {error.strerror}") from None
 
 
+def _open_draft(folder: Path) -> tuple[int, Path]:
+    """As `tempfile.mkstemp` does, whose imports would cost the daemon a mebibyte."""
+    draft = folder / f".draft-{os.urandom(8).hex()}"
+    return os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), draft
+
+
 def _write_whole(path: Path, data: bytes, *, durable: bool, like: os.stat_result | None) -> None:
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
+    descriptor, draft = _open_draft(path.parent)
     try:
         with open(descriptor, "wb") as file:
             file.write(data)

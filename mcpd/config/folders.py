@@ -6,29 +6,29 @@ remembered in `~/.mcpd/folders.json`.
 
 import json
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-
-import platformdirs
 
 from mcpd import paths
 from mcpd.config import files
 from mcpd.wire.errors import McpdError
 
-_XDG_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME")
+_IN_HOME = {"config": ".config", "state": ".local/state"}
+_IN_HOME_OF_MACOS = "Library/Application Support"
 
 
 def config_folder() -> Path:
     if home := paths.custom_home():
         return Path(home)
-    return _choose("config", platformdirs.user_config_path, _holds_config)
+    return _choose("config", _holds_config)
 
 
 def state_folder() -> Path:
     if home := paths.custom_home():
         return Path(home, "state")
-    return _choose("state", platformdirs.user_state_path, os.path.isdir)
+    return _choose("state", os.path.isdir)
 
 
 def remember() -> None:
@@ -41,10 +41,10 @@ def ignored_configs() -> list[Path]:
     """Folders that hold a config, but have lost to another one."""
     if paths.custom_home():
         return []
-    locate, chosen = platformdirs.user_config_path, config_folder().resolve()
+    chosen = config_folder().resolve()
     return [
         folder
-        for folder in sorted({locate("mcpd"), _without_xdg(locate)})
+        for folder in sorted({_by_xdg("config"), _default("config")})
         if folder.is_absolute() and _holds_config(folder) and folder.resolve() != chosen
     ]
 
@@ -75,7 +75,7 @@ def _holds_config(folder: Path) -> bool:
     return os.path.lexists(folder / "config.toml") or any(folder.glob("servers.d/*.toml"))
 
 
-def _choose(kind: str, locate: Callable[[str], Path], is_in_use: Callable[[Path], bool]) -> Path:
+def _choose(kind: str, is_in_use: Callable[[Path], bool]) -> Path:
     """The first that is in use of: the remembered folder, this environment's, the default one."""
     memory_file = Path(paths.base_folder(), "folders.json")
     try:
@@ -83,9 +83,9 @@ def _choose(kind: str, locate: Callable[[str], Path], is_in_use: Callable[[Path]
     except (OSError, ValueError, TypeError):
         memory = {}
     remembered = [Path(memory[kind])] if isinstance(memory.get(kind), str) else []
-    default = _without_xdg(locate)
+    default = _default(kind)
     candidates = [
-        folder for folder in [*remembered, locate("mcpd"), default] if folder.is_absolute()
+        folder for folder in [*remembered, _by_xdg(kind), default] if folder.is_absolute()
     ]
     chosen = next(filter(is_in_use, candidates), candidates[0])
     if chosen not in (remembered or [default]):
@@ -95,9 +95,12 @@ def _choose(kind: str, locate: Callable[[str], Path], is_in_use: Callable[[Path]
     return chosen
 
 
-def _without_xdg(locate: Callable[[str], Path]) -> Path:
-    hidden = {name: os.environ.pop(name) for name in _XDG_VARIABLES if name in os.environ}
-    try:
-        return locate("mcpd")
-    finally:
-        os.environ.update(hidden)
+def _by_xdg(kind: str) -> Path:
+    """Without the variable, the path is relative, and so is no candidate."""
+    return Path(os.environ.get(f"XDG_{kind.upper()}_HOME", ""), "mcpd")
+
+
+def _default(kind: str) -> Path:
+    """platformdirs knows this too, but would cost the daemon a mebibyte."""
+    in_home = _IN_HOME_OF_MACOS if sys.platform == "darwin" else _IN_HOME[kind]
+    return Path(os.path.expanduser("~"), in_home, "mcpd").absolute()

@@ -23,8 +23,9 @@ Keys = tuple[str, ...]
 _MAX_LOCATED_KEYS = 4
 _STRING = r'''"""(?:[^\\]|\\[\s\S])*?"{3,5}|"(?:[^"\\]|\\.)*"|''' r"""'''[\s\S]*?'{3,5}|'[^']*'"""
 _COMMENT = r"#[^\r\n]*"
-_TOKEN = re.compile(rf"{_STRING}|{_COMMENT}|[\[\]{{}}\n]")
-_PAIR = re.compile(rf"""((?:{_STRING}|[^="'])*=[ \t]*)(.*)""", re.DOTALL)
+# The patterns are compiled at their first use, which spares the daemon's start.
+_TOKEN = rf"{_STRING}|{_COMMENT}|[\[\]{{}}\n]"
+_PAIR = rf"""(?s)((?:{_STRING}|[^="'])*=[ \t]*)(.*)"""
 
 
 class _Statement(NamedTuple):
@@ -40,7 +41,7 @@ def loads(text: str) -> Any:
 
 
 def comments(text: str) -> list[str]:
-    return [token for token in _TOKEN.findall(text) if token.startswith("#")]
+    return [token for token in re.findall(_TOKEN, text) if token.startswith("#")]
 
 
 def line_of(text: str, keys: Keys) -> int:
@@ -92,7 +93,7 @@ def _statements(text: str) -> Iterator[_Statement]:
     header: Keys = ()
     start = depth = 0
     comment_start = None
-    for token in _TOKEN.finditer(text):
+    for token in re.finditer(_TOKEN, text):
         depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
         if token[0].startswith("#") and not depth:
             comment_start = token.start()
@@ -102,7 +103,7 @@ def _statements(text: str) -> Iterator[_Statement]:
         keys: Keys = ()
         if code.lstrip().startswith("["):
             header = _keys_in(code)
-        elif pair := _PAIR.match(code):
+        elif pair := re.match(_PAIR, code):
             keys = header + _keys_in(f"{pair[1]}0")
         yield _Statement(code, text[start + len(code) : token.end()], header, keys)
         start, comment_start = token.end(), None
@@ -125,7 +126,7 @@ def _updated(statement: _Statement, old: Any, new: Any) -> str:
     while unread and isinstance(old, dict) and isinstance(new, dict):
         key = unread.pop(0)
         old, new = old[key], new.get(key)
-    pair = _PAIR.match(code) if statement.keys else None
+    pair = re.match(_PAIR, code) if statement.keys else None
     is_header_of_a_table = not pair and isinstance(old, dict) and isinstance(new, dict)
     if is_header_of_a_table or spelling(old) == spelling(new):
         return code + ending

@@ -10,6 +10,7 @@ import sys
 import traceback
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from importlib import import_module
 
 from mcpd import paths
 from mcpd.config import folders
@@ -179,6 +180,7 @@ def _shed_inheritance() -> None:
 
 def resume(pipe: int) -> None:
     """Runs the daemon that an upgrade has put in the place of another."""
+    import_module("psutil")  # This daemon has no leftovers to look for, which would load it.
     earlier, lock = arrival.receive(pipe), Lock()
     lock.load(earlier.lock)
     life = _live(lock, lambda: None, earlier)

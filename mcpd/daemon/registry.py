@@ -62,7 +62,7 @@ class Registry:
         self.awaited_changes: set[Undo] = set()  # Their commands wait for a start.
         log = Log(self.state_folder / "daemon.log", Secrets())
         self.groups = Groups(self.servers, self.projects, log)
-        self._leftovers_ended = background.spawn(_after([]) if earlier else tree.end_leftovers())
+        self._leftovers = None if earlier else tree.Leftovers()
         self._ending: dict[Server, asyncio.Task[None]] = {}
         self._collection: asyncio.TimerHandle | None = None
         self._is_changing_many = False
@@ -146,7 +146,7 @@ class Registry:
             for ending, task in self._ending.items()
             if (ending.project, ending.name) == (project, name)
         ]
-        cleared = background.spawn(_after([self._leftovers_ended, *earlier]))
+        cleared = partial(self._cleared, earlier)
         try:
             socket = paths.server_socket(socket_name)
             server = Server(name, definition, state, socket, cleared, partial(_upstream, state))
@@ -157,6 +157,11 @@ class Registry:
         server.file = file
         server.on_change = self.groups.on_server_changed
         return server
+
+    async def _cleared(self, endings: list[asyncio.Task[None]]) -> None:
+        if self._leftovers:
+            await self._leftovers.ended()
+        await _after(endings)
 
     def remove(
         self, server: Server, why: str, reason: str = "server_exited"
@@ -266,7 +271,7 @@ class Registry:
             yield f"{server.name}, which is stopping"
         if self._is_reloading.locked() or self.awaited_changes:
             yield "a change of the servers to end"
-        if not self._leftovers_ended.done():
+        if self._leftovers and not self._leftovers.ending.done():
             yield "the last daemon's processes to end"
 
     def record(self, ledger: Ledger) -> RegistryRecord:
@@ -304,8 +309,7 @@ class Registry:
         with self._changing_many():
             for server in self.all_servers():
                 self.remove(server, "the daemon is stopping", "daemon_exited")
-        await self.all_ended()
-        await self._leftovers_ended
+        await self._cleared(list(self._ending.values()))
 
 
 def _upstream(state: Path, recipe: Recipe, events: UpstreamEvents) -> Upstream:

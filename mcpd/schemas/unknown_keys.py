@@ -3,8 +3,6 @@
 Most servers drop such a key in silence, so `dry_run` for `dryRun` would run the real thing.
 """
 
-from difflib import get_close_matches
-
 from mcpd.schemas.schema import Schema
 from mcpd.wire.errors import McpdError
 
@@ -72,6 +70,8 @@ class _Checker:
             return missing[name]
         if self._comparisons > MAX_COMPARISONS or len(name) > 100:
             return None
+        from difflib import get_close_matches  # Most daemons never meet an unknown key.
+
         self._comparisons += len(missing)
         # One wrong letter in four counts, but a longer name must be closer than that.
         cutoff = 0.75 if len(name) <= 4 else 0.8

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -84,6 +83,8 @@ class Manager(ABC):
 
 def run_tool(words: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
     """What `systemctl` or `launchctl` prints. It is found under any PATH."""
+    import shutil  # A daemon that only looks whether a service is installed does without.
+
     program = shutil.which(words[0]) or shutil.which(words[0], path=os.defpath)
     if not program:
         raise ManagerError(f"this machine has no {words[0]}")

@@ -69,7 +69,7 @@ def run(mcpd, monkeypatch):
         is_free.set_result(None)
         definition = Definition(settings=Settings(command=("none",)))
         server = Server(
-            "m", definition, mcpd.home, paths.server_socket("m"), is_free, MemoryUpstream
+            "m", definition, mcpd.home, paths.server_socket("m"), lambda: is_free, MemoryUpstream
         )
         attachment = server.attach(sink := QueueSink(), Caller())
 

@@ -18,8 +18,8 @@ _UPGRADE_TIMEOUT = 30
 
 
 def run(arguments: Arguments) -> int:
+    gc.disable()  # The imports make no garbage. The daemon turns the collector on again.
     if (pipe := arguments.number("--resume")) is not None:
-        gc.disable()
         from mcpd.daemon import main
 
         main.resume(pipe)
@@ -67,7 +67,6 @@ def _run(detach: bool) -> None:
 
     lock = Lock()
     if lock.acquire():
-        gc.disable()  # The imports make no garbage. The daemon turns the collector on again.
         from mcpd.daemon import main
 
         main.run(lock, _release_output if detach else lambda: None)

@@ -34,11 +34,9 @@ MAX_REQUEST = 16 << 20
 _COPIES = 2  # While its method runs, a request is held as its line and as its params.
 _ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 # The surrogates that are left out here stand for bytes that are not UTF-8, as in a file's name.
-_LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
+_LONE_SURROGATE = "[\ud800-\udc7f\udd00-\udfff]"
 # A method goes on while an upgrade waits if it shows what the upgrade waits for, or can end that.
-_NEVER_HELD = re.compile(
-    r"daemon/.*|jobs/(?!start).*|servers/(list|status|state|stop|kill)|login/finish"
-)
+_NEVER_HELD = r"daemon/.*|jobs/(?!start).*|servers/(list|status|state|stop|kill)|login/finish"
 
 METHODS: dict[str, tuple[type[Any], Method[Any]]] = {}
 
@@ -224,7 +222,7 @@ class Control:
         except parse.Refusal as refusal:
             return refusal.reply()
         self._open, self._repetition = (id, name), (name, params)
-        while HOLD.is_on and not _NEVER_HELD.fullmatch(name):
+        while HOLD.is_on and not re.fullmatch(_NEVER_HELD, name):
             await HOLD.lifted()
         self._repetition = None
         ok, body = await self._call(name, params)
@@ -272,5 +270,5 @@ def _check_text(params: object) -> None:
             unchecked += [*value, *value.values()]
         elif isinstance(value, list):
             unchecked += value
-        elif isinstance(value, str) and (found := _LONE_SURROGATE.search(value)):
+        elif isinstance(value, str) and (found := re.search(_LONE_SURROGATE, value)):
             raise msgspec.ValidationError(f"{found[0]!a} is half of a character")

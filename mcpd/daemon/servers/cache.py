@@ -4,7 +4,6 @@ All of it is disposable. A file that cannot be read or written is as good as non
 secrets, so only digests of it reach the disk.
 """
 
-import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -66,7 +65,9 @@ class Cache:
         _delete(self._by_age("lists-*") + self._by_age("era-*"))
 
     def remove(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        _delete(self._by_age("*"))
+        with suppress(OSError):
+            self._folder.rmdir()
 
     def _lists_file(self, profile: Profile) -> Path:
         return self._folder / f"lists-{'-'.join(_name_parts(profile))}.json"

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -50,7 +50,7 @@ class Server:
         definition: Definition,
         state: Path,
         socket_path: str,
-        name_is_free: asyncio.Future[None],
+        name_is_free: Callable[[], Awaitable[None]],
         make_upstream: UpstreamFactory,
     ) -> None:
         """No process starts before `name_is_free`, when earlier holders of the name are gone."""
@@ -194,7 +194,7 @@ class Server:
             instance.refresh()
 
     async def turn_to_start(self, instance: Instance) -> Callable[[], None]:
-        await asyncio.shield(self._name_is_free)
+        await self._name_is_free()
         await self.pool.give_way(instance)
         return await _start_limiter.turn(is_urgent=lambda: instance.leases > 0)
 

@@ -4,7 +4,8 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
-from fnmatch import translate
+from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -41,7 +42,8 @@ _OF_HOSTS = """
     GEMINI_CLI_IDE_* GEMINI_CLI_NO_RELAUNCH GEMINI_SESSION_ID OPENCODE_PID OPENCODE_RUN_ID
     QWEN_CODE_IDE_* QWEN_CODE_MESSAGING_* QWEN_CODE_NO_RELAUNCH QWEN_CODE_*SESSION* QWEN_CODE_*_PID
 """
-_TELLS_WINDOWS_APART = re.compile("|".join(map(translate, (_OF_TERMINALS + _OF_HOSTS).split())))
+# Each pattern has its plain beginning, since compiling them all would slow the daemon's start.
+_OF_WINDOWS = {each: each.partition("*")[0] for each in (_OF_TERMINALS + _OF_HOSTS).split()}
 # Codex puts folders with its own helper programs first on PATH, and one is new at each start.
 _FOLDER_OF_CODEX = re.compile(r"/codex-arg0|/codex-path$|/\.codex/tmp/|/@openai/codex")
 
@@ -91,12 +93,18 @@ def counted(variables: Mapping[str, str], ignore_env: Iterable[str]) -> dict[str
     kept = {
         name: value
         for name, value in variables.items()
-        if name not in ignored and not _TELLS_WINDOWS_APART.match(name)
+        if name not in ignored and not _tells_windows_apart(name)
     }
     if "PATH" in kept:
         folders = kept["PATH"].split(os.pathsep)
         kept["PATH"] = os.pathsep.join(f for f in folders if not _FOLDER_OF_CODEX.search(f))
     return kept
+
+
+@lru_cache(maxsize=1024)
+def _tells_windows_apart(name: str) -> bool:
+    near = (pattern for pattern, beginning in _OF_WINDOWS.items() if name.startswith(beginning))
+    return any(fnmatchcase(name, pattern) for pattern in near)
 
 
 def handshake_part(introduction: Introduction | None) -> Introduction | None:

@@ -10,7 +10,7 @@ from mcpd.daemon.upgrade import examiner, snapshot
 from mcpd.daemon.upgrade.rehearsal import rehearse
 from mcpd.wire.errors import McpdError
 
-_MODULES_OF_A_DAEMON = ("mcpd.cli.commands.daemon", "mcpd.daemon.main")
+_MODULES_OF_A_DAEMON = ("mcpd.cli.commands.daemon", "mcpd.daemon.main", "psutil")
 _MODULES_OF_FEATURES = {
     "remote": "mcpd.daemon.upstream.http.transport",
     "sandbox": "mcpd.daemon.sandbox.proxy",

@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-from mcpd.hosts.formats.document import dig
 from mcpd.wire.errors import McpdError
 
 URL_KEYS = ("httpUrl", "serverUrl", "url")  # Gemini CLI takes `httpUrl` before `url`.
@@ -47,7 +46,8 @@ def named_texts(value: object, key: str) -> dict[str, str]:
 def forwarded_names(entry: dict[str, Any]) -> list[str]:
     """The variables that Codex hands on from its own environment."""
     items = _items(entry.get("env_vars"), "env_vars")
-    return [text(dig(item, "name") or item, "each of env_vars") for item in items]
+    names = [item.get("name") or item if isinstance(item, dict) else item for item in items]
+    return [text(name, "each of env_vars") for name in names]
 
 
 def is_remote(entry: dict[str, Any]) -> bool:

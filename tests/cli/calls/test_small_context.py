@@ -93,12 +93,12 @@ def test_no_part_of_binary_data_is_printed(printed):
 
 
 def test_on_a_full_disk_everything_is_printed(printed, monkeypatch, tmp_path):
-    def draft_on_a_full_disk(**place):
+    def draft_on_a_full_disk(folder):
         return os.open("/dev/full", os.O_WRONLY), str(tmp_path / "draft")
 
     if not os.path.exists("/dev/full"):
         pytest.skip("needs /dev/full")
-    monkeypatch.setattr("tempfile.mkstemp", draft_on_a_full_disk)
+    monkeypatch.setattr("mcpd.config.files._open_draft", draft_on_a_full_disk)
     status, out, err = printed(text("x" * 100), "--max-output", "4")
     assert (status, out) == (0, "x" * 100 + "\n")
     assert "No space left" in err

@@ -40,9 +40,7 @@ def test_the_limit_before_a_call_after_it_and_once_its_client_has_left(
 
     async def main():
         definition = New(name="s", command=["s"], **params).definition({})
-        server = Server(
-            "s", definition, mcpd.home, paths.server_socket("s"), asyncio.Future(), None
-        )
+        server = Server("s", definition, mcpd.home, paths.server_socket("s"), asyncio.Future, None)
         attachment = server.attach(Sink(), Caller(**{"is_host": True, "cwd": "/"} | caller))
         found = [server.idle_limit(attachment.instance)[0]]
         attachment.client.has_called = True

@@ -156,7 +156,7 @@ def run(tmp_path, monkeypatch):
     async def main(script, first):
         is_free = asyncio.get_running_loop().create_future()
         is_free.set_result(None)
-        server = Server("s", first, tmp_path, paths.server_socket("s"), is_free, Upstream)
+        server = Server("s", first, tmp_path, paths.server_socket("s"), lambda: is_free, Upstream)
         try:
             await asyncio.wait_for(script(server), 30)
         finally:

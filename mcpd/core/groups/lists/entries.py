@@ -23,12 +23,12 @@ from mcpd.wire.jsonrpc import Json
 _Shape = Callable[[Any], Any]
 
 _SPARE_LEVELS = 100
-_DATE_TIME = re.compile(
+# The patterns are compiled at their first use, which spares the daemon's start.
+_DATE_TIME = (
     r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])T([01]\d|2[0-3])(:[0-5]\d){2}(\.\d+)?"
-    r"(Z|[+-]([01]\d|2[0-3]):[0-5]\d)",
-    re.ASCII,
+    r"(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
 )
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE = "[\ud800-\udfff]"
 
 
 def _typed(*types: type) -> _Shape:
@@ -95,7 +95,7 @@ def _priority(value: Any) -> Any:
 
 
 def _date_time(value: Any) -> Any:
-    if not isinstance(value, str) or not _DATE_TIME.fullmatch(value):
+    if not isinstance(value, str) or not re.fullmatch(_DATE_TIME, value, re.ASCII):
         return None
     try:
         date.fromisoformat(value[:10])
@@ -171,7 +171,7 @@ def _strict(value: Any) -> Any:
     if isinstance(value, list):
         return [_strict(item) for item in value if _is_finite(item)]
     if isinstance(value, str):
-        return _SURROGATE.sub("\ufffd", value)
+        return re.sub(_SURROGATE, "\ufffd", value)
     return value
 
 

@@ -5,7 +5,6 @@ is written only after that. A server that had failed keeps the new settings even
 since its cure may take several steps.
 """
 
-import difflib
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
@@ -224,6 +223,8 @@ class _FileEdit:
         """The lines to take out and those to write, each under its table's header."""
         if self._after == self._before:
             return None
+        import difflib  # Few daemons ever need it.
+
         before, after = self._before.splitlines(), self._after.splitlines()
         remove: list[str] = []
         write: list[str] = []

@@ -4,6 +4,8 @@ The thread serves nothing else. In a shared pool, reads of env files that never 
 server from stopping, and a slow table would keep servers from starting.
 """
 
+from __future__ import annotations
+
 import asyncio
 import errno
 import os
@@ -12,12 +14,27 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
-
-import psutil
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from mcpd import paths
 from mcpd.daemon import background
+
+
+class _Psutil:
+    """Loads psutil at its first use. That takes long, and a new daemon's first answers need none.
+
+    `Leftovers` uses it within moments, before an upgrade could replace its files.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(import_module("psutil"), name)
+
+
+if TYPE_CHECKING:
+    import psutil as psutil
+else:
+    psutil = _Psutil()
 
 T = TypeVar("T")
 

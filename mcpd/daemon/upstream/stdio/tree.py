@@ -5,6 +5,8 @@ writes to its pipes, or descends from one that does. A pid alone is never enough
 the system gives pids out again.
 """
 
+from __future__ import annotations
+
 import asyncio
 import os
 import signal
@@ -14,17 +16,23 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-import psutil
 
 from mcpd import paths
 from mcpd.config import files
+from mcpd.daemon import background
 from mcpd.daemon.upstream.stdio import process_table
-from mcpd.daemon.upstream.stdio.process_table import ProcessTable, skipping_unreadable, start_time
+from mcpd.daemon.upstream.stdio.process_table import (
+    ProcessTable,
+    psutil,
+    skipping_unreadable,
+    start_time,
+)
 from mcpd.wire.errors import McpdError
 
 _TERM_GRACE = 2.0
 _KILL_GRACE = 2.0
 _POLL = 0.01
+_FIRST_ANSWERS = 0.25  # A new daemon has given them after this long.
 _MAX_POLL = 0.1
 
 
@@ -48,7 +56,7 @@ class Tree(msgspec.Struct):
     boot: str = ""
 
     @classmethod
-    def of(cls, marker: str, leader: int, outputs: Iterable[int]) -> "Tree":
+    def of(cls, marker: str, leader: int, outputs: Iterable[int]) -> Tree:
         pipes = [f"pipe:[{os.fstat(fd).st_ino}]" for fd in outputs]
         tree = cls(marker, leader, pipes=pipes, boot=_boot())
         with suppress(OSError), skipping_unreadable():
@@ -120,8 +128,28 @@ def _living(candidates: Iterable[psutil.Process]) -> set[psutil.Process]:
     return living
 
 
-async def end_leftovers() -> None:
-    """Ends what a killed daemon of this home left. No server may start before that."""
+class Leftovers:
+    """Ends what a killed daemon of this home left. No server may start before that.
+
+    The search would slow the daemon's first answers, so it lets them pass unless it is awaited.
+    """
+
+    def __init__(self) -> None:
+        self._is_awaited = asyncio.Event()
+        self.ending = background.spawn(self._end())
+
+    async def ended(self) -> None:
+        self._is_awaited.set()
+        if not self.ending.done():
+            await asyncio.wait([self.ending])
+
+    async def _end(self) -> None:
+        asyncio.get_running_loop().call_later(_FIRST_ANSWERS, self._is_awaited.set)
+        await self._is_awaited.wait()
+        await asyncio.gather(*(tree.end(set(), grace=0.5) for tree in _left_trees()))
+
+
+def _left_trees() -> list[Tree]:
     trees = [Tree(marker_prefix())]
     for record in Path(paths.run_folder()).glob("processes/*.json"):
         with suppress(OSError, msgspec.DecodeError):
@@ -133,4 +161,4 @@ async def end_leftovers() -> None:
                 trees.append(tree)
         with suppress(OSError):
             record.unlink()
-    await asyncio.gather(*(tree.end(set(), grace=0.5) for tree in trees))
+    return trees

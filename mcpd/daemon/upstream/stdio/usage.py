@@ -4,6 +4,8 @@ Each server leads a session. Asking for a process's session is one cheap system 
 unrelated processes nothing more is read, but for each session leader's parent, once.
 """
 
+from __future__ import annotations
+
 import asyncio
 import os
 import sys
@@ -11,9 +13,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-import psutil
-
-from mcpd.daemon.upstream.stdio.process_table import skipping_unreadable
+from mcpd.daemon.upstream.stdio.process_table import psutil, skipping_unreadable
 
 # The readings have their own thread, so that a report waits neither for a stop nor for a start.
 _reader = ThreadPoolExecutor(1, "usage")
