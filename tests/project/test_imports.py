@@ -1,4 +1,4 @@
-"""The commands that scripts call in loops load next to nothing."""
+"""The commands that scripts call in loops load next to nothing, and the daemon loads little."""
 
 import json
 import subprocess
@@ -48,3 +48,14 @@ def test_the_check_fails_on_a_circle_that_is_only_for_types(tmp_path):
     done = subprocess.run(command, env={"PYTHONPATH": tmp_path}, capture_output=True, text=True)
     assert done.returncode == 1
     assert "ring.a -> ring.b" in done.stderr
+
+
+def test_a_daemon_loads_no_library_that_its_first_answers_do_not_need(mcpd):
+    """Whatever asyncio and msgspec load themselves is beyond mcpd's choice."""
+    start = "import mcpd.cli.commands.daemon, mcpd.service.systemd, mcpd.daemon.main"
+    extra = loaded_by(mcpd, "-c", start) - loaded_by(mcpd, "-c", "import asyncio, msgspec")
+    public = {name.partition(".")[0] for name in extra if not name.startswith("_")}
+    assert public - sys.stdlib_module_names - {"org"} == {"mcpd", "tomli_w"}
+    assert not public & {"difflib", "http", "random", "shutil", "sqlite3", "tempfile"}
+    late = ("mcpd.daemon.sandbox", "mcpd.hosts.formats", "mcpd.oauth.account", "mcpd.web.client")
+    assert not [name for name in extra if name.startswith(late)]

@@ -39,7 +39,7 @@ async def rehearse(record: DaemonRecord) -> None:
     for read in record.registry.projects:
         Project(read, record.registry.config.defaults)
     servers: dict[int, Server] = {}
-    never = asyncio.Event().wait
+    never = asyncio.Future[None]
     for each in record.registry.servers:
         definition = ledger.definitions[each.definitions[-1]]
         server = Server(each.name, definition, Path(os.devnull), "", never, lambda *_: nobody)
