@@ -28,7 +28,7 @@ from mcpd.daemon.servers.planned_restart import watch_files, watch_memory
 from mcpd.daemon.servers.policy import policy_for
 from mcpd.daemon.servers.run import StartLimiter
 from mcpd.daemon.servers.tool_review import ToolReview
-from mcpd.daemon.sharing import modes
+from mcpd.daemon.sharing import lifetime, modes
 from mcpd.daemon.sharing.placement import Placement
 from mcpd.daemon.sharing.pool import Pool
 from mcpd.daemon.sharing.profile import Caller, Definition, Origin, Profile
@@ -215,7 +215,7 @@ class Server:
         return recipe
 
     def idle_limit(self, instance: Instance) -> tuple[float, float]:
-        return self.pool.idle_limit(instance)
+        return lifetime.idle_limit(instance, self.pool.attachments)
 
     def flush_recording(self) -> None:
         if self._recorder:

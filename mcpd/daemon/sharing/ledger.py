@@ -24,7 +24,6 @@ class CallerRecord(Struct):
 
 
 class ProfileRecord(Struct):
-    definition: int
     caller: CallerRecord
     introduction: Introduction | None
     roots_part: bytes
@@ -49,7 +48,6 @@ class Ledger(Struct):
 
     def record_profile(self, profile: Profile) -> ProfileRecord:
         return ProfileRecord(
-            self.enter(profile.definition),
             self.record_caller(profile.caller),
             profile.introduction,
             profile.key.roots,
@@ -64,7 +62,8 @@ class Ledger(Struct):
         )
 
     def profile(self, record: ProfileRecord) -> Profile:
-        profile = modes.profile_for(self.definitions[record.definition], self.caller(record.caller))
+        caller = self.caller(record.caller)
+        profile = modes.profile_for(self.definitions[record.caller.definition], caller)
         return profile.greeted_as(record.introduction).with_roots(record.roots_part, record.roots)
 
 

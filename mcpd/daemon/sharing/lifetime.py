@@ -4,11 +4,12 @@ A process may hold state for whoever has called it, so the rules ask who that wa
 nobody has called costs only a start to get back.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from mcpd.core.lifecycle import State
+from mcpd.core.state import ClientState
 from mcpd.daemon.clients.attachment import Attachment
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.sharing import modes
@@ -32,7 +33,7 @@ def is_editor(caller: Caller) -> bool:
     return caller.is_host and caller.cwd is not None
 
 
-def idle_limit(instance: Instance, attached: Iterable[Attachment]) -> tuple[float, float]:
+def idle_limit(instance: Instance, attached: dict[ClientState, Attachment]) -> tuple[float, float]:
     """For how long it may be unused, where 0 is for ever, and since when it has been."""
     definition = instance.profile.definition
     last_used = max(instance.router.last_used, instance.use.attended_at)
@@ -50,7 +51,7 @@ def idle_limit(instance: Instance, attached: Iterable[Attachment]) -> tuple[floa
         return UNATTENDED_TIMEOUT, instance.lifecycle.started_at
     else:
         # A host that has called a process may come back for the state that it left there.
-        callers = (each.caller for each in attached if each.client.has_called)
+        callers = (attached[each].caller for each in instance.clients if each.has_called)
         is_kept = _serves_scripts(instance) or any(map(is_editor, callers))
     return (0 if is_kept else UNATTENDED_TIMEOUT), last_used
 

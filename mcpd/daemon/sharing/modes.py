@@ -74,7 +74,7 @@ def profile_for(definition: Definition, caller: Caller) -> Profile:
         session=caller.session,
         connection=caller.connection,
     )
-    profile = Profile(key=key, definition=definition, caller=caller)
+    profile = Profile(key=key, definition=definition, caller=replace(caller, definition=definition))
     return profile.greeted_as(handshake_for(profile, caller.introduction))
 
 
@@ -91,13 +91,7 @@ def setup_for(profile: Profile, starter: Caller) -> Setup:
         settings = replace(settings, cwd=literal(directory))
     if _takes_all(definition, caller):
         settings = replace(settings, pass_env=(*settings.pass_env, "*"))
-    known = None
-    if definition.inherited is None:
-        known = {**(starter.environment or {}), **os.environ}
-        if definition.is_of_project:  # Another checkout's shell may have started the daemon.
-            known = _base_of_daemon() | (starter.environment or {})
-        if of(settings).merges_twins and caller.environment is not None:
-            known = _known_to_saved(definition, caller)
+    known = None if definition.inherited is not None else _known_to_saved(profile, starter)
     inherited = _inherited(definition, caller)
     readable = environment.variables_from(inherited, known)
     if definition.is_of_project:
@@ -201,14 +195,15 @@ def _taken_by_saved(definition: Definition, caller: Caller) -> dict[str, str]:
     return taken | {name: own[name] for name in used | passed if name in own}
 
 
-def _known_to_saved(definition: Definition, caller: Caller) -> dict[str, str]:
-    """The daemon's other variables are those of whoever started it, and no glob may take them."""
-    return _base_of_daemon() | _taken_by_saved(definition, caller)
-
-
-def _base_of_daemon() -> dict[str, str]:
-    base = (name for name in environment.BASE_VARIABLES if name != PROJECT_VARIABLE)
-    return {name: os.environ[name] for name in base if name in os.environ}
+def _known_to_saved(profile: Profile, starter: Caller) -> dict[str, str]:
+    names = (name for name in environment.BASE_VARIABLES if name != PROJECT_VARIABLE)
+    base = {name: os.environ[name] for name in names if name in os.environ}
+    if of(profile.settings).merges_twins and profile.caller.environment is not None:
+        # The daemon's other variables are those of whoever started it, and no glob may take them.
+        return base | _taken_by_saved(profile.definition, profile.caller)
+    if profile.definition.is_of_project:  # Another checkout's shell may have started the daemon.
+        return base | (starter.environment or {})
+    return {**(starter.environment or {}), **os.environ}
 
 
 def _entry_values(definition: Definition, caller: Caller) -> dict[str, str]:
@@ -268,6 +263,12 @@ def handshake_for(profile: Profile, own: Introduction | None) -> Introduction | 
     # A second session of a remote server costs no process.
     has_choice = settings.url and settings.protocol == "auto" and not caller.session
     return MODERN_ERA if has_choice and caller.is_host and own and own.modern else None
+
+
+def is_second_session(profile: Profile) -> bool:
+    """Whether it is the modern session that `handshake_for` has given a shared remote server."""
+    is_shared = bool(profile.settings.url) and not of(profile.settings).follows_host
+    return is_shared and profile.introduction == MODERN_ERA
 
 
 def needs_placement(settings: Settings, caller: Caller) -> bool:

@@ -134,19 +134,14 @@ class Placement:
 
     def _handshake_for(self, wanted: Profile, own: Introduction | None) -> Introduction | None:
         handshake = modes.handshake_for(wanted, own)
-        if self._is_second_session(wanted.greeted_as(handshake)):
+        if modes.is_second_session(wanted.greeted_as(handshake)):
             # The clients of a legacy server are not parted for an era that it does not have.
             return None if self._cache.only_era(wanted) == "legacy" else handshake
         return handshake
 
-    def _is_second_session(self, profile: Profile) -> bool:
-        settings = profile.settings
-        is_shared = bool(settings.url) and not modes.of(settings).follows_host
-        return is_shared and profile.introduction == modes.MODERN_ERA
-
     def _era_is_open(self, instance: Instance) -> bool:
         """Whether its start has yet to show if the server has the modern era."""
-        return instance.is_unknown and self._is_second_session(instance.profile)
+        return instance.is_unknown and modes.is_second_session(instance.profile)
 
     def _sets_era(self, attachment: Attachment) -> bool:
         """A shell that sends `initialize` to a process that is made for it gets the legacy era."""

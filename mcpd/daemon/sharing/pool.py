@@ -141,7 +141,7 @@ class Pool:
 
     def create_apart(self, definition: Definition, caller: Caller) -> Instance:
         """A leased instance that no client can reach, and that ends with its lease."""
-        caller = replace(caller, definition=definition, session=None, connection=next(_connections))
+        caller = replace(caller, session=None, connection=next(_connections))
         instance = self.create(modes.profile_for(definition, caller))
         self.lease(instance, caller)
         return instance
@@ -163,8 +163,7 @@ class Pool:
             del self.definitions.all[1:]
 
         def renewed(profile: Profile) -> Profile:
-            definition = changed[profile.definition]
-            return modes.profile_for(definition, replace(profile.caller, definition=definition))
+            return modes.profile_for(changed[profile.definition], profile.caller)
 
         for attachment in self.attachments.values():
             attachment.wanted = renewed(attachment.wanted)
@@ -267,9 +266,6 @@ class Pool:
         if self._mode.merges_twins:
             for instance in lifetime.superseded(self.instances, self._has_host):
                 self.close(instance, "its variables have changed")
-
-    def idle_limit(self, instance: Instance) -> tuple[float, float]:
-        return lifetime.idle_limit(instance, (self.attachments[each] for each in instance.clients))
 
     def on_resting(self, instance: Instance) -> None:
         """An instance that has failed stays, so that the next client is spared the same wait."""

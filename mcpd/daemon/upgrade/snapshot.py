@@ -3,6 +3,7 @@
 The schema is `DaemonRecord` and the records that it names. Fields go by name, and a reader ignores
 those that it does not know. So a new field needs only a default. Any other change, also of a
 field's meaning, takes a new `FORMAT`, and `decode` must then convert the earlier ones.
+A test holds the schema of each format.
 
 The plain values are written with `marshal`. JSON and MessagePack cannot hold a variable or a path
 that is not UTF-8, and would write a message once for each client that has got it.
