@@ -45,9 +45,11 @@ class Framer:
             self._keep(first)
             lines = self.finish()
         if rest:
-            *others, rest = rest.split(b"\n")
+            others = rest.split(b"\n")
+            unfinished = others.pop()
             lines += map(self.checked, others) if len(chunk) > self.limit else others
-            self._keep(rest)
+            if unfinished:
+                self._keep(unfinished)
         return lines
 
     def checked(self, line: bytes | Oversize) -> bytes | Oversize:
