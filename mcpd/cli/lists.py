@@ -4,6 +4,11 @@ from mcpd.cli import output, requests
 from mcpd.client.connection import Connection, caller
 from mcpd.wire import jsontext, pager
 from mcpd.wire.errors import McpdError, suggest, unknown_server
+from mcpd.wire.protocol import LEGACY_REVISIONS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 def attach_to_process(connection: Connection, name: str) -> Connection:
@@ -11,6 +16,12 @@ def attach_to_process(connection: Connection, name: str) -> Connection:
     if not name.startswith("@"):
         connection.ask("servers/info", name=name, start=True, **caller())
     return requests.attach(connection, name)
+
+
+def handshake(connection: Connection) -> "Any":
+    """What an attached server or group tells a legacy host that can do nothing."""
+    params: dict[str, object] = {"protocolVersion": LEGACY_REVISIONS[-1], "capabilities": {}}
+    return jsontext.loads(requests.request(connection, "initialize", params))
 
 
 def fetch(name: str, method: str, *, is_live: bool = False) -> list[jsontext.Verbatim]:

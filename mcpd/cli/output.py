@@ -4,7 +4,12 @@ import os
 
 from mcpd.wire.errors import McpdError
 
-STDOUT, STDERR = 1, 2
+STDIN, STDOUT, STDERR = 0, 1, 2
+
+
+def can_ask() -> bool:
+    """Whether a person reads stderr, and can type an answer."""
+    return os.isatty(STDIN) and os.isatty(STDERR)
 
 
 def size_limit(size: str | None) -> int:

@@ -163,7 +163,7 @@ def attach(
     connection: Connection, name: str, first: object = None, *, verbose: bool = False
 ) -> Connection:
     capabilities = CAPABILITIES
-    if os.isatty(0) and os.isatty(output.STDERR):  # Only a person can open an address.
+    if output.can_ask():  # Only a person can open an address.
         capabilities = {"elicitation": {"form": {}, "url": {}}}
     output.tell_notices(connection.attach(name, first, capabilities=capabilities, any_process=True))
     if verbose:
@@ -260,7 +260,7 @@ def print_result(arguments: Arguments, tool: str, text: str) -> int:
     from mcpd.cli.ui.content import Printer
 
     with Printer(arguments, tool) as printer:
-        return printer.tool_result(text, result)
+        return printer.tool_result(text, result, blocks)
 
 
 def _says_something(block: "dict[str, Any]") -> bool:

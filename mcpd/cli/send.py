@@ -5,13 +5,13 @@ import stat
 import time
 
 from mcpd.cli import SESSION, Arguments, Command, Option, output, set_alarm
+from mcpd.cli.output import STDIN
 from mcpd.client.connection import TICK, Connection
 from mcpd.client.conversation import CANCELLED, TO_SERVER, Conversation, Message
 from mcpd.client.messages import MessageReader
 from mcpd.wire import jsontext
 from mcpd.wire.errors import EXIT_ERROR, INTERNAL_ERROR, McpdError, from_reply, own_error
 
-_STDIN = 0
 _READ_SIZE = 1 << 18
 
 
@@ -29,7 +29,7 @@ class _Input:
             for number, word in enumerate(words, 1):
                 data = word.encode("utf-8", "surrogateescape")
                 messages += MessageReader(f"argument {number}").feed(data, final=True)
-        elif stat.S_ISREG(os.fstat(_STDIN).st_mode):
+        elif stat.S_ISREG(os.fstat(STDIN).st_mode):
             from mcpd import inputs
 
             messages += self._reader.feed(inputs.read_bytes("-"), final=True)
@@ -37,7 +37,7 @@ class _Input:
         self._add(messages)
 
     def read(self) -> None:
-        chunk = os.read(_STDIN, _READ_SIZE)
+        chunk = os.read(STDIN, _READ_SIZE)
         self.is_open = bool(chunk)
         messages: list[Message] = []
         try:
@@ -83,7 +83,7 @@ class _Sender:
             if socket in readable:
                 for line in self._connection.read_available():
                     self._on_message(line.decode())
-            if _STDIN in readable:
+            if STDIN in readable:
                 source.read()
             self._expire()
             if not readable and self._conversation.open:
@@ -94,7 +94,7 @@ class _Sender:
             return [socket]
         watched, seconds = [socket], float(TICK)
         if self._input.is_open and (not self._input.unsent or self._conversation.questions):
-            watched.append(_STDIN)
+            watched.append(STDIN)
         if self._deadlines:
             seconds = min(seconds, next(iter(self._deadlines.values())) - time.monotonic())
         if watched == [socket] and not self._deadlines:

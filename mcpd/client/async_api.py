@@ -22,12 +22,12 @@ from mcpd.client.conversation import CANCELLED, Conversation, Message
 from mcpd.client.errands import Errand, Follow, Object, OnMissed, T
 from mcpd.client.link import NO_LIMIT, Link, in_thread
 from mcpd.client.reconnect import connection_lost
-from mcpd.client.requester import DECLINED, NO_QUESTIONS
+from mcpd.client.requester import NO_QUESTIONS
 from mcpd.core.task_follower import CANCEL_TIMEOUT, Follower, Pause, Reply, Request
 from mcpd.wire import jsonrpc, jsontext
 from mcpd.wire.errors import McpdError
 from mcpd.wire.framer import Framer
-from mcpd.wire.protocol import LISTEN
+from mcpd.wire.protocol import DECLINED, LISTEN
 
 _READ_SIZE = 1 << 16
 

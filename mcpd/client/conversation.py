@@ -52,6 +52,11 @@ class Message:
         return self.method is None
 
     @property
+    def outcome(self) -> dict[str, object]:
+        """A response's `result` or `error`, under that name."""
+        return {key: self.fields[key] for key in ("result", "error") if key in self.fields}
+
+    @property
     def lacks_id(self) -> bool:
         """Whether somebody wrote a request and left out its id. A capture's lines are exempt."""
         if self.id is not None or self.client or not isinstance(self.method, str):

@@ -124,8 +124,7 @@ def _read_message(text: str) -> Message:
     if "direction" in fields and "message" in fields:
         return _read_capture_line(fields)
     message = Message(fields)
-    has_outcome = "result" in fields or "error" in fields
-    if not isinstance(message.method, str) and not (message.id and has_outcome):
+    if not isinstance(message.method, str) and not (message.id and message.outcome):
         raise ValueError('a message needs a "method", or an "id" with a "result" or an "error"')
     if message.id is not None and not jsontext.is_id(message.id):
         raise ValueError("an id is a string or a number")

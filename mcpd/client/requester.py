@@ -12,10 +12,10 @@ from mcpd.client.conversation import Conversation, Message
 from mcpd.core.task_follower import CANCEL_TIMEOUT, Ask, Follower, Pause, Reply, Request
 from mcpd.wire import jsontext
 from mcpd.wire.errors import INTERNAL_ERROR, McpdError, from_reply
+from mcpd.wire.protocol import DECLINED
 
-# What a client that can ask nobody says to a legacy server's request, and to a modern question.
+# What a client that can ask nobody says to a legacy server's request.
 NO_QUESTIONS = {"code": INTERNAL_ERROR, "message": "this client answers no questions"}
-DECLINED = {"action": "decline"}
 
 
 def set_deadline(connection: Connection, deadline: float | None) -> None:

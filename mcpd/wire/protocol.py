@@ -26,6 +26,8 @@ QUESTIONS = {
     "roots/list": "roots",
 }
 
+DECLINED: dict[str, object] = {"action": "decline"}  # an elicitation's result
+
 # The requests whose modern result may be `input_required`.
 RESUMABLE = frozenset({"tools/call", "prompts/get", "resources/read"})
 

@@ -12,7 +12,6 @@ from mcpd.client.connection import Connection, caller
 from mcpd.schemas.signature import parameters
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError, suggest
-from mcpd.wire.protocol import LEGACY_REVISIONS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,8 +36,7 @@ def info(arguments: Arguments) -> None:
 
 def _group_info(connection: Connection) -> "dict[str, Any]":
     """A group has no process of its own, so this is what it tells a host."""
-    params: dict[str, object] = {"protocolVersion": LEGACY_REVISIONS[-1], "capabilities": {}}
-    result = jsontext.loads(requests.request(connection, "initialize", params))
+    result = lists.handshake(connection)
     return {
         **result["serverInfo"],
         "protocol": result["protocolVersion"],

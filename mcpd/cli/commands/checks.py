@@ -11,7 +11,7 @@ from mcpd.schemas import changes
 from mcpd.schemas.changes import Change
 from mcpd.wire import jsontext, pager
 from mcpd.wire.errors import EXIT_ERROR, METHOD_NOT_FOUND, McpdError
-from mcpd.wire.protocol import LEGACY_REVISIONS, LISTS
+from mcpd.wire.protocol import LISTS
 from mcpd.wire.text import printable
 
 BYTES_PER_TOKEN = 4  # This estimate is about right for English and JSON, with most models.
@@ -73,8 +73,7 @@ def _examine_offer(connection: Connection, report: Report) -> None:
         faults.extend(offer_faults.in_page(method, page))
         return page
 
-    params: dict[str, object] = {"protocolVersion": LEGACY_REVISIONS[-1], "capabilities": {}}
-    handshake = jsontext.loads(requests.request(connection, "initialize", params))
+    handshake = lists.handshake(connection)
     faults += offer_faults.in_handshake(handshake)
     if isinstance(instructions := handshake.get("instructions"), str):
         report["costs"]["instructions"] = _cost([instructions])

@@ -1,19 +1,21 @@
 """`import`: saves the servers of an MCP host's config, and points the host at them."""
 
-from __future__ import annotations
-
 import shlex
 
 from mcpd.cli import TIMEOUT, Arguments, Command, Option, output
+from mcpd.cli.servers.removal import undo_rewrites
 from mcpd.cli.ui.tables import print_table
 from mcpd.client.connection import Connection
+from mcpd.config import folders
+from mcpd.config.settings import Settings
+from mcpd.hosts.formats import sources
+from mcpd.hosts.formats.sources import Entry, Source
+from mcpd.hosts.importer import rewrites
+from mcpd.hosts.importer.importer import Importer, Options, Outcome
+from mcpd.hosts.translate.connect_entry import Target
+from mcpd.hosts.translate.entries import connected_to
+from mcpd.hosts.translate.translation import Translation
 from mcpd.wire.errors import EXIT_USAGE, McpdError, suggest
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from mcpd.config.settings import Settings
-    from mcpd.hosts.formats.sources import Entry, Source
-    from mcpd.hosts.importer.importer import Importer, Outcome
 
 _SHARE_MODES = ("auto", "all", "cwd", "none")
 _MAX_STDERR_LINES = 10
@@ -21,16 +23,13 @@ _BROWSERS = ("playwright", "puppeteer", "chrome-devtools")
 
 
 def run(arguments: Arguments) -> int:
-    flags = ["--undo", "--rewrite", "--share", "--only", "--remote"]
-    flags = [flag for flag in flags if arguments.has(flag)]
+    flags = list(filter(arguments.has, ("--undo", "--rewrite", "--share", "--only", "--remote")))
     share = arguments.get("--share")
     if share not in (None, *_SHARE_MODES):
         raise McpdError(f"--share takes all, cwd or none, or the default auto, not '{share}'")
     for flag in ("--rewrite", "--share", "--only"):
         if "--undo" in flags and flag in flags:
             raise McpdError(f"--undo does not go with {flag}")
-    from mcpd.hosts.formats import sources
-
     if "--undo" in flags:
         return _undo(sources.find(arguments.words[0]) if arguments.words else None)
     if arguments.words:
@@ -43,8 +42,6 @@ def run(arguments: Arguments) -> int:
 
 
 def _list(takes_remote: bool) -> None:
-    from mcpd.hosts.formats import sources
-
     rows: list[list[object]] = []
     for source in sources.present(lambda error: output.complain(str(error))):
         names = ", ".join(_listed(entry, takes_remote) for entry in source.entries())
@@ -61,9 +58,6 @@ def _list(takes_remote: bool) -> None:
 
 
 def _listed(entry: Entry, takes_remote: bool) -> str:
-    from mcpd.hosts.translate.entries import connected_to
-    from mcpd.hosts.translate.translation import Translation
-
     try:
         Translation(entry, takes_remote=takes_remote)
     except McpdError:
@@ -72,10 +66,6 @@ def _listed(entry: Entry, takes_remote: bool) -> str:
 
 
 def _import(found: list[Source], arguments: Arguments) -> None:
-    from mcpd.config import folders
-    from mcpd.hosts.importer import rewrites
-    from mcpd.hosts.importer.importer import Importer, Options
-
     only = arguments.all("--only")
     _check_entries(found, only)
     options = Options(
@@ -187,10 +177,6 @@ def _reload(daemon: Connection) -> None:
 
 
 def _rewrite(source: Source, outcomes: list[Outcome]) -> None:
-    from mcpd.config import folders
-    from mcpd.hosts.importer import rewrites
-    from mcpd.hosts.translate.connect_entry import Target
-
     targets = {
         outcome.entry.keys: Target(outcome.server, outcome.needs)
         for outcome in outcomes
@@ -214,10 +200,6 @@ def _rewrite(source: Source, outcomes: list[Outcome]) -> None:
 
 def _undo(found: list[Source] | None) -> int:
     """Without `found`, every rewrite is taken back."""
-    from mcpd.cli.servers.removal import undo_rewrites
-    from mcpd.config import folders
-    from mcpd.hosts.importer import rewrites
-
     state = folders.state_folder()
     if found is None:
         records, files = rewrites.records(state), "a host's config"

@@ -1,31 +1,27 @@
 """`service install`, `service uninstall` and `uninstall`: mcpd's place on this machine."""
 
-from __future__ import annotations
-
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 from mcpd import paths
 from mcpd.cli import JSON, TIMEOUT, Arguments, Command, Option, output
+from mcpd.cli.servers.handover import check_successor, hand_over, shut_down
+from mcpd.cli.servers.removal import OwnFiles, delete, undo_rewrites
+from mcpd.client import launch
 from mcpd.client.connection import Connection
+from mcpd.config import files, folders
+from mcpd.hosts.formats import sources
+from mcpd.hosts.importer import rewrites
+from mcpd.hosts.translate.entries import connected_to
+from mcpd.service import installed
+from mcpd.service.manager import Manager, ManagerError
 from mcpd.wire import jsontext
 from mcpd.wire.errors import EXIT_NO_DAEMON, EXIT_USAGE, McpdError
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from mcpd.cli.servers.removal import OwnFiles
-    from mcpd.service.manager import Manager
-
 
 def install_service(arguments: Arguments) -> int:
-    from mcpd.cli.servers.handover import check_successor, hand_over
-    from mcpd.config import files, folders
-    from mcpd.service import installed
-    from mcpd.service.manager import ManagerError
-
     manager = installed.manager()
     content = manager.render(installed.own_program())
     folders.remember()  # The service will not see this shell's XDG variables.
@@ -53,9 +49,6 @@ def install_service(arguments: Arguments) -> int:
 
 
 def _start(manager: Manager) -> None:
-    from mcpd.client import launch
-    from mcpd.service.manager import ManagerError
-
     try:
         manager.restart()
         if not (connection := launch.await_service(Connection.existing)):
@@ -68,10 +61,6 @@ def _start(manager: Manager) -> None:
 
 
 def uninstall_service(arguments: Arguments) -> int:
-    from mcpd.cli.servers.handover import hand_over
-    from mcpd.service import installed
-    from mcpd.service.manager import ManagerError
-
     manager = installed.manager()
     if not manager.is_installed():
         output.note("the service is not installed")
@@ -105,11 +94,6 @@ def uninstall(arguments: Arguments) -> int:
 
     The hosts' files come first, and nothing that a host still needs is deleted.
     """
-    from mcpd.cli.servers.handover import shut_down
-    from mcpd.cli.servers.removal import OwnFiles, undo_rewrites
-    from mcpd.hosts.importer import rewrites
-    from mcpd.service import installed
-
     own, service, purges = OwnFiles(), installed.manager(), arguments.has("--purge")
     records = rewrites.records(own.state)
     steps = [f"restore {_host_file(record)}" for record in records]
@@ -141,8 +125,6 @@ def uninstall(arguments: Arguments) -> int:
 
 
 def _host_file(record: Path) -> str:
-    from mcpd.hosts.importer import rewrites
-
     with suppress(McpdError):
         return str(rewrites.file_of(record))
     return f"the file that {record} is about"
@@ -160,9 +142,6 @@ def _confirm(is_agreed: bool) -> None:
 
 def _purge(own: OwnFiles) -> list[Path]:
     """Returns what could not be deleted."""
-    from mcpd.cli.servers.removal import delete
-    from mcpd.hosts.importer import rewrites
-
     left: list[Path] = []
     for path in own.listing():
         # The next run can find what is left only through this file, which comes last.
@@ -177,9 +156,6 @@ def _purge(own: OwnFiles) -> list[Path]:
 
 
 def _say_what_stays(own: OwnFiles, steps: list[str], left: list[str], purges: bool) -> None:
-    from mcpd.hosts.formats import sources
-    from mcpd.hosts.translate.entries import connected_to
-
     for source in sources.present():
         names = ", ".join(entry.name for entry in source.entries() if connected_to(entry.value))
         if names:

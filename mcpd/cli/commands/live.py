@@ -13,6 +13,7 @@ from typing import Any
 
 from mcpd import paths
 from mcpd.cli import SESSION, TIMEOUT, Arguments, Command, Option, output, set_alarm
+from mcpd.cli.output import STDIN
 from mcpd.cli.servers.reports import all_servers, how_to_begin, memory_of, server_state, state_of
 from mcpd.cli.ui import tables
 from mcpd.client.connection import Connection
@@ -22,7 +23,6 @@ from mcpd.version import VERSION
 from mcpd.wire import jsontext, protocol
 from mcpd.wire.errors import McpdError
 
-_STDIN = 0
 _INTERVAL = 1.0
 _FIRST_TO_GO = (
     "RESTARTS",
@@ -103,16 +103,16 @@ def _screen(width: int, height: int) -> list[Any]:
 @contextmanager
 def _single_keys() -> Iterator[list[int]]:
     """The descriptors from which keys come at once, unechoed."""
-    if not os.isatty(_STDIN):
+    if not os.isatty(STDIN):
         yield []
         return
-    before = termios.tcgetattr(_STDIN)
+    before = termios.tcgetattr(STDIN)
     try:
-        tty.setcbreak(_STDIN, termios.TCSANOW)
-        yield [_STDIN]
+        tty.setcbreak(STDIN, termios.TCSANOW)
+        yield [STDIN]
     finally:
         with suppress(termios.error):
-            termios.tcsetattr(_STDIN, termios.TCSAFLUSH, before)
+            termios.tcsetattr(STDIN, termios.TCSAFLUSH, before)
 
 
 def top(arguments: Arguments) -> None:
@@ -132,7 +132,7 @@ def top(arguments: Arguments) -> None:
         while True:
             live.update(Group(*_screen(*console.size)), refresh=True)
             if select.select(keyboard, [], [], _INTERVAL)[0]:
-                keys = os.read(_STDIN, 1024)
+                keys = os.read(STDIN, 1024)
                 if not keys or set(keys) & set(b"qQ\x04"):
                     return
 

@@ -2,20 +2,17 @@
 
 from mcpd import inputs
 from mcpd.cli import SESSION, TIMEOUT, Arguments, Command, Option
+from mcpd.cli.replay import compare, mock_server, player, script
 from mcpd.wire.errors import McpdError
 
 
 def replay(arguments: Arguments) -> int:
-    from mcpd.cli.replay import compare, player, script
-
     name, source = arguments.words
     ignored = [compare.parse_path(text) for text in arguments.all("--ignore")]
     return player.Player(name, ignored).play(script.load(source))
 
 
 def mock(arguments: Arguments) -> None:
-    from mcpd.cli.replay import mock_server, script
-
     source = arguments.words[0]
     if source == "-":
         raise McpdError("mock takes its requests from stdin, so the capture must be a file")

@@ -9,6 +9,7 @@ import select
 
 from mcpd.cli import output
 from mcpd.cli.connect.joiner import Joiner
+from mcpd.cli.output import STDIN
 from mcpd.client.connection import TICK, Connection
 from mcpd.client.dialing import DaemonFrozen
 from mcpd.client.reconnect import SessionTracker, connection_lost, daemon_has_crashed, holds_request
@@ -16,7 +17,6 @@ from mcpd.wire.errors import McpdError
 from mcpd.wire.framer import Framer
 from mcpd.wire.recovery import refuse_oversize_request
 
-_STDIN = 0
 _READ_SIZE = 1 << 16
 _HANDSHAKE_TIMEOUT = 1.0
 _MAX_LINE = 64 << 20  # Below it the daemon judges, since a reload can raise max_request.
@@ -24,9 +24,9 @@ _MAX_LINE = 64 << 20  # Below it the daemon judges, since a reload can raise max
 
 def _first_input() -> bytes:
     """A host writes its handshake at once. Whoever keeps silent gets a process without it."""
-    if os.isatty(_STDIN) or not select.select([_STDIN], [], [], _HANDSHAKE_TIMEOUT)[0]:
+    if os.isatty(STDIN) or not select.select([STDIN], [], [], _HANDSHAKE_TIMEOUT)[0]:
         return b""
-    return os.read(_STDIN, _READ_SIZE)
+    return os.read(STDIN, _READ_SIZE)
 
 
 class Relay:
@@ -55,8 +55,8 @@ class Relay:
             readable, writable = self._wait()
             if connection and connection.socket.fileno() in readable:
                 self._from_daemon(connection)
-            if _STDIN in readable:
-                self._from_host(os.read(_STDIN, _READ_SIZE))
+            if STDIN in readable:
+                self._from_host(os.read(STDIN, _READ_SIZE))
             if self._connection and self._unsent:
                 self._to_daemon(self._connection)
             if not (readable or writable):
@@ -71,7 +71,7 @@ class Relay:
         if self._unsent:
             # The host waits until the daemon has taken what came before.
             return select.select(sockets, sockets, [], TICK)[:2]
-        inputs = [] if self._input_has_ended else [_STDIN]
+        inputs = [] if self._input_has_ended else [STDIN]
         return select.select(sockets + inputs, [], [], TICK)[0], []
 
     def _on_silence(self) -> None:

@@ -24,6 +24,7 @@ from mcpd.cli.ui import form
 from mcpd.client.conversation import Message
 from mcpd.wire import jsontext
 from mcpd.wire.errors import McpdError
+from mcpd.wire.protocol import DECLINED
 
 _REFRESH = 0.05
 _HELP = "Type TOOL key=value, JSON or help. Tab completes, Ctrl-C cancels, Ctrl-D detaches."
@@ -159,7 +160,7 @@ class Console:
 
     def _on_end(self, event: KeyPressEvent) -> None:
         if self._dialogue:
-            self._end_dialogue(form.DECLINED)
+            self._end_dialogue(DECLINED)
         else:
             self._leave()
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from prompt_toolkit.utils import get_cwidth
 
-from mcpd.cli import output
+from mcpd.cli import lists, output
 from mcpd.cli.requests import objects_in
 from mcpd.cli.ui import tables
 from mcpd.client.conversation import TO_SERVER, Message
@@ -148,9 +148,8 @@ def _outcome(reply: Message) -> tuple[str, bool]:
         for block in objects_in(result, "content")
     ]
     said = "\n".join(blocks)
-    return said if said.strip() else text, isinstance(result, dict) and result.get(
-        "isError"
-    ) is True
+    has_failed = isinstance(result, dict) and result.get("isError") is True
+    return said if said.strip() else text, has_failed
 
 
 def from_event(event: SeenMessage, says_outcome: bool = True) -> Line:
@@ -194,11 +193,8 @@ def answer(event: SeenMessage, view: str) -> list[Line]:
 
 
 def _listing(items: list[dict[str, Any]]) -> str:
-    rows = []
-    for item in items:
-        summary = str(item.get("description") or "").strip().partition("\n")[0]
-        rows.append(f"{item.get('uri') or item.get('name')!s:<24} {summary}".rstrip())
-    return "\n".join(rows)
+    rows = [f"{item.get('uri') or item.get('name')!s:<24} {lists.summary(item)}" for item in items]
+    return "\n".join(map(str.rstrip, rows))
 
 
 def _indented(text: str, margin: str = "") -> str:

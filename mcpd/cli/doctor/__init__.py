@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from mcpd.cli.doctor import daemon, hosts, projects, sandbox, servers, storage
+from mcpd.cli.doctor import config, daemon, servers, storage
 from mcpd.cli.doctor.findings import Finding, Report
 from mcpd.cli.servers.offline import project_here, servers_here
 from mcpd.cli.servers.reports import how_to_begin
@@ -40,16 +40,8 @@ def examine() -> Iterator[Finding]:
         yield Finding("config", f"{len(loaded.servers)} saved in {folder}")
     except McpdError as error:
         yield Finding("config", str(error), "correct the file, then: mcpd reload")
-    for other in folders.ignored_configs():
-        yield Finding("config", f"{other} is not read", f"move its servers to {folder}")
     saved = loaded.servers if loaded else {}
-    for name in saved:
-        try:
-            loader.check_distinct(name, saved)
-        except McpdError as error:
-            yield Finding(
-                "config", str(error), f"rename it in {saved[name].file}, then: mcpd reload"
-            )
+    yield from config.check_files(folder, saved)
     manager = installed.manager()
     variables = daemon.variables_of(info, manager)
     faults = [*socket_faults, *storage.check_permissions(folder, saved, variables)]
@@ -60,11 +52,11 @@ def examine() -> Iterator[Finding]:
     yield daemon.check_service(manager, info)
     project = project_here(loaded.defaults if loaded else {})
     users, saved = saved, servers_here(loaded, project) if loaded else {}
-    yield from sandbox.check_bubblewrap(saved.values(), variables)
-    yield from projects.check_project(project)
+    yield from servers.check_bubblewrap(saved.values(), variables)
+    yield from config.check_project(project)
     if loaded:
-        yield from hosts.check_imports(users)
-        yield from hosts.check_rewritten_entries({*users, *running})
+        yield from config.check_imports(users)
+        yield from config.check_rewritten_entries({*users, *running})
     if loaded and not saved and not running and not project:
         yield Finding("servers", "there is none yet", advice=how_to_begin())
     for name in sorted(saved.keys() | running.keys()):

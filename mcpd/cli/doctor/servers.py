@@ -4,9 +4,9 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from mcpd.cli.doctor import daemon, sandbox
+from mcpd.cli.doctor import daemon
 from mcpd.cli.doctor.findings import Finding, Report
 from mcpd.cli.servers.offline import state_folder_of
 from mcpd.cli.servers.reports import in_words, memory_of, state_of
@@ -128,7 +128,36 @@ def _fault_in_settings(
         return str(error), f"install it, or {correction}"
     if os.path.isdir(program) or not os.access(program, os.X_OK):
         return f"{program} is not executable", f"chmod +x it, or {correction}"
-    return sandbox.fault_in_grants(name, saved.settings, launch, program)
+    return _fault_in_grants(name, saved.settings, launch, program)
+
+
+def _fault_in_grants(
+    name: str, settings: Settings, launch: environment.Launch, program: str
+) -> tuple[str, str] | None:
+    # Where the directory is each client's own, so is what a relative grant means.
+    if not settings.grants or (settings.share != "all" and not settings.cwd):
+        return None
+    from mcpd.daemon.sandbox.view import plan_view
+
+    try:
+        plan_view(settings.grants, launch, program)
+    except (McpdError, OSError) as error:
+        return str(error), f"mcpd set {name} 'sandbox.read=[...]' 'sandbox.write=[...]'"
+    return None
+
+
+def check_bubblewrap(saved: Iterable[loader.Saved], variables: dict[str, str]) -> Iterator[Finding]:
+    """A machine on which no server asks for a sandbox need not have one."""
+    if not any(server.settings.sandbox for server in saved):
+        return
+    from mcpd.daemon.sandbox import bubblewrap
+
+    try:
+        bubblewrap.probe(variables.get("PATH"))
+    except bubblewrap.Unavailable as error:
+        yield Finding("sandbox", error.cause, error.cure)
+    else:
+        yield Finding("sandbox", "bubblewrap works")
 
 
 def check_tools(name: str, report: Report) -> Iterator[Finding]:

@@ -47,7 +47,8 @@ def answer(words: list[str]) -> int:
         return _family(words, commands)
     if words[0].startswith("-"):
         raise McpdError(f"{words[0]} is no command, and options come after the command")
-    raise McpdError(f"no command is named '{words[0]}'{suggest(words[0], _first_words())}")
+    known = [word for first_words in MODULES.values() for word in first_words]
+    raise McpdError(f"no command is named '{words[0]}'{suggest(words[0], known)}")
 
 
 def _page(topic: str) -> str:
@@ -77,12 +78,7 @@ def _overview(asked: bool) -> int:
         rows = "\n".join(f"  {name:8} {commands[name].summary}" for name in names)
         parts.append(f"{title}:\n{rows}")
     listed = [(title, _listing(names, commands)) for title, names in GROUPS.items()]
-    # A command that has no place yet is listed all the same.
-    placed = {name for names in (*EXPLAINED.values(), *GROUPS.values()) for name in names}
-    listed.append(
-        ("more", _listing([word for word in _first_words() if word not in placed], commands))
-    )
-    parts.append(f"Further commands:\n{_columns([row for row in listed if row[1]])}")
+    parts.append(f"Further commands:\n{_columns(listed)}")
     parts.append(
         "`mcpd COMMAND --help` has a command's options and an example.\n"
         "`mcpd help config` lists every setting, and `mcpd help agents` is for agents.\n"
@@ -91,17 +87,12 @@ def _overview(asked: bool) -> int:
     return _show("\n\n".join(parts), asked)
 
 
-def _first_words() -> list[str]:
-    return [word for words in MODULES.values() for word in words]
-
-
 def _listing(words: Iterable[str], commands: dict[str, Command]) -> str:
     """A family is shown as `service install|uninstall`."""
     shown = []
     for word in words:
         members = [name.split()[1] for name in commands if name.startswith(f"{word} ")]
-        if members or word in commands:
-            shown.append(f"{word} {'|'.join(members)}".strip())
+        shown.append(f"{word} {'|'.join(members)}".strip())
     return ", ".join(shown)
 
 

@@ -37,8 +37,7 @@ class Mock:
         self._answers: dict[str, deque[Outcome]] = {}  # by the request's plain form
         for request in recorded:
             assert request.reply
-            method, fields = request.message.method, request.reply.fields
-            outcome: Outcome = {key: fields[key] for key in ("result", "error") if key in fields}
+            method, outcome = request.message.method, request.reply.outcome
             if method in _HANDSHAKES:
                 # The daemon answers its clients' handshakes itself. Its own are the server's word.
                 if request.message.client == DAEMON:

@@ -117,10 +117,8 @@ class Player:
         question = min(fitting, key=lambda q: q.message.param() != asked.param(), default=None)
         if question:
             question.was_asked = True
-        outcome: dict[str, object]
         if question and question.answer:
-            fields = question.answer.fields
-            outcome = {key: fields[key] for key in ("result", "error") if key in fields}
+            outcome = question.answer.outcome
         else:
             output.complain(f"the capture holds no answer to the server's {asked.method}")
             outcome = {"error": {"code": INTERNAL_ERROR, "message": "the capture holds no answer"}}
@@ -179,9 +177,7 @@ def _is_handle(difference: compare.Difference) -> bool:
 
 def _outcome(reply: Message) -> str:
     """A reply without its envelope. The params of an acknowledgement count as its result."""
-    if reply.method:
-        return jsontext.dumps({"result": reply.fields["params"]})
-    return jsontext.dumps({key: reply.fields[key] for key in {"result", "error"} & {*reply.fields}})
+    return jsontext.dumps({"result": reply.fields["params"]} if reply.method else reply.outcome)
 
 
 def _title(request: Message) -> str:

@@ -97,7 +97,6 @@ def _spin(names: list[str], is_over: threading.Event) -> None:
     from rich.text import Text
 
     console = tables.console(stderr=True)
-    console.width -= 3  # An echoed ^C must not wrap, or a line would stay behind.
     spinner = Spinner("dots" if console.encoding == "utf-8" else "line")
     # The terminal may have been closed.
     with suppress(OSError), Live(console=console, auto_refresh=False, transient=True) as live:

@@ -49,11 +49,9 @@ class Printer:
             else:
                 output.write_bytes(data, self._fd)
 
-    def tool_result(self, text: str, result: Any) -> int:
-        """Takes the result as JSON and decoded, and returns the exit status."""
+    def tool_result(self, text: str, result: Any, blocks: list[Block]) -> int:
+        """Takes the result as JSON, decoded and by block, and returns the exit status."""
         fields = result if isinstance(result, dict) else {}
-        content = fields.get("content")
-        blocks = [b for b in content if isinstance(b, dict)] if isinstance(content, list) else []
         has_failed = fields.get("isError") is True
         has_structured = "structuredContent" in fields
         has_text = any((_text_of(block) or "").strip() for block in blocks)

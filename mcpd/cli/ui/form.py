@@ -7,12 +7,12 @@ from mcpd.cli.ui import tables
 from mcpd.schemas import arguments
 from mcpd.schemas.schema import Schema
 from mcpd.wire import jsontext
+from mcpd.wire.protocol import DECLINED
 
 # Yields each prompt, is sent the line that was typed, and returns the elicitation's result.
 Form = Generator[str, str, dict[str, object]]
 Say = Callable[[str], None]
 
-DECLINED: dict[str, object] = {"action": "decline"}
 _SHORT_BOOLEANS = {"y": "yes", "n": "no"}
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from mcpd.cli import output
 from mcpd.schemas.answers import acceptance, is_address, take_next
 from mcpd.wire import jsontext
+from mcpd.wire.protocol import DECLINED
 
 if TYPE_CHECKING:
     from mcpd.cli.ui.terminal import ProgressBar
@@ -55,14 +56,14 @@ class Interaction:
         params = jsontext.loads(question)
         if not isinstance(params, dict):
             params = {}
-        if os.isatty(0) and os.isatty(output.STDERR):
+        if output.can_ask():
             from mcpd.cli.ui import terminal
 
             return terminal.ask(params)
         output.complain(
             f'declined the question "{params.get("message")}"; --answer JSON accepts it'
         )
-        return {"action": "decline"}
+        return DECLINED
 
 
 def _log_line(params: dict[str, Any]) -> str:

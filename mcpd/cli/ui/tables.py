@@ -73,7 +73,10 @@ def print_table(headers: list[str], rows: list[list[object]]) -> None:
 def console(stderr: bool = False) -> "Console":
     from rich.console import Console
 
-    return Console(stderr=stderr, color_system=None if os.environ.get("NO_COLOR") else "auto")
+    made = Console(stderr=stderr, color_system=None if os.environ.get("NO_COLOR") else "auto")
+    if stderr:
+        made.width -= 3  # An echoed ^C must not wrap, or a bar or a spinner would stay behind.
+    return made
 
 
 def rich_table(

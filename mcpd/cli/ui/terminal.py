@@ -9,6 +9,7 @@ from rich.table import Column
 
 from mcpd.cli import output
 from mcpd.cli.ui import form, tables
+from mcpd.wire.protocol import DECLINED
 
 _MAX_AMOUNT = 1e18  # The bound also keeps out NaN and the infinities, on which rich fails.
 _MAX_MESSAGE = 200
@@ -22,14 +23,12 @@ def _amount(value: object) -> float | None:
 
 class ProgressBar:
     def __init__(self) -> None:
-        console = tables.console(stderr=True)
-        console.width -= 3  # an echoed ^C must not wrap, or the bar would stay behind
         self._progress = Progress(
             *(BarColumn(20), TaskProgressColumn(), TimeElapsedColumn()),
             TextColumn(
                 "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)
             ),
-            console=console,
+            console=tables.console(stderr=True),
             transient=True,
             expand=True,
         )
@@ -64,7 +63,7 @@ def ask(question: dict[str, Any]) -> dict[str, object]:
             output.write(prompt, output.STDERR)
             if not (line := sys.stdin.buffer.readline()):
                 output.note("")
-                return form.DECLINED
+                return DECLINED
             prompt = dialogue.send(line.decode("utf-8", "replace").rstrip("\r\n"))
     except StopIteration as end:
         return dict(end.value)
