@@ -16,11 +16,11 @@ _PLACES = ("in a project", "outside one")
 # One process trusts them all, since a thousand commands would take minutes.
 _TRUST_EACH = """
 import sys
-from mcpd.cli import options
+from mcpd.cli import read_line
 from mcpd.cli.commands.trust import COMMANDS
 
 for folder in sys.argv[1:]:
-    COMMANDS["trust"].run(options.read("trust", COMMANDS["trust"], [folder]))
+    COMMANDS["trust"].run(read_line("trust", COMMANDS["trust"], [folder]))
 """
 
 

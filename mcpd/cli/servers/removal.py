@@ -138,9 +138,10 @@ class OwnFiles:
 
 def _matching(folder: Path, beginnings: dict[str, bytes]) -> Iterator[Path]:
     """A link is the user's, and leads away."""
+    real = Path(os.path.realpath(folder))
     for pattern, beginning in beginnings.items():
         for path in folder.glob(pattern):
-            is_linked = path.resolve() != folder.resolve() / path.relative_to(folder)
+            is_linked = os.path.realpath(path) != str(real / path.relative_to(folder))
             if not is_linked and _begins_with(path, beginning):
                 yield path
 
