@@ -38,32 +38,21 @@ class Action(Enum):
     TERMINATE = auto()
 
 
-class LifecycleRecord(Struct):
-    """A lifecycle that is neither starting nor stopping."""
+class Lifecycle(Struct):
+    """A lifecycle crosses an upgrade as it is, so its fields are part of the snapshot's schema."""
 
-    state: State
-    reason: str
-    restarts: int
-    started_at: float
-    due: float
-    young_deaths: int
-    outage_backoff: float
-
-
-class Lifecycle:
-    def __init__(self, start_timeout: float, restart: bool) -> None:
-        self.start_timeout = start_timeout
-        self.restart = restart
-        self.is_remote = False
-        self.state = State.STOPPED
-        self.reason = ""  # Why the last process ended, if nobody asked it to.
-        self.restarts = 0
-        self.started_at = 0.0
-        self.due = inf
-        self._young_deaths = 0
-        self._one_try = False  # If this start fails, no other follows by itself.
-        self._after_stopping = State.STOPPED
-        self._outage_backoff = 0.0  # Only a remote server that is taken to have an outage has one.
+    start_timeout: float
+    restart: bool
+    is_remote: bool = False
+    state: State = State.STOPPED
+    reason: str = ""  # Why the last process ended, if nobody asked it to.
+    restarts: int = 0
+    started_at: float = 0
+    due: float = inf
+    young_deaths: int = 0
+    one_try: bool = False  # If this start fails, no other follows by itself.
+    after_stopping: State = State.STOPPED
+    outage_backoff: float = 0  # Only a remote server that is taken to have an outage has one.
 
     @property
     def has_timed_out(self) -> bool:
@@ -73,39 +62,23 @@ class Lifecycle:
     def is_running(self) -> bool:
         return self.state in (State.STARTING, State.READY)
 
-    def record(self) -> LifecycleRecord:
-        return LifecycleRecord(
-            self.state,
-            self.reason,
-            self.restarts,
-            self.started_at,
-            self.due,
-            self._young_deaths,
-            self._outage_backoff,
-        )
-
-    def load(self, record: LifecycleRecord) -> None:
-        self.state, self.reason, self.restarts = record.state, record.reason, record.restarts
-        self.started_at, self.due = record.started_at, record.due
-        self._young_deaths, self._outage_backoff = record.young_deaths, record.outage_backoff
-
     def start(self, now: float) -> Action | None:
         """Somebody waits to hear whether it starts, so a failure is final."""
         if self.is_running:
             return None
-        self.reason, self._young_deaths, self._one_try = "", 0, True
+        self.reason, self.young_deaths, self.one_try = "", 0, True
         if self.state is State.STOPPING:
-            self._after_stopping = State.STARTING
+            self.after_stopping = State.STARTING
             return None
         return self._spawn(now)
 
     def demand(self, now: float) -> Action | None:
         """A request needs the server, or the daemon has started."""
-        if self.state is State.STOPPING and self._after_stopping is State.STOPPED:
-            self._after_stopping = State.STARTING
+        if self.state is State.STOPPING and self.after_stopping is State.STOPPED:
+            self.after_stopping = State.STARTING
         if self.state not in (State.STOPPED, State.FAILED):
             return None
-        self._one_try = self.state is State.FAILED
+        self.one_try = self.state is State.FAILED
         return self._spawn(now)
 
     def await_turn(self) -> None:
@@ -120,14 +93,14 @@ class Lifecycle:
     def ready(self) -> None:
         if self.state is State.STARTING:
             self.state, self.due = State.READY, inf
-            self.reason, self._one_try, self._outage_backoff = "", False, 0
+            self.reason, self.one_try, self.outage_backoff = "", False, 0
 
     def stop(self) -> Action | None:
         self.reason = ""
         if self.is_running:
             return self._terminate(State.STOPPED)
         if self.state is State.STOPPING:
-            self._after_stopping = State.STOPPED
+            self.after_stopping = State.STOPPED
         else:
             self.state, self.due = State.STOPPED, inf
         return None
@@ -144,38 +117,38 @@ class Lifecycle:
             return None
         self.reason = reason
         if served or (self.state is State.READY and now - self.started_at >= YOUNG):
-            self._young_deaths = 0
+            self.young_deaths = 0
         else:
-            self._young_deaths += 1
-        if self._young_deaths >= MAX_YOUNG_DEATHS and not self._one_try:
+            self.young_deaths += 1
+        if self.young_deaths >= MAX_YOUNG_DEATHS and not self.one_try:
             if not self.is_remote:
                 self.reason = f"keeps failing soon after it starts: {reason}"
-        elif self.restart and not hopeless and not self._one_try:
+        elif self.restart and not hopeless and not self.one_try:
             return self._terminate(State.BACKOFF)
         if self.is_remote and self.restart and (self.has_timed_out or not hopeless):
-            doubled = max(2 * self._outage_backoff, _MAX_BACKOFF)
-            self._outage_backoff = min(doubled, _MAX_OUTAGE_BACKOFF)
+            doubled = max(2 * self.outage_backoff, _MAX_BACKOFF)
+            self.outage_backoff = min(doubled, _MAX_OUTAGE_BACKOFF)
         else:
-            self._outage_backoff = 0
+            self.outage_backoff = 0
         return self._terminate(State.FAILED)
 
     def ended(self, now: float) -> Action | None:
         """The process tree is gone."""
-        self.state = self._after_stopping
+        self.state = self.after_stopping
         if self.state is State.STARTING:
             return self._spawn(now)
         if self.state is State.BACKOFF:
-            doublings = max(0, self._young_deaths - 1)
+            doublings = max(0, self.young_deaths - 1)
             self.due = now + min(_FIRST_BACKOFF * 2**doublings, _MAX_BACKOFF)
-        elif self.state is State.FAILED and self._outage_backoff:
-            self.due = now + self._outage_backoff
+        elif self.state is State.FAILED and self.outage_backoff:
+            self.due = now + self.outage_backoff
         return None
 
     def tick(self, now: float, has_clients: bool = False) -> Action | None:
         if now < self.due:
             return None
         if self.state is State.FAILED:
-            self.due = now + self._outage_backoff
+            self.due = now + self.outage_backoff
             return self.demand(now) if has_clients else None
         if self.state is State.BACKOFF:
             self.restarts += 1
@@ -189,5 +162,5 @@ class Lifecycle:
         return Action.SPAWN
 
     def _terminate(self, after: State) -> Action:
-        self.state, self._after_stopping, self.due = State.STOPPING, after, inf
+        self.state, self.after_stopping, self.due = State.STOPPING, after, inf
         return Action.TERMINATE

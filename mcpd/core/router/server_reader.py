@@ -8,13 +8,12 @@ from mcpd.core.router.call_table import CallTable
 from mcpd.core.router.catalog import Catalog
 from mcpd.core.router.dispatcher import Dispatcher
 from mcpd.core.session import bridge
-from mcpd.core.session.base import serve_server
 from mcpd.core.session.handshake import Handshaker
 from mcpd.core.session.legacy.session import LegacySession
 from mcpd.core.session.snapshot import Handshake
 from mcpd.core.state import Call
 from mcpd.wire import jsonrpc, parse
-from mcpd.wire.errors import INTERNAL_ERROR
+from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND
 from mcpd.wire.framer import Oversize
 from mcpd.wire.jsonrpc import Envelope, Json
 from mcpd.wire.protocol import LIST_CHANGES, QUESTIONS
@@ -130,14 +129,21 @@ class ServerReader:
 
     def _on_request(self, id: bytes, method: str, params: Json, request: bytes) -> None:
         table, session = self._table, self._dispatcher.session
+        if method == "ping":
+            table.answer_server(id, True, b"{}")
+            return
         # A client's own handshake may have offered more than questions, such as tasks to poll.
-        is_for_client = method in QUESTIONS or (table.policy.introduction and method != "ping")
+        is_for_client = method in QUESTIONS or table.policy.introduction
         if isinstance(session, LegacySession) and is_for_client:
             session.on_question(id, method, params, request)
             return
-        if method != "ping":
-            table.capture.add(table.own.name, TO_CLIENT, jsonrpc.request(id, method, params))
-        serve_server(table, id, method)
+        # The rest is for no client, and is answered even before the handshake has ended.
+        table.capture.add(table.own.name, TO_CLIENT, jsonrpc.request(id, method, params))
+        if method == "roots/list" and table.policy.roots:
+            table.answer_server(id, True, table.policy.roots, own=True)
+        else:
+            error = jsonrpc.error(METHOD_NOT_FOUND, f"mcpd cannot answer {method}")
+            table.answer_server(id, False, error, own=True)
 
     def _on_reply(self, call: Call, ok: bool, body: Json) -> None:
         table, session = self._table, self._dispatcher.session

@@ -18,7 +18,7 @@ from mcpd.core.session.record import SessionRecord
 from mcpd.core.session.snapshot import Handshake
 from mcpd.core.state import Call, Listen, OnReply
 from mcpd.wire import jsonrpc
-from mcpd.wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND
+from mcpd.wire.errors import INVALID_PARAMS
 from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.protocol import LISTEN
 
@@ -180,14 +180,3 @@ class Session(LocalResponder):
 
     def on_crash(self) -> None:
         """The process has ended, and nobody asked it to."""
-
-
-def serve_server(table: CallTable, id: bytes, method: str) -> None:
-    """Answers a server's request that is for no client, even before the handshake has ended."""
-    if method == "ping":
-        table.answer_server(id, True, b"{}")
-    elif method == "roots/list" and table.policy.roots:
-        table.answer_server(id, True, table.policy.roots, own=True)
-    else:
-        error = jsonrpc.error(METHOD_NOT_FOUND, f"mcpd cannot answer {method}")
-        table.answer_server(id, False, error, own=True)

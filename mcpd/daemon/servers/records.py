@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from mcpd.core.capture import Entry
 from mcpd.core.client_record import client_from
-from mcpd.core.lifecycle import LifecycleRecord, State
+from mcpd.core.lifecycle import Lifecycle, State
 from mcpd.core.session.snapshot import Snapshot
-from mcpd.core.stats import TallyRecord
+from mcpd.core.stats import Tally
 from mcpd.daemon.clients.attachment import Attachment
 from mcpd.daemon.clients.base import Sink
 from mcpd.daemon.clients.pane import Pane
@@ -27,7 +27,7 @@ from mcpd.daemon.sharing.profile import Use
 class InstanceRecord(Struct, kw_only=True):
     number: int
     profile: ProfileRecord
-    lifecycle: LifecycleRecord
+    lifecycle: Lifecycle
     failure_reason: str
     run: RunRecord | None  # Only an instance that is ready has one.
     catalog: Snapshot | None  # A run's lists are in the record of its session instead.
@@ -51,7 +51,7 @@ class ServerRecord(Struct, kw_only=True):
     log: LogRecord
     capture_seq: int
     capture: list[Entry]
-    tallies: dict[bytes, TallyRecord]
+    tallies: dict[bytes, Tally]
     dies_of_cancellation: bool
     pane: PaneRecord | None
 
@@ -90,7 +90,7 @@ def record_of(server: Server, ledger: Ledger) -> ServerRecord:
         log=server.log.record(),
         capture_seq=history.capture.seq,
         capture=history.capture.after(0),
-        tallies=history.stats.record(),
+        tallies=history.stats.tallies,
         dies_of_cancellation=history.dies_of_cancellation,
         pane=pane.record(ledger) if pane and pane.attachment.is_attached else None,
     )
@@ -101,7 +101,7 @@ def _record_of_instance(instance: Instance, ledger: Ledger) -> InstanceRecord:
     return InstanceRecord(
         number=instance.number,
         profile=ledger.record_profile(instance.profile),
-        lifecycle=instance.lifecycle.record(),
+        lifecycle=instance.lifecycle,
         failure_reason=instance.failure_reason,
         run=instance.run.record(session) if instance.run and session else None,
         catalog=None if session else instance.router.catalog.snapshot,
@@ -119,7 +119,7 @@ def restore(server: Server, record: ServerRecord, ledger: Ledger) -> None:
     server.secrets.load(record.secrets)
     server.log.load(record.log)
     server.history.capture.load(record.capture, record.capture_seq)
-    server.history.stats.load(record.tallies)
+    server.history.stats.tallies = record.tallies
     server.history.dies_of_cancellation = record.dies_of_cancellation
     server.pool.definitions.all = [ledger.definitions[each] for each in record.definitions]
     for each in record.instances:
@@ -131,7 +131,7 @@ def restore(server: Server, record: ServerRecord, ledger: Ledger) -> None:
 
 def _restore_instance(instance: Instance, record: InstanceRecord, ledger: Ledger) -> None:
     instance.number, instance.closed_because = record.number, record.closed_because
-    instance.lifecycle.load(record.lifecycle)
+    instance.lifecycle = record.lifecycle
     instance.failure_reason = record.failure_reason
     instance.starter, instance.use = ledger.caller(record.starter), record.use
     if record.run:
