@@ -117,6 +117,10 @@ class Log:
         )
 
 
+def daemon_log() -> Log:
+    return Log(folders.state_folder() / "daemon.log", Secrets())
+
+
 class Recorder:
     def __init__(self, path: Path, capture: Capture) -> None:
         self._file = RotatingFile(path, _RECORDING_FILES, _RECORDING_FILE_SIZE)

@@ -13,8 +13,6 @@ from contextlib import suppress
 from importlib import import_module
 
 from mcpd import paths
-from mcpd.config import folders
-from mcpd.config.secrets import Secrets
 from mcpd.daemon import background
 from mcpd.daemon.budget import BUDGET
 from mcpd.daemon.control import methods
@@ -22,7 +20,7 @@ from mcpd.daemon.control.connection import MAX_REQUEST, Control
 from mcpd.daemon.io.loop import new_loop
 from mcpd.daemon.io.sockets import Listener, Peer
 from mcpd.daemon.lock import Lock
-from mcpd.daemon.logs import Log
+from mcpd.daemon.logs import daemon_log
 from mcpd.daemon.registry import Registry
 from mcpd.daemon.upgrade import arrival, departure
 from mcpd.daemon.upgrade.snapshot import DaemonRecord
@@ -68,7 +66,7 @@ class Daemon:
         self.service_variables = {name: os.environ[name] for name in names}
         self._notifier = Notifier()
         self.registry = Registry((earlier.registry, earlier.ledger) if earlier else None)
-        self._log = Log(self.registry.state_folder / "daemon.log", Secrets())
+        self._log = self.registry.log
         BUDGET.note = self._log.note
         self._listener = Listener(
             paths.control_socket(),
@@ -163,10 +161,8 @@ def _shed_inheritance() -> None:
     os.environ.pop(paths.MARKER_VARIABLE, None)
     os.chdir("/")
     os.umask(os.umask(0o022) | 0o022)
-    for number in signal.valid_signals() - {
-        signal.SIGPIPE,
-        signal.SIGXFSZ,
-    }:  # Popen resets those two
+    # Popen resets the two that Python ignores for itself.
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -188,9 +184,7 @@ def resume(pipe: int) -> None:
     try:
         _run(life)
     except Exception:  # No command reads this process's stderr.
-        Log(folders.state_folder() / "daemon.log", Secrets()).note(
-            f"internal error after an upgrade\n{traceback.format_exc().rstrip()}"
-        )
+        daemon_log().note(f"internal error after an upgrade\n{traceback.format_exc().rstrip()}")
         raise
 
 

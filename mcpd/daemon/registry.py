@@ -16,12 +16,11 @@ from msgspec import Struct
 
 from mcpd import paths
 from mcpd.config import folders, loader
-from mcpd.config.secrets import Secrets
 from mcpd.core.groups.member import SLOW_TIMEOUT
 from mcpd.daemon import background, lock
 from mcpd.daemon.groups import Group, Groups
 from mcpd.daemon.jobs import Jobs, JobsRecord
-from mcpd.daemon.logs import Log
+from mcpd.daemon.logs import daemon_log
 from mcpd.daemon.projects import Checkout, Projects
 from mcpd.daemon.servers import records
 from mcpd.daemon.servers.server import Server, Undo
@@ -60,8 +59,8 @@ class Registry:
         self.projects = Projects(self)
         self.jobs = Jobs()
         self.awaited_changes: set[Undo] = set()  # Their commands wait for a start.
-        log = Log(self.state_folder / "daemon.log", Secrets())
-        self.groups = Groups(self.servers, self.projects, log)
+        self.log = daemon_log()
+        self.groups = Groups(self.servers, self.projects, self.log)
         self._leftovers = None if earlier else tree.Leftovers()
         self._ending: dict[Server, asyncio.Task[None]] = {}
         self._collection: asyncio.TimerHandle | None = None

@@ -59,3 +59,10 @@ def test_a_daemon_loads_no_library_that_its_first_answers_do_not_need(mcpd):
     assert not public & {"difflib", "http", "random", "shutil", "sqlite3", "tempfile"}
     late = ("mcpd.daemon.sandbox", "mcpd.hosts.formats", "mcpd.oauth.account", "mcpd.web.client")
     assert not [name for name in extra if name.startswith(late)]
+
+
+def test_an_upgrade_loads_nothing_to_name_the_helpers_of_the_search(mcpd):
+    """By then the files have been replaced."""
+    start = "import mcpd.daemon.main; from mcpd.daemon.search.finder import Finder"
+    asked = loaded_by(mcpd, "-c", f"{start}; assert Finder(bool).helper_pids == []")
+    assert asked == loaded_by(mcpd, "-c", start)

@@ -5,15 +5,16 @@ import time
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
-from mcpd.core.groups.lists.directory import Directory, Listing, read_listing
+from mcpd.core.groups.lists.directory import Directory, Listing, merge, read_listing
 from mcpd.core.groups.member import SLOW_TIMEOUT
 from mcpd.daemon import background
+from mcpd.daemon.control.connection import Control, Located
 from mcpd.daemon.groups import Group
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import METHOD_NOT_FOUND, McpdError
-from mcpd.wire.jsonrpc import members, string
+from mcpd.wire.jsonrpc import member, string
 from mcpd.wire.protocol import LISTS
 
 # The fetches that nobody need wait for to their end, and when each will be too slow.
@@ -46,9 +47,14 @@ async def fetch(server: Server, instance: Instance, method: str) -> tuple[bool, 
 def listing_of(server: Server, method: str, body: bytes) -> Listing:
     known = _read.setdefault(server, {})
     if method not in known or known[method][0] != body:
-        array = bytes(members(body).get(LISTS[method][1], b""))
+        array = bytes(member(body, LISTS[method][1]))
         known[method] = (body, read_listing(method, array))
     return known[method][1]
+
+
+def members_of(control: Control, group: Group, params: Located) -> dict[Server, Instance]:
+    servers = group.members(params.caller()).values()
+    return {server: control.instance(server, params) for server in servers}
 
 
 async def gather(
@@ -79,9 +85,7 @@ async def gather(
         except McpdError as error:
             listings[server.name] = {}  # The server keeps its prefix, so no other name changes.
             missing[server.name] = str(error)
-    directory = group.directories.get(method)
-    if not directory or directory.listings != listings:
-        directory = group.directories[method] = Directory(method, listings, group.view.tool_filter)
+    directory = group.directories[method] = merge(method, listings, group.view.tool_filter)
     return directory, missing
 
 
@@ -115,6 +119,6 @@ def _known(server: Server, instance: Instance, method: str) -> bytes:
             return b"{}"
         raise McpdError(f"{server.name} has not answered yet")
     ok, body = snapshot.lists[method]
-    if not ok and jsonrpc.decode(members(body).get("code")) != METHOD_NOT_FOUND:
-        raise McpdError(f"{server.name}: {string(members(body).get('message'))}")
+    if not ok and jsonrpc.error_code(body) != METHOD_NOT_FOUND:
+        raise McpdError(f"{server.name}: {string(member(body, 'message'))}")
     return body

@@ -109,8 +109,11 @@ class Control:
         self._open: tuple[bytes, str] | None = None  # The id and the method that are being served.
         self._repetition: tuple[str, jsonrpc.Json] | None = None
 
-    def instance(self, server: Server, caller: Caller) -> Instance:
-        return self.leases.instance(server, caller)
+    async def server(self, params: Named) -> Server:
+        return await self.registry.arrived(params.name, params.cwd)
+
+    def instance(self, server: Server, params: Located) -> Instance:
+        return self.leases.instance(server, params.caller())
 
     async def notify(self, lines: list[bytes]) -> None:
         """Sends notifications, and returns when the peer has taken them or has left."""
@@ -142,8 +145,7 @@ class Control:
             self._worker = background.spawn(self._work_after_upgrade())
 
     async def _work_after_upgrade(self) -> None:
-        if HOLD.is_on:
-            await HOLD.lifted()
+        await HOLD.lifted()
         await self._work()
 
     async def _drained(self) -> None:
@@ -222,7 +224,7 @@ class Control:
         except parse.Refusal as refusal:
             return refusal.reply()
         self._open, self._repetition = (id, name), (name, params)
-        while HOLD.is_on and not re.fullmatch(_NEVER_HELD, name):
+        if HOLD.is_on and not re.fullmatch(_NEVER_HELD, name):
             await HOLD.lifted()
         self._repetition = None
         ok, body = await self._call(name, params)

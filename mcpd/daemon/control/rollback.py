@@ -1,6 +1,8 @@
 """Gives a name a definition in such a way that a start which fails can be taken back."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mcpd.config import environment
@@ -10,6 +12,10 @@ from mcpd.daemon.servers.server import Server, Undo
 from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.profile import Caller, Definition
 from mcpd.wire.errors import McpdError
+
+
+def nothing() -> None:
+    """The way back from no change."""
 
 
 def check_can_start(name: str, definition: Definition, caller: Caller) -> None:
@@ -59,7 +65,7 @@ def define(
     name: str,
     definition: Definition,
     file: Path | None = None,
-    restore_file: Undo = lambda: None,
+    restore_file: Undo = nothing,
 ) -> Undo:
     """Returns what puts back the server that had the name, or else frees the name."""
     known, put_back = registry.servers.get(name), None
@@ -81,6 +87,25 @@ def define(
     if put_back:
         server.undo_change = undo
     return undo
+
+
+@contextmanager
+def awaiting(registry: Registry, undo: Undo) -> Iterator[None]:
+    """A command waits for the start. If the daemon stops meanwhile, it takes the change back."""
+    registry.awaited_changes.add(undo)
+    try:
+        yield
+    finally:
+        registry.awaited_changes.discard(undo)
+
+
+async def take_back(server: Server, undo: Undo) -> None:
+    """If the earlier command is back, waits for its start."""
+    generation = server.generation
+    undo()
+    if server.generation != generation:
+        for restored in server.instances:
+            await restored.tried()
 
 
 def _unfinished_change(server: Server) -> Undo | None:

@@ -13,10 +13,10 @@ from mcpd.config import folders
 from mcpd.core.groups.lists.directory import Directory, Listing
 from mcpd.core.groups.lists.names import Route
 from mcpd.daemon import background
+from mcpd.daemon.search.meaning_index import MeaningIndex, WordsOnly
 from mcpd.wire import jsonrpc
 
 if TYPE_CHECKING:
-    from mcpd.daemon.search.meaning_index import MeaningIndex
     from mcpd.daemon.search.word_index import ToolIndex
 
 WORD_BONUS = 0.2  # for the best match by words; the others get their share of it
@@ -28,6 +28,7 @@ class Finder:
     def __init__(self, has_server: Callable[[str], bool]) -> None:
         """`has_server` tells the names of those that exist. The index forgets the others."""
         self._has_server = has_server
+        self._meaning = MeaningIndex(folders.state_folder())
         self._indexed: dict[str, Listing] = {}
         # Two clients may have other lists of one server, so an update and its query go together.
         self._turn = asyncio.Lock()
@@ -44,8 +45,6 @@ class Finder:
         tell: Callable[[str], None] | None = None,
     ) -> list[Route]:
         """The best of the tools that the directory shows. `tell` hears why words rank alone."""
-        from mcpd.daemon.search.meaning_index import WordsOnly
-
         count = max(limit, CANDIDATES)
         async with self._turn:
             by_words = await background.in_thread(lambda: self._by_words(directory, query, count))
@@ -62,17 +61,9 @@ class Finder:
         cosines = await self._meaning.nearest(directory.listings, query, count + hidden)
         return {route: cosine for route, cosine in cosines.items() if route in directory.names}
 
-    # Both indexes are loaded at the first search, since SQLite alone costs a daemon megabytes.
-
-    @cached_property
-    def _meaning(self) -> "MeaningIndex":
-        from mcpd.daemon.search.meaning_index import MeaningIndex
-
-        return MeaningIndex(folders.state_folder())
-
     @cached_property
     def _words(self) -> "ToolIndex":
-        from mcpd.daemon.search.word_index import ToolIndex
+        from mcpd.daemon.search.word_index import ToolIndex  # SQLite costs a daemon megabytes.
 
         return ToolIndex()
 
@@ -85,12 +76,7 @@ class Finder:
             if known is not listing and known != listing:
                 self._words.update(server, map(jsonrpc.decode, listing.values()))
             self._indexed[server] = listing
-
-        def is_visible(server: str, name: str) -> bool:
-            return Route(server, name) in directory.names
-
-        scores = self._words.search(query, count, is_visible)
-        return {Route(*match): score for match, score in scores.items()}
+        return self._words.search(query, count, lambda route: route in directory.names)
 
 
 def combine(query: str, by_words: dict[Route, float], cosines: dict[Route, float]) -> list[Route]:

@@ -9,7 +9,9 @@ import threading
 import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
+
+from mcpd.core.groups.lists.names import Route
 
 # Each word of a query is one more pass over the index, so a pasted page is cut short.
 MAX_QUERY_WORDS = 100
@@ -44,13 +46,6 @@ _SELECT = """
 """
 
 
-class Match(NamedTuple):
-    """A tool that a search found, under the name that its own server gives it."""
-
-    server: str
-    name: str
-
-
 class ToolIndex:
     """The tools of many servers. Any thread may call any method."""
 
@@ -58,7 +53,7 @@ class ToolIndex:
         self._lock = threading.Lock()
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         self._database.execute(_SCHEMA)
-        self._match_of_row: dict[int, Match] = {}
+        self._route_of_row: dict[int, Route] = {}
         self._row_of_name: dict[str, dict[str, int]] = {}  # by server, then by the tool's name
 
     def update(self, server: str, tools: Iterable[Any]) -> None:
@@ -71,28 +66,28 @@ class ToolIndex:
         with self._lock, self._database:
             for row in self._row_of_name.pop(server, {}).values():
                 self._database.execute("DELETE FROM tools WHERE rowid = ?", (row,))
-                del self._match_of_row[row]
+                del self._route_of_row[row]
             for name, columns in columns_of_name.items():
                 added = self._database.execute(_INSERT, columns).lastrowid
                 assert added is not None
-                self._match_of_row[added] = Match(server, name)
+                self._route_of_row[added] = Route(server, name)
                 self._row_of_name.setdefault(server, {})[name] = added
 
     def search(
-        self, query: str, limit: int, is_visible: Callable[[str, str], bool] | None = None
-    ) -> dict[Match, float]:
-        """The best `limit` tools that `is_visible(server, name)` lets through, with their scores.
+        self, query: str, limit: int, is_visible: Callable[[Route], bool]
+    ) -> dict[Route, float]:
+        """The best `limit` tools that `is_visible` lets through, with their scores.
 
         A tool whose very name is the query comes first.
         """
-        found: dict[Match, float] = {}
+        found: dict[Route, float] = {}
         with self._lock:
             for row, score in self._ranked_rows(query).items():
                 if len(found) >= limit:
                     break
-                match = self._match_of_row[row]
-                if is_visible is None or is_visible(match.server, match.name):
-                    found[match] = score
+                route = self._route_of_row[row]
+                if is_visible(route):
+                    found[route] = score
         return found
 
     def close(self) -> None:

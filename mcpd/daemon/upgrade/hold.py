@@ -17,9 +17,10 @@ class Hold:
         self._waiting[action] = None
 
     async def lifted(self) -> None:
-        is_lifted = asyncio.Event()
-        self.afterwards(is_lifted.set)
-        await is_lifted.wait()
+        while self.is_on:
+            is_lifted = asyncio.Event()
+            self.afterwards(is_lifted.set)
+            await is_lifted.wait()
 
     def lift(self) -> None:
         self.is_on = False

@@ -231,7 +231,8 @@ def test_a_session_goes_on_in_another_transport_without_a_handshake(server, tmp_
         transport = await Transport.open(recipe, events, target, tmp_path, session)
         transport.send(json.dumps(message).encode())
         reply = json.loads(await asyncio.wait_for(replies.get(), PATIENCE))
-        await transport.close(keep_session=True)
+        transport.lose("is let go of")  # A run that is lost does not end its session.
+        await transport.close()
         return reply, msgspec.json.decode(
             msgspec.json.encode(transport.session), type=RemoteSession
         )

@@ -29,8 +29,8 @@ def fill(index):
         index.update(server, [{"name": name} for name in names.split()])
 
 
-def names(index, query, limit=5, is_visible=None):
-    return [match.name for match in index.search(query, limit, is_visible)]
+def names(index, query, limit=5, is_visible=lambda route: True):
+    return [route.key for route in index.search(query, limit, is_visible)]
 
 
 def test_the_right_tool_is_among_the_first_five_for_most_published_queries(index):
@@ -127,7 +127,7 @@ def test_an_update_replaces_one_servers_tools(index):
 
 def test_hidden_tools_take_no_place_in_the_limit(index):
     fill(index)
-    found = names(index, "git_diff", 2, lambda server, name: name != "git_diff")
+    found = names(index, "git_diff", 2, lambda route: route.key != "git_diff")
     assert sorted(found) == ["git_diff_staged", "git_diff_unstaged"]
 
 

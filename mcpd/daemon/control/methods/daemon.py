@@ -1,3 +1,5 @@
+"""The methods that concern the whole daemon: its facts, its stop, and reading its files again."""
+
 import asyncio
 import os
 from contextlib import suppress
@@ -5,7 +7,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from mcpd import paths
-from mcpd.daemon.control.connection import Control, Nothing, method
+from mcpd.daemon.control.connection import Control, Located, Nothing, method
 from mcpd.daemon.registry import Registry
 from mcpd.daemon.servers.server import Server
 from mcpd.version import VERSION
@@ -94,3 +96,25 @@ async def reload(control: Control, params: Nothing) -> object:
         s.name: i.lifecycle.reason for s in servers for i in s.instances if i.lifecycle.reason
     }
     return changes | {"failed": failed}
+
+
+@method("projects/refresh", Located)
+async def refresh(control: Control, params: Located) -> object:
+    """Acts on an approval at once.
+
+    Every known project is read, since a worktree follows the approvals of its main checkout.
+    """
+    registry = control.registry
+    registry.follow_projects()
+    registry.projects.read_all()
+    checkout = registry.projects.around(params.cwd)
+    await registry.all_ended()
+    if not checkout:
+        return {"project": None, "servers": [], "waiting": [], "faults": []}
+    project = checkout.project
+    return {
+        "project": project.folder,
+        "servers": sorted(checkout.servers),
+        "waiting": project.waiting,
+        "faults": project.faults,
+    }

@@ -14,9 +14,12 @@ from mcpd.daemon.control.connection import Control, Named, method
 from mcpd.daemon.control.definition import New
 from mcpd.daemon.control.methods.servers import outcome
 from mcpd.daemon.control.rollback import (
+    awaiting,
     check_can_start,
     define,
     has_something_to_lose,
+    nothing,
+    take_back,
     try_beside_hosts,
 )
 from mcpd.daemon.registry import Registry
@@ -24,6 +27,7 @@ from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server, Undo
 from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.profile import Definition, Origin
+from mcpd.oauth import live, store
 from mcpd.wire.errors import McpdError
 
 _HEADING = "# Saved by `mcpd add`. After an edit, run `mcpd reload`.\n"
@@ -83,7 +87,7 @@ async def add(control: Control, params: New) -> object:
     restore_file: Undo = partial(loader.restore, path, path.read_bytes() if path.exists() else None)
     if known and not params.replace:
         _refuse_other_command(known, wanted, params)
-    save_later = None
+    save_later: Callable[[], object] = nothing
     if params.replace or not saved:
         saved = loader.Saved(
             wanted, path, bool(wanted.cwd), "idle_timeout" in on_disk.defaults | table
@@ -95,7 +99,7 @@ async def add(control: Control, params: New) -> object:
         write_file = partial(loader.save, on_disk.folder, name, table, _HEADING)
         if path.exists() and params.start and params.wait:
             # A file that works is replaced only by one that works, whatever happens meanwhile.
-            save_later, restore_file = write_file, lambda: None
+            save_later, restore_file = write_file, nothing
         else:
             write_file()
     elif not references.is_same_command(saved.settings, wanted):
@@ -119,8 +123,6 @@ async def remove(control: Control, params: Named) -> object:
         files.delete(_own_file(loader.load(folders.config_folder()), server.name))
     server.forget_all()
     if server.settings.url:
-        from mcpd.oauth import live, store  # Only a remote server is worth loading these for.
-
         live.forget(store.login_file(server.state, server.name))
     await control.registry.remove(server, f"{server.name} was removed")
     return {}
@@ -194,7 +196,7 @@ async def _join(control: Control, server: Server, wanted: Definition, params: Ne
     if params.connect:
         server.secrets.add_named(params.env)
         control.leases.bring(server, server.definition, params.caller())
-    result = await _start(control, server, params, None)
+    result = await _start(control, server, params, nothing)
     actual = modes.settings_for(server.definition, params.caller())
     return result | {"ignored": params.unmet(wanted.settings, actual)}
 
@@ -219,13 +221,13 @@ async def _start(
     control: Control,
     server: Server,
     params: New,
-    undo: Undo | None,
-    save: Callable[[], object] | None = None,
+    undo: Undo,
+    save: Callable[[], object] = nothing,
 ) -> dict[str, object]:
     """`save` is called once the server has started, and is given only if the caller waits."""
     if params.start:
         server.accept_requests()
-    instance = control.instance(server, params.caller())
+    instance = control.instance(server, params)
     if not params.start or _starts_with_the_host(server.settings, params):
         return outcome(server, instance)
     instance.start()
@@ -254,52 +256,43 @@ async def _finish_change(
     registry: Registry,
     server: Server,
     instance: Instance,
-    undo: Undo | None,
-    save: Callable[[], object] | None,
+    undo: Undo,
+    save: Callable[[], object],
 ) -> str | None:
     """Saves the change or takes it back. Returns the error of a server that only needs a login."""
     login = None
-    if undo:
-        registry.awaited_changes.add(undo)
     try:
-        await _await_start(server, instance, undo)
+        with awaiting(registry, undo):
+            await _await_start(server, instance, undo)
     except McpdError as error:
         if error.reason != "login_required":
             raise
         login = str(error)
-    finally:
-        if undo:
-            registry.awaited_changes.discard(undo)
     try:
-        if save:
-            save()
+        save()
     except McpdError:
-        if undo:
-            undo()
+        undo()
         raise
     return login
 
 
-async def _await_start(server: Server, instance: Instance, undo: Undo | None) -> None:
+async def _await_start(server: Server, instance: Instance, undo: Undo) -> None:
     generation = server.generation
     try:
         await server.started([instance])
     except McpdError as error:
         is_unchanged = server.generation == generation and not server.is_gone
-        if undo and is_unchanged and error.reason != "login_required":
-            undo()
-            if server.generation != generation:  # The earlier command is back, and may be starting.
-                for restored in server.instances:
-                    await restored.tried()
+        if is_unchanged and error.reason != "login_required":
+            await take_back(server, undo)
         raise
     if server.generation != generation:
         raise McpdError(f"{server.name} was replaced while it started", "server_unavailable")
 
 
-async def _await_start_quietly(server: Server, instance: Instance, undo: Undo | None) -> None:
+async def _await_start_quietly(server: Server, instance: Instance, undo: Undo) -> None:
     def undo_unless_stopped() -> None:
         """The command has reported a success, and a stop by hand is no failure of its start."""
-        if undo and not server.refusal_reason:
+        if not server.refusal_reason:
             undo()
 
     with suppress(McpdError):  # The server's log says what became of it.

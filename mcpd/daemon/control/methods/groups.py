@@ -47,8 +47,8 @@ class Find(Named, kw_only=True):
 
 @method("tools/find", Find)
 async def find(control: Control, params: Find) -> object:
-    group, caller = await control.registry.group(params.name, params.cwd), params.caller()
-    instances = {each: control.instance(each, caller) for each in group.members(caller).values()}
+    group = await control.registry.group(params.name, params.cwd)
+    instances = catalogs.members_of(control, group, params)
     directory, missing = await catalogs.gather(group, instances, TOOLS, may_start=True)
     tools = []
     reasons: list[str] = []

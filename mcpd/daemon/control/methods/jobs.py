@@ -64,10 +64,10 @@ async def _attacher(control: Control, params: Start) -> AttachAnywhere:
     if params.name.startswith("@"):
         group = await control.registry.group(params.name, params.cwd)
         return lambda sink: GroupClient(group, sink, caller, client)
-    server = await control.registry.arrived(params.name, params.cwd)
+    server = await control.server(params)
     if server.refusal_reason:
         raise McpdError(server.refusal_reason, "server_unavailable")
-    return lambda sink: server.attach(sink, caller, client, control.instance(server, caller))
+    return lambda sink: server.attach(sink, caller, client, control.leases.instance(server, caller))
 
 
 @method("jobs/start", Start)

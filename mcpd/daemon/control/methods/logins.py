@@ -57,7 +57,7 @@ async def begin(control: Control, params: Begin) -> object:
     from mcpd.oauth.flow import Flow
 
     try:
-        recipe = server.recipe(control.instance(server, params.caller()))
+        recipe = server.recipe(control.instance(server, params))
         endpoint, _ = await upstream.prepare(recipe)
         state = server.state
         account = LoginAccount(state, endpoint, server.secrets, server.log.note)
@@ -91,7 +91,7 @@ async def _put_to_use(control: Control, server: Server, params: Named) -> None:
     server.forget_cached()  # The lists may depend on the user and the scopes.
     if server.refusal_reason:
         return
-    own = control.instance(server, params.caller())
+    own = control.instance(server, params)
     for instance in list(server.instances):
         if instance is own or instance.lifecycle.state is State.FAILED:
             instance.start()

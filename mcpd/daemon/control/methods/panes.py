@@ -1,3 +1,5 @@
+"""The methods behind the commands of tmux: types into a server's pane, and reads it."""
+
 import asyncio
 from contextlib import suppress
 
@@ -13,7 +15,7 @@ class Type(Named, kw_only=True):
 
 @method("panes/type", Type)
 async def type_text(control: Control, params: Type) -> object:
-    server = await control.registry.arrived(params.name, params.cwd)
+    server = await control.server(params)
     if server.refusal_reason:
         raise McpdError(server.refusal_reason, "server_unavailable")
     if params.clear:
@@ -28,7 +30,7 @@ class ReadPane(Named, kw_only=True):
 
 @method("panes/read", ReadPane)
 async def read(control: Control, params: ReadPane) -> object:
-    pane = (await control.registry.arrived(params.name, params.cwd)).pane()
+    pane = (await control.server(params)).pane()
     control.repeat_after_upgrade("panes/read", params)
     with suppress(TimeoutError):
         async with asyncio.timeout(params.timeout or None):

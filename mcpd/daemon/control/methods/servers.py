@@ -43,20 +43,20 @@ async def list_servers(control: Control, params: Listing) -> object:
 
 @method("servers/status", Named)
 async def status(control: Control, params: Named) -> object:
-    server = await control.registry.arrived(params.name, params.cwd)
+    server = await control.server(params)
     return server_reports.detail(server, await server_reports.measure([server]))
 
 
 @method("servers/state", Named)
 async def state(control: Control, params: Named) -> object:
-    return server_reports.brief(await control.registry.arrived(params.name, params.cwd))
+    return server_reports.brief(await control.server(params))
 
 
 @method("servers/socket", Named)
 async def socket(control: Control, params: Named) -> object:
     if params.name.startswith("@"):
         return {"path": control.registry.groups.get(params.name, params.cwd).listen()}
-    listener = (await control.registry.arrived(params.name, params.cwd)).listener
+    listener = (await control.server(params)).listener
     listener.keep()
     return {"path": listener.path}
 
@@ -73,14 +73,14 @@ def outcome(server: Server, instance: Instance) -> dict[str, object]:
 
 def start_for(control: Control, server: Server, params: Named) -> Instance:
     server.accept_requests()
-    instance = control.instance(server, params.caller())
+    instance = control.instance(server, params)
     instance.start()
     return instance
 
 
 @method("servers/start", Named)
 async def start(control: Control, params: Named) -> object:
-    server = await control.registry.arrived(params.name, params.cwd)
+    server = await control.server(params)
     server.forget_cached()
     if not server.is_member_for(params.caller()) and server.pool.definitions.are_of_hosts:
         server.accept_requests()  # The hosts of other projects start their own processes.
@@ -92,7 +92,7 @@ async def start(control: Control, params: Named) -> object:
 
 @method("servers/restart", Named)
 async def restart(control: Control, params: Named) -> object:
-    server = await control.registry.arrived(params.name, params.cwd)
+    server = await control.server(params)
     server.accept_requests()
     if server.project and params.environment:  # Its variables are those of whoever starts it.
         for instance in server.instances:
@@ -114,7 +114,7 @@ async def stop(control: Control, params: Named) -> object:
 
 @method("servers/kill", Named)
 async def kill(control: Control, params: Named) -> object:
-    server = await control.registry.arrived(params.name, params.cwd)
+    server = await control.server(params)
     if params.session:
         labelled = [each for each in server.instances if each.profile.key.session == params.session]
         for instance in labelled:
@@ -159,7 +159,7 @@ async def connect(control: Control, params: Connect) -> object:
         return await _connect_to_group(control, params)
     server = await _server_to_join(control, params)
     caller = control.leases.caller(server, params.caller())
-    instance = control.instance(server, caller)
+    instance = control.leases.instance(server, caller)
     client = new_client(jsontext.encode(params.capabilities))
 
     def attach(sink: Sink) -> Attachment:

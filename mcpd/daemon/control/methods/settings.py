@@ -15,7 +15,7 @@ from mcpd.config import files, folders, loader, toml_editor
 from mcpd.config.sandbox import check_sandbox
 from mcpd.config.settings import Settings, Table, assign, parse_toml, settle, unassign
 from mcpd.daemon.control.connection import Control, Named, method
-from mcpd.daemon.control.rollback import check_can_start, define
+from mcpd.daemon.control.rollback import awaiting, check_can_start, define, nothing, take_back
 from mcpd.daemon.servers.server import Server, Undo
 from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.profile import Caller, Definition
@@ -44,7 +44,7 @@ class SettingChanges(Named, kw_only=True):
 @method("servers/set", SettingChanges)
 async def set_settings(control: Control, params: SettingChanges) -> object:
     registry = control.registry
-    server = await registry.arrived(params.name, params.cwd)
+    server = await control.server(params)
     result: Table = {"name": server.name, "changed": [], "failure": None, "by_hand": None}
     if server.project:
         return result | {"by_hand": _instructions_for_project(control, server, params)}
@@ -135,7 +135,7 @@ async def _apply(
         known = server.pool.definitions.for_caller(caller, may_borrow=False)
     wanted = change(known)
     if (wanted.settings, wanted.table) == (known.settings, known.table):
-        return lambda: None, None
+        return nothing, None
     was_running = any(instance.lifecycle.is_running for instance in server.instances)
     was_failing = not was_running and any(each.lifecycle.reason for each in server.instances)
     if _can_start(server.name, known, caller):  # A shell may lack what the server's hosts have.
@@ -148,22 +148,18 @@ async def _apply(
         return undo, None
     starting = [instance for instance in server.pool.open_instances() if not instance.is_resting]
     if not starting and server.is_member_for(caller):
-        starting = [control.instance(server, caller)]
+        starting = [control.leases.instance(server, caller)]
         starting[0].start()
     generation, failure = server.generation, None
-    control.registry.awaited_changes.add(undo)
     try:
-        await server.started(starting)
+        with awaiting(control.registry, undo):
+            await server.started(starting)
     except McpdError as error:
         failure = error
-    finally:
-        control.registry.awaited_changes.discard(undo)
     if server.generation != generation or server.is_gone:
         raise McpdError(f"{server.name} was changed or removed meanwhile", "server_unavailable")
     if failure and was_running and failure.reason != "login_required":
-        undo()
-        for restored in server.instances:
-            await restored.tried()
+        await take_back(server, undo)
         raise McpdError(f"nothing was changed, since {failure}", failure.reason)
     return undo, str(failure) if failure else None
 

@@ -3,29 +3,28 @@
 from typing import Literal
 
 from mcpd.core.groups.lists import names, search
-from mcpd.core.groups.lists.directory import Directory
+from mcpd.core.groups.lists.directory import TOOLS, Directory, merge
 from mcpd.core.groups.lists.names import Route
 from mcpd.core.router import pin
 from mcpd.core.session.snapshot import Handshake
 from mcpd.daemon.control import catalogs
 from mcpd.daemon.control.connection import Control, Named, method
 from mcpd.daemon.servers import planned_restart
+from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.tool_review import Sighting
 from mcpd.schemas import arguments
 from mcpd.schemas.schema import Schema
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError, from_reply, suggest
-from mcpd.wire.jsonrpc import Json, members, string
+from mcpd.wire.jsonrpc import Json, member, members, string
 from mcpd.wire.jsontext import Verbatim
 from mcpd.wire.protocol import LISTS
-
-_TOOLS = "tools/list"
 
 
 def _by_name(body: bytes) -> dict[str, Json]:
     tools = {}
-    for tool in jsonrpc.elements(members(body).get("tools")):
-        if (name := string(members(tool).get("name"))) is not None:
+    for tool in jsonrpc.elements(member(body, "tools")):
+        if (name := string(member(tool, "name"))) is not None:
             tools[name] = tool
     return tools
 
@@ -48,14 +47,14 @@ async def _find_tool(control: Control, params: ToolArguments) -> tuple[Json | No
     """
     if params.name.startswith("@"):
         return await _find_tool_in_group(control, params)
-    server = await control.registry.arrived(params.name, params.cwd)
-    instance = control.instance(server, params.caller())
+    server = await control.server(params)
+    instance = control.instance(server, params)
     await planned_restart.up_to_date(instance)  # The tool may have been written a moment ago.
     catalog = instance.router.catalog
-    ok, body = catalog.fresh(_TOOLS) or (False, b"")
+    ok, body = catalog.fresh(TOOLS) or (False, b"")
     tools = _by_name(body)
     if params.tool not in tools:  # not every server announces a new tool
-        ok, body = await catalogs.fetch(server, instance, _TOOLS)
+        ok, body = await catalogs.fetch(server, instance, TOOLS)
         tools = _by_name(body)
     if not ok:
         error = from_reply(jsonrpc.decode(body))
@@ -67,8 +66,12 @@ async def _find_tool(control: Control, params: ToolArguments) -> tuple[Json | No
     if params.tool not in tools:
         advice = suggest(params.tool, list(tools))
         raise McpdError(f"{params.name} has no tool '{params.tool}'{advice}")
-    takes_tasks = bool(catalog.snapshot and "tasks" in catalog.snapshot.handshake.capabilities)
-    return tools[params.tool], takes_tasks
+    return tools[params.tool], _takes_tasks(instance)
+
+
+def _takes_tasks(instance: Instance) -> bool:
+    snapshot = instance.router.catalog.snapshot
+    return bool(snapshot and "tasks" in snapshot.handshake.capabilities)
 
 
 async def _find_tool_in_group(control: Control, params: ToolArguments) -> tuple[Json | None, bool]:
@@ -77,19 +80,19 @@ async def _find_tool_in_group(control: Control, params: ToolArguments) -> tuple[
     if group.view.search and name in search.TOOLS:
         return search.TOOLS[name], False
     owners = {
-        server: control.instance(server, params.caller())
+        server: control.instance(server, params)
         for server in group.members(params.caller()).values()
         if names.may_own(server.name, name)
     }
-    directory, _ = await catalogs.gather(group, owners, _TOOLS, may_start=len(owners) > 1)
+    directory, _ = await catalogs.gather(group, owners, TOOLS, may_start=len(owners) > 1)
     listings = dict(directory.listings)
     for server, instance in owners.items():
         if name not in directory.routes:  # not every server announces a new tool
-            ok, body = await catalogs.fetch(server, instance, _TOOLS)
+            ok, body = await catalogs.fetch(server, instance, TOOLS)
             if not ok:
                 raise from_reply(jsonrpc.decode(body))
-            listings[server.name] = catalogs.listing_of(server, _TOOLS, body)
-            directory = Directory(_TOOLS, listings, group.view.tool_filter)
+            listings[server.name] = catalogs.listing_of(server, TOOLS, body)
+            directory = merge(TOOLS, listings, group.view.tool_filter)
     if name not in directory.routes:
         for server, instance in owners.items():
             withheld = [Route(server.name, t) for t in instance.router.catalog.screened.withheld]
@@ -97,12 +100,12 @@ async def _find_tool_in_group(control: Control, params: ToolArguments) -> tuple[
                 raise McpdError(pin.refusal(*pinned), "not_accepted")
         if not owners:
             _refuse_unapproved(control, params)
-            directory = await _group_directory(control, params, _TOOLS)
+            directory = await _group_directory(control, params, TOOLS)
         advice = suggest(name, list(directory.routes))
         raise McpdError(f"{group.name} has no tool '{name}'{advice}")
     route = directory.routes[name]
-    snapshot = next(owners[s] for s in owners if s.name == route.server).router.catalog.snapshot
-    return directory.original(route), bool(snapshot and "tasks" in snapshot.handshake.capabilities)
+    owner = next(instance for server, instance in owners.items() if server.name == route.server)
+    return directory.original(route), _takes_tasks(owner)
 
 
 def _refuse_unapproved(control: Control, params: ToolArguments) -> None:
@@ -118,8 +121,8 @@ def _refuse_unapproved(control: Control, params: ToolArguments) -> None:
 
 async def _group_directory(control: Control, params: Named, list_method: str) -> Directory:
     """Starts no process."""
-    group, caller = control.registry.groups.get(params.name, params.cwd), params.caller()
-    instances = {each: control.instance(each, caller) for each in group.members(caller).values()}
+    group = control.registry.groups.get(params.name, params.cwd)
+    instances = catalogs.members_of(control, group, params)
     directory, _ = await catalogs.gather(group, instances, list_method, may_start=False)
     return directory
 
@@ -129,7 +132,7 @@ async def build_arguments(control: Control, params: ToolArguments) -> object:
     definition, takes_tasks = await _find_tool(control, params)
     tool = members(definition)
     root = jsonrpc.decode(tool.get("inputSchema"))
-    support = string(members(tool.get("execution")).get("taskSupport"))
+    support = string(member(tool.get("execution"), "taskSupport"))
     result: dict[str, object] = {"task": takes_tasks and support == "required", "warnings": []}
     if params.given is not None:
         built = arguments.build(params.given, root, check=params.check)
@@ -148,14 +151,14 @@ async def _known_list(control: Control, params: Named, list_method: str) -> byte
     if params.name.startswith("@"):
         items = (await _group_directory(control, params, list_method)).items()
         if (
-            list_method == _TOOLS
+            list_method == TOOLS
             and control.registry.groups.get(params.name, params.cwd).view.search
         ):
             items += search.TOOLS.values()
         return jsonrpc.build({LISTS[list_method][1]: jsonrpc.build_array(items)})
     server = control.registry.get(params.name, params.cwd)
-    instance = control.instance(server, params.caller())
-    if not instance.router.handshake and list_method == _TOOLS:
+    instance = control.instance(server, params)
+    if not instance.router.handshake and list_method == TOOLS:
         instance = next((each for each in server.instances if each.router.handshake), instance)
     handshake, catalog = instance.router.handshake, instance.router.catalog
     is_offered = handshake and LISTS[list_method][0] in handshake.capabilities
@@ -167,7 +170,7 @@ async def _known_list(control: Control, params: Named, list_method: str) -> byte
 
 @method("tools/cached", Named)
 async def cached_tools(control: Control, params: Named) -> object:
-    tools = _by_name(await _known_list(control, params, _TOOLS))
+    tools = _by_name(await _known_list(control, params, TOOLS))
     return {"tools": [_verbatim(tool) for tool in tools.values()]}
 
 
@@ -178,7 +181,7 @@ class CachedList(Named, kw_only=True):
 @method("lists/cached", CachedList)
 async def cached_list(control: Control, params: CachedList) -> object:
     body = await _known_list(control, params, params.method)
-    items = jsonrpc.elements(members(body).get(LISTS[params.method][1]))
+    items = jsonrpc.elements(member(body, LISTS[params.method][1]))
     return {"items": [_verbatim(item) for item in items if jsonrpc.is_object(item)]}
 
 
@@ -188,9 +191,9 @@ class Diff(Named, kw_only=True):
 
 @method("tools/diff", Diff)
 async def diff(control: Control, params: Diff) -> object:
-    server = await control.registry.arrived(params.name, params.cwd)
-    instance, is_first = control.instance(server, params.caller()), not server.review.has_lists
-    _, body = await catalogs.fetch(server, instance, _TOOLS)
+    server = await control.server(params)
+    instance, is_first = control.instance(server, params), not server.review.has_lists
+    _, body = await catalogs.fetch(server, instance, TOOLS)
     sighting = Sighting.of(instance.router, instance.profile.key)
     if not sighting:
         raise from_reply(jsonrpc.decode(body))
@@ -201,11 +204,11 @@ async def diff(control: Control, params: Diff) -> object:
 
 @method("tools/withheld", Named)
 async def withheld(control: Control, params: Named) -> object:
-    server = await control.registry.arrived(params.name, params.cwd)
-    instance = control.instance(server, params.caller())
+    server = await control.server(params)
+    instance = control.instance(server, params)
     catalog, policy = instance.router.catalog, instance.router.policy
     if policy.pin:
-        await catalogs.fetch(server, instance, _TOOLS)
+        await catalogs.fetch(server, instance, TOOLS)
     offered = catalog.snapshot.offered_tools if catalog.snapshot else None
     hidden = filter(policy.shows, sorted(catalog.screened.withheld))
     tools = _by_name(offered or b"")
@@ -218,8 +221,8 @@ class Info(Named, kw_only=True):
 
 @method("servers/info", Info)
 async def info(control: Control, params: Info) -> object:
-    server = await control.registry.arrived(params.name, params.cwd)
-    instance = control.instance(server, params.caller())
+    server = await control.server(params)
+    instance = control.instance(server, params)
     catalog = instance.router.catalog
     if params.start or server.refusal_reason or not catalog.snapshot:
         await catalogs.start(server, instance)
@@ -234,5 +237,5 @@ def _introduction(name: str, handshake: Handshake) -> dict[str, object]:
     return {"name": name, "version": None, **own} | {
         "protocol": handshake.version,
         "capabilities": _verbatim(jsonrpc.build(handshake.capabilities)),
-        "instructions": string(members(handshake.result).get("instructions")),
+        "instructions": string(member(handshake.result, "instructions")),
     }

@@ -10,7 +10,7 @@ import msgspec
 from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import METHOD_NOT_FOUND
 from mcpd.wire.framer import Oversize
-from mcpd.wire.jsonrpc import Json, Members
+from mcpd.wire.jsonrpc import Json
 
 
 class RemoteSession(msgspec.Struct, kw_only=True):
@@ -34,10 +34,6 @@ class Outgoing(msgspec.Struct, frozen=True):
     request_id: bytes  # The id is empty unless a reply is expected.
     params: Json
     question_id: bytes = b""  # An answer has the id of the server's request.
-
-    @property
-    def fields(self) -> Members:
-        return jsonrpc.members(self.params)
 
 
 _PING_ID = b'"mcpd-session-check"'
@@ -79,14 +75,14 @@ def reply_to(request_id: bytes, line: bytes) -> bytes | None:
 
 def version_in(reply: bytes) -> str:
     """The revision that a reply to `initialize` names, or nothing."""
-    result = jsonrpc.members(jsonrpc.read_envelope(reply).result)
-    return jsonrpc.string(result.get("protocolVersion")) or ""
+    result = jsonrpc.read_envelope(reply).result
+    return jsonrpc.string(jsonrpc.member(result, "protocolVersion")) or ""
 
 
 def error_code(line: bytes) -> int | None:
     """The code of a JSON-RPC error. Other APIs have an `error` too, but no `jsonrpc`."""
     message = jsonrpc.read_envelope(line)
-    code = jsonrpc.decode(jsonrpc.members(message.error).get("code"))
+    code = jsonrpc.error_code(message.error)
     return code if message.jsonrpc and isinstance(code, int) else None
 
 

@@ -74,7 +74,7 @@ class ModernCarrier:
             await asyncio.sleep(opened_at + _LISTEN_INTERVAL - time.monotonic())
 
     async def _post(self, message: Outgoing) -> Response:
-        fields = message.fields
+        fields = jsonrpc.members(message.params)
         is_call = message.method == "tools/call"
         if is_call and not self._tools.is_complete:
             await self._list_tools(fields)
@@ -93,7 +93,7 @@ class ModernCarrier:
         return await self.channel.post(message.body, self._headers(message.method, fields))
 
     def _headers(self, method: str, fields: Members) -> dict[str, str]:
-        version = jsonrpc.string(jsonrpc.members(fields.get("_meta")).get(VERSION_KEY))
+        version = jsonrpc.string(jsonrpc.member(fields.get("_meta"), VERSION_KEY))
         headers = {"MCP-Protocol-Version": version or MODERN_REVISION, "Mcp-Method": method}
         if method in http_headers.NAME_PARAMS:
             name = jsonrpc.string(fields.get(http_headers.NAME_PARAMS[method]))
@@ -163,5 +163,5 @@ def _supports_ours_after_all(error: HttpError) -> bool:
     """The specification says to try again with a listed version. Replicas may differ in theirs."""
     if error.code != UNSUPPORTED_VERSION:
         return False
-    data = jsonrpc.members(jsonrpc.members(error.error).get("data"))
-    return MODERN_REVISION in map(jsonrpc.string, jsonrpc.elements(data.get("supported")))
+    supported = jsonrpc.elements(jsonrpc.member(error.error, "data", "supported"))
+    return MODERN_REVISION in map(jsonrpc.string, supported)

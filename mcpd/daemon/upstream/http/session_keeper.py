@@ -83,7 +83,7 @@ class SessionKeeper:
 
     @property
     def is_changing(self) -> bool:
-        return self._change is not None and not self._change.done()
+        return not _has_ended(self._change)
 
     def resume(self) -> None:
         """Takes up a session that another transport has let go of."""
@@ -153,7 +153,7 @@ class SessionKeeper:
 
     def replace(self, forgotten: RemoteSession) -> None:
         """Many requests may find the same session forgotten, and all get the same new one."""
-        if forgotten is self.session and _has_ended(self._change):
+        if forgotten is self.session and not self.is_changing:
             for task in filter(None, (self._check, self._listener)):
                 task.cancel()
             self._change = self._owner.spawn(self._renew())
@@ -177,7 +177,7 @@ class SessionKeeper:
 
     def check(self) -> None:
         """Begins to find out whether the session is broken, and to replace it if it is."""
-        is_idle = _has_ended(self._check) and _has_ended(self._change)
+        is_idle = _has_ended(self._check) and not self.is_changing
         if is_idle and self._takes_pings and not isinstance(self.carrier, ModernCarrier):
             self._check = self._owner.spawn(self._replace_if_broken(self.carrier))
 

@@ -60,7 +60,7 @@ class OpenQuestions:
         if message.method is None:
             self.on_call_ended(bytes(message.id))
         elif message.method == "notifications/cancelled":
-            self._askers.pop(bytes(jsonrpc.members(message.params).get("requestId", b"")), None)
+            self._askers.pop(bytes(jsonrpc.member(message.params, "requestId")), None)
         elif message.id and isinstance(message.method, str) and message.method in QUESTIONS:
             # On a stream that calls share, the question's call is known only if it is alone.
             if not request_id and len(self.calls) == 1:
@@ -148,12 +148,12 @@ class Transport:
         else:
             self.spawn(self._tell(message), message)
 
-    async def close(self, *, keep_session: bool = False) -> None:
+    async def close(self) -> None:
         was_lost, self._is_over = self._is_over, True
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        if not was_lost and not keep_session:
+        if not was_lost:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RENEWAL_TIMEOUT):
                     if self._account:  # Ending the session takes a token that works.
@@ -247,7 +247,7 @@ class Transport:
             self._events.on_congested(is_full)
 
     def _cancel(self, cancellation: Outgoing) -> None:
-        request_id = bytes(cancellation.fields.get("requestId", b""))
+        request_id = bytes(jsonrpc.member(cancellation.params, "requestId"))
         self._questions.on_call_ended(request_id)
         task, carrier = self._requests.pop(request_id, None), self._carriers.get(request_id)
         # A request that is unsent must stay so, and closing its stream cancels a modern one.
