@@ -59,6 +59,11 @@ class AcceptedLists(Struct, kw_only=True):
             self.definitions.setdefault(digests[name], tool)
         return digests
 
+    def keep_hidden(self, offer: Offer, shows: Callable[[str], bool]) -> None:
+        """Adds the accepted tools that the settings now hide, so that none is new once it shows."""
+        if baseline := self._baseline(offer):
+            offer.tools |= {name: each for name, each in baseline.tools.items() if not shows(name)}
+
     def note(self, offer: Offer, shows: Callable[[str], bool], *, is_pinned: bool) -> None:
         """Accepts an offer that holds no change, and otherwise lets it wait.
 

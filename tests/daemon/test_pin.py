@@ -186,3 +186,22 @@ def test_a_pin_changes_nothing_for_the_accepted_tools(mcpd, flags):
     modern.send(retry)
     assert "Bo" in text_of(modern.reply(2))
     mcpd("diff", "p")
+
+
+def test_a_tool_that_was_denied_for_a_while_is_not_new(mcpd):
+    offer(mcpd, FIRST)
+    command = [sys.executable, SERVERS / "changing.py", mcpd.folder / "offer.json"]
+    mcpd("add", "s", "--", *command)
+    mcpd("diff", "s")
+    mcpd("set", "s", 'deny_tools=["notes"]')
+    mcpd("diff", "s")
+    mcpd("diff", "s", "--accept")
+    mcpd("set", "s", "--unset", "deny_tools")
+    mcpd("diff", "s")
+
+    mcpd("set", "s", 'deny_tools=["notes"]')
+    offer(mcpd, CHANGED[:2])
+    mcpd("restart", "s")
+    mcpd("diff", "s")
+    mcpd("set", "s", "--unset", "deny_tools")
+    assert "now also uploads" in mcpd("diff", "s", status=1).stdout

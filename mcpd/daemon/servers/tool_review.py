@@ -152,6 +152,7 @@ class ToolReview:
                 instructions=sighting.instructions,
                 tools=lists.add_definitions(list(map(jsonrpc.decode, tools))),
             )
+            lists.keep_hidden(offer, policy.shows)
             lists.note(offer, policy.shows, is_pinned=policy.pin)
             found = lists.changes(policy.shows)
             if accept:
