@@ -9,6 +9,7 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,9 @@ from mcpd.wire.errors import McpdError
 from mcpd.wire.text import decode, encode_like
 
 T = TypeVar("T")
+
+DRAFTS = f".draft-{'[0-9a-f]' * 16}-*"  # The name ends with that of the file to be replaced.
+_NAME_IN_DRAFT = 50
 
 
 def read_text(path: Path) -> str:
@@ -68,6 +72,7 @@ def replace_content(path: Path, before: bytes, after: bytes) -> None:
         status = os.fstat(file.fileno())
         if status.st_nlink == 1:
             with suppress(PermissionError):
+                _delete_drafts(path.resolve())
                 return _write_whole(path.resolve(), after, durable=True, like=status)
         # No new file can take its place: it has hard links, or mcpd lacks the permission.
         file.seek(0)
@@ -105,14 +110,21 @@ def _trying_to(verb: str, path: Path) -> Iterator[None]:
         raise McpdError(f"cannot {verb} {path}: {error.strerror}") from None
 
 
-def _open_draft(folder: Path) -> tuple[int, Path]:
+def _delete_drafts(path: Path) -> None:
+    """A command that was killed may have left one in the user's folder, with the file's keys."""
+    for name in os.listdir(path.parent):
+        if fnmatchcase(name, DRAFTS) and name.split("-", 2)[2] == path.name[:_NAME_IN_DRAFT]:
+            delete(path.with_name(name))
+
+
+def _open_draft(path: Path) -> tuple[int, Path]:
     """As `tempfile.mkstemp` does, whose imports would cost the daemon a mebibyte."""
-    draft = folder / f".draft-{os.urandom(8).hex()}"
+    draft = path.with_name(f".draft-{os.urandom(8).hex()}-{path.name[:_NAME_IN_DRAFT]}")
     return os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), draft
 
 
 def _write_whole(path: Path, data: bytes, *, durable: bool, like: os.stat_result | None) -> None:
-    descriptor, draft = _open_draft(path.parent)
+    descriptor, draft = _open_draft(path)
     try:
         with open(descriptor, "wb") as file:
             file.write(data)

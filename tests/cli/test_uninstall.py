@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import sys
 from codecs import BOM_UTF8
 from pathlib import Path
 
@@ -101,6 +102,17 @@ def test_a_file_that_cannot_be_restored_keeps_its_backup_and_its_server(mcpd, ho
     assert all(file.read_text() == hosts[file] for file in others)
     assert "one" in [server["name"] for server in mcpd.json("ls", "--json")]
     broken.write_text(rewritten)
+    mcpd("uninstall", "--purge", "--yes")
+    assert files_of(mcpd) == hosts
+
+
+@pytest.mark.parametrize("first", ["uninstall --purge --yes", "import cursor --rewrite"])
+def test_the_draft_of_a_killed_command_outlasts_no_purge(mcpd, hosts, first):
+    if first.startswith("uninstall"):
+        rewrite_all(mcpd)
+    dying = "import os; from mcpd import cli; os.replace = lambda *_: os._exit(9); cli.main()"
+    mcpd.shell(f"{shlex.join([sys.executable, '-c', dying])} {first}", status=9)
+    assert list(mcpd.folder.rglob(".draft-*"))
     mcpd("uninstall", "--purge", "--yes")
     assert files_of(mcpd) == hosts
 

@@ -26,11 +26,11 @@ _HEADINGS = ("# Saved by `mcpd add`", "# Written by `mcpd import`", "# Imported 
 _ANY = b""
 _LOG = rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z \w+: "
 _HEX = "[0-9a-f]"
-_DRAFT = ".draft-????????"
+_DRAFTS = (files.DRAFTS, ".draft-????????")  # The second is the form of 0.1.0 and 0.2.0.
 _IN_STATE = {
     **dict.fromkeys(("daemon.log", "daemon.log.[1-9]", "logs/*.log", "logs/*.log.[1-9]"), _LOG),
     **dict.fromkeys(("recordings/*.jsonl", "recordings/*.jsonl.[1-9]"), rb'\{"seq":\d+,"time":'),
-    **dict.fromkeys((_DRAFT, f"*/{_DRAFT}", f"cache/*/{_DRAFT}"), _ANY),
+    **{place + draft: _ANY for place in ("", "*/", "cache/*/") for draft in _DRAFTS},
     **{f"output/{pattern}": _ANY for pattern in overflow.FILE_PATTERNS},
     **{f"cache/*/{kind}-{_HEX * 24}*.json": _ANY for kind in ("lists", "era", "lessons")},
     "cache/*/handshake.json": rb'\{"modern":',
@@ -46,7 +46,7 @@ _IN_STATE = {
 _IN_RUN = {
     **dict.fromkeys(("daemon.lock", "handover.lock", "control.sock", "servers/*.sock"), rb"\Z"),
     "processes/*.json": rb'\{"marker":',
-    f"*/{_DRAFT}": _ANY,
+    **{f"*/{draft}": _ANY for draft in _DRAFTS},
 }
 _HEAD_SIZE = 100
 
@@ -98,7 +98,7 @@ class OwnFiles:
     def listing(self) -> list[Path]:
         """All but the backups, which each undo deletes once it no longer needs them."""
         saved = filter(_is_saved_by_mcpd, sorted(self.config.glob("servers.d/*.toml")))
-        drafts = self.config.glob(f"servers.d/{_DRAFT}")
+        drafts = [path for draft in _DRAFTS for path in self.config.glob(f"servers.d/{draft}")]
         own = {*_matching(self.state, _IN_STATE), *_matching(self._run, _IN_RUN)}
         # A server writes what it likes into its home, so its log must vouch for that folder.
         homes = _matching(self.state, {"homes/*": _ANY})
