@@ -19,7 +19,11 @@ def faults_in(schema: dict[str, Any]) -> Iterator[str]:
         place = ".".join(map(str, error.absolute_path)) or "its top"
         yield f"is no valid JSON Schema, at {place}: {error.message[:200]}"
         return
-    references = (str(each.get("$ref")) for each, _ in subschemas(schema))
-    for reference in dict.fromkeys(each for each in references if each.startswith("#/")):
+    parts = [part for part, _ in subschemas(schema)]
+    has_names = any(key in part for part in parts for key in ("$id", "$anchor", "$dynamicAnchor"))
+    for reference in dict.fromkeys(str(part["$ref"]) for part in parts if "$ref" in part):
+        # `Schema` follows only paths. Validators also know a part's name, and the dialects.
+        if (has_names or "//json-schema.org/" in reference) and not reference.startswith("#/"):
+            continue
         if Schema.of(schema | {"$ref": reference}).unresolved_reference() == reference:
             yield f"has the $ref {reference}, which leads nowhere"

@@ -40,6 +40,7 @@ REFUSED = [
     (one(outputSchema=OBJECT | {"properties": {"a": {"type": "str"}}}), "no valid JSON Schema"),
     (one(outputSchema=OBJECT | {"properties": {"a": {"$ref": "#/$defs/A"}}}), "leads nowhere"),
     (one(outputSchema=OBJECT | {"properties": {"enum": {"$ref": "#/A"}}}), "leads nowhere"),
+    (one(outputSchema=OBJECT | {"properties": {"a": {"$ref": "other.json"}}}), "leads nowhere"),
     ({"page": {}}, "no array `tools`"),
     ({"page": {"tools": ["t"]}}, "an entry is no object"),
     ({"page": {"tools": [], "nextCursor": None}}, "nextCursor must be a string"),
@@ -59,6 +60,8 @@ SOUND = [
     one(),
     one(title="T", annotations={"readOnlyHint": True}, _meta={"a": 1}, more=None),
     one(outputSchema=OBJECT | {"$id": "out", "properties": {"a": {"pattern": r"^\p{L}+$"}}}),
+    one(outputSchema=OBJECT | {"properties": {"a": {"$ref": "#"}}}),
+    one(inputSchema=OBJECT | {"properties": {"a": {"$ref": "#b"}, "b": {"$anchor": "b"}}}),
     one(
         inputSchema={
             "$schema": "http://json-schema.org/draft-07/schema#",
@@ -123,6 +126,19 @@ def test_check_reports_faults_and_costs_by_member_and_calls_no_tool(mcpd):
     mcpd("check", "bad", status=3)
     assert "FAULT  bad: bad is stopped" in mcpd("check", "@all", status=1).stdout
     mcpd("check", "nobody", status=2)
+
+
+def test_an_output_schema_that_may_not_compile_gets_a_hint(mcpd):
+    parts = {"pattern": "(?P<a>x)"}, {"nullable": True}, {"type": "string", "pattern": "^a+$"}
+    offers = [
+        one(name=f"t{number}", outputSchema=OBJECT | {"properties": {"a": part}})
+        for number, part in enumerate(parts)
+    ]
+    mcpd("new", "s", "--", *offering(mcpd, "s", {"tools": [each["tools"][0] for each in offers]}))
+    first, second = mcpd.json("check", "s", "--json")["servers"][0]["hints"]
+    assert "'t0'" in first and "the pattern in" in first
+    assert "'t1'" in second and "the nullable in" in second
+    assert f"hint   s: {first}" in mcpd("check", "s").stdout
 
 
 def test_the_tools_that_a_pin_withholds_are_judged_and_compared(mcpd):

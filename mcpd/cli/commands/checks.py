@@ -43,13 +43,16 @@ def check(arguments: Arguments) -> int:
     else:
         for fault in faults:
             _print_escaped(f"FAULT  {fault}")
+        for report in reports:
+            for hint in report["hints"]:
+                _print_escaped(f"hint   {report['name']}: {hint}")
         _print_costs(reports)
         output.note(f"{len(faults) or 'no'} fault{'s' * (len(faults) != 1)} found")
     return EXIT_ERROR if faults else 0
 
 
 def _examine(name: str, *, is_member: bool) -> Report:
-    report: Report = {"name": name, "faults": [], "costs": {}}
+    report: Report = {"name": name, "faults": [], "hints": [], "costs": {}}
     try:
         with Connection.open() as connection:
             _examine_offer(lists.attach_to_process(connection, name), report)
@@ -92,6 +95,7 @@ def _examine_offer(connection: Connection, report: Report) -> None:
             continue
         if method == "tools/list":
             items += _withheld_tools(report["name"])
+            report["hints"] += offer_faults.doubts(items)
         faults += offer_faults.in_list(method, items)
         report["costs"][key] = _cost([jsontext.dumps(jsontext.loads(item)) for item in items])
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from mcpd.core.groups.lists import entries
+from mcpd.core.groups.lists import entries, output_schema
 from mcpd.schemas import changes, validity
 from mcpd.wire import jsontext
 from mcpd.wire.protocol import LISTS
@@ -98,6 +98,17 @@ def _in_tool(tool: dict[str, Any]) -> Iterator[str]:
     for key in ("inputSchema", "outputSchema"):
         if isinstance(tool.get(key), dict):
             yield from (f"{key} {fault}" for fault in validity.faults_in(tool[key]))
+
+
+def doubts(tools: list[jsontext.Verbatim]) -> Iterator[str]:
+    """Only JavaScript can tell whether these compile, so they count as no fault."""
+    for tool in map(jsontext.loads, tools):
+        schema = tool.get("outputSchema")
+        if isinstance(schema, dict) and (keyword := output_schema.doubtful_keyword(schema)):
+            yield (
+                f"tool {str(tool.get('name'))[:80]!r}: the TypeScript SDK may refuse the whole "
+                f"list for the {keyword} in its outputSchema, so a group leaves that schema out"
+            )
 
 
 def in_log(log: str) -> Iterator[str]:

@@ -16,7 +16,7 @@ from typing import Any
 
 import msgspec
 
-from mcpd.core.groups.lists.output_schema import compiles
+from mcpd.core.groups.lists.output_schema import doubtful_keyword
 from mcpd.wire.jsonrpc import Json
 
 # A shape returns the value as a client accepts it, or None if the value cannot be mended.
@@ -82,7 +82,7 @@ def _input_schema(value: Any) -> Any:
 
 
 def _modern_output_schema(value: Any) -> Any:
-    return _SCHEMA(value) if compiles(value) else None
+    return None if doubtful_keyword(value) else _SCHEMA(value)
 
 
 def _legacy_output_schema(value: Any) -> Any:

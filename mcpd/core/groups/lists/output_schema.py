@@ -1,7 +1,7 @@
-"""Tells whether a tool's `outputSchema` is sure to compile in a TypeScript host.
+"""Finds what may keep a tool's `outputSchema` from compiling in a TypeScript host.
 
 That SDK compiles every output schema of a list with Ajv, and fails the list at the first that does
-not compile. The answer here errs toward no, since a tool works without its output schema.
+not compile. The answer here errs toward doubt, since a tool works without its output schema.
 """
 
 import re
@@ -33,27 +33,28 @@ _LOOKAROUND = rf"\(\?<?[=!] (?:{_PIECE})*+ \) (?![*+?{{])"
 _PORTABLE_PATTERN = rf"(?x: {_PIECE} | {_LOOKAROUND} | \(\?: | \((?!\?) | \) )*+"
 
 
-def compiles(schema: Any) -> bool:
-    unseen, followed = [schema], set()
+def doubtful_keyword(schema: Any) -> str | None:
+    """None if the schema is sure to compile."""
+    unseen, followed = [("outputSchema", schema)], set()
     while unseen:
-        part = unseen.pop()
+        holder, part = unseen.pop()
         if isinstance(part, bool):
             continue
         if not isinstance(part, dict):
-            return False
+            return holder
         for keyword, value in part.items():
             inner = _schemas_in(keyword, value)
             if inner is None or not _is_sound(keyword, value, part):
-                return False
-            unseen += inner
+                return str(keyword)
+            unseen += [(keyword, each) for each in inner]
         reference = part.get("$ref")
         if reference is not None and reference not in followed:
             followed.add(reference)
             target = _target(schema, reference)
             if isinstance(target, dict) and "$ref" in target:
-                return False  # References to references may go round in a circle.
-            unseen.append(target)
-    return True
+                return "$ref"  # References to references may go round in a circle.
+            unseen.append(("$ref", target))
+    return None
 
 
 def _schemas_in(keyword: str, value: Any) -> list[Any] | None:
