@@ -4,13 +4,13 @@ The daemon does this for every request that comes from a project, so it parses n
 contents and not times, since two edits can fall into one tick of a file system's clock.
 """
 
-import hashlib
 import os
 import stat
 from pathlib import Path
 from typing import NamedTuple
 
 from mcpd.projects.project_folder import FILE_NAMES, has_git, upward, why_ignored
+from mcpd.wire.digest import hex_digest
 from mcpd.wire.errors import McpdError
 
 MAX_FILE_SIZE = 64 << 10  # The daemon serves nobody while it parses one.
@@ -41,7 +41,7 @@ def project_state(state: Path, folder: str) -> Path:
 
 
 def project_id(folder: str) -> str:
-    return hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]
+    return hex_digest(os.fsencode(folder), 24)
 
 
 def read(folder: str, state: Path) -> Sources:

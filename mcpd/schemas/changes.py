@@ -5,12 +5,12 @@ schemas from sets and hash tables, and a restart must raise no alarm. Whether a 
 decided by `canonical` alone, so the wording of a change can be vague but never missing.
 """
 
-import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from mcpd.schemas.schema import Schema
+from mcpd.wire.digest import hex_digest
 
 Tool = dict[str, Any]
 
@@ -48,7 +48,7 @@ def by_name(tools: Iterable[object]) -> dict[str, Tool]:
 
 def digest(tool: object) -> str:
     """Stands for a definition in the accepted lists, so it must be the same in every release."""
-    return hashlib.sha256(canonical(tool).encode()).hexdigest()[:32]
+    return hex_digest(canonical(tool).encode(), 32)
 
 
 def canonical(value: object, key: str = "") -> str:

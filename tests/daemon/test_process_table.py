@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -13,7 +14,7 @@ import pytest
 from support import PATIENCE, PUPPET, is_alive
 
 from mcpd.daemon.upstream.stdio import process_table, usage
-from mcpd.daemon.upstream.stdio.tree import Tree
+from mcpd.daemon.upstream.stdio.tree import Leftovers, Tree
 
 # It holds 40 MiB in a child that has left its session. Both end with their input.
 FAMILY = """
@@ -133,3 +134,20 @@ def test_has_session_and_connect_do_not_read_the_table(mcpd):
     assert daemon.num_threads() == threads
     mcpd("ls")
     assert daemon.num_threads() > threads
+
+
+def test_the_search_for_leftovers_spares_what_this_daemon_has_started(mcpd, monkeypatch):
+    monkeypatch.setenv("MCPD_HOME", str(mcpd.home))
+
+    async def start_two(earlier, own):
+        Tree.of("unmarked", earlier.pid, []).remember()
+        leftovers = Leftovers()
+        Tree.of("unmarked", own.pid, []).remember()
+        await leftovers.ending  # Nothing asks for the search, and it comes by itself.
+
+    with (
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as earlier,
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as own,
+    ):
+        asyncio.run(start_two(earlier, own))
+        assert (earlier.poll(), own.poll()) == (-signal.SIGTERM, None)

@@ -56,7 +56,7 @@ def test_a_daemon_loads_no_library_that_its_first_answers_do_not_need(mcpd):
     extra = loaded_by(mcpd, "-c", start) - loaded_by(mcpd, "-c", "import asyncio, msgspec")
     public = {name.partition(".")[0] for name in extra if not name.startswith("_")}
     assert public - sys.stdlib_module_names - {"org"} == {"mcpd", "tomli_w"}
-    assert not public & {"difflib", "http", "random", "shutil", "sqlite3", "tempfile"}
+    assert not public & {"difflib", "hashlib", "http", "random", "shutil", "sqlite3", "tempfile"}
     late = ("mcpd.daemon.sandbox", "mcpd.hosts.formats", "mcpd.oauth.account", "mcpd.web.client")
     assert not [name for name in extra if name.startswith(late)]
 

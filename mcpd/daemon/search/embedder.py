@@ -9,7 +9,6 @@ stdin is a JSON request, which gets one line of JSON back:
 A failure ends the process, and its last line is the cause, as a JSON string.
 """
 
-import hashlib
 import io
 import json
 import os
@@ -25,6 +24,7 @@ from tokenizers import Tokenizer, Truncation
 from mcpd.config import files
 from mcpd.daemon.search import model
 from mcpd.daemon.search.word_index import summary_of
+from mcpd.wire.digest import hex_digest
 from mcpd.wire.errors import McpdError
 
 Vector = Any  # a numpy array of length 1
@@ -96,7 +96,7 @@ class VectorIndex:
             self._save(size=matrix.shape[1])
 
     def _vector_of(self, text: str) -> Vector:
-        key = hashlib.sha256(ascii((self._encoder.identity, text)).encode()).hexdigest()[:24]
+        key = hex_digest(ascii((self._encoder.identity, text)).encode(), 24)
         vector = self._saved.pop(key, None)
         if vector is None:
             if os.getppid() != self._daemon:

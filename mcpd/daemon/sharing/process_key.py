@@ -1,6 +1,5 @@
 """All that a process gets from its clients. Clients with equal keys share one process."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -14,6 +13,7 @@ from mcpd.config.environment import matching
 from mcpd.config.settings import Settings
 from mcpd.core.state import NO_ROOTS, Introduction
 from mcpd.wire import jsonrpc
+from mcpd.wire.digest import hex_digest
 from mcpd.wire.jsonrpc import members
 
 # Besides a JSON list of URIs and `NO_ROOTS`, a key's roots are one of these three.
@@ -78,7 +78,7 @@ class ProcessKey(Struct, frozen=True, kw_only=True):
 
 def digest(value: object) -> str:
     """A stand-in for plain data that may hold secrets."""
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
+    return hex_digest(ascii(value).encode(), 24)
 
 
 def command_part(settings: Settings) -> str:

@@ -136,6 +136,8 @@ class Leftovers:
 
     def __init__(self) -> None:
         self._is_awaited = asyncio.Event()
+        # The records are listed now, since a login's env command may add one of this daemon's.
+        self._records = list(Path(paths.run_folder()).glob("processes/*.json"))
         self.ending = background.spawn(self._end())
 
     async def ended(self) -> None:
@@ -146,12 +148,12 @@ class Leftovers:
     async def _end(self) -> None:
         asyncio.get_running_loop().call_later(_FIRST_ANSWERS, self._is_awaited.set)
         await self._is_awaited.wait()
-        await asyncio.gather(*(tree.end(set(), grace=0.5) for tree in _left_trees()))
+        await asyncio.gather(*(tree.end(set(), grace=0.5) for tree in _left_trees(self._records)))
 
 
-def _left_trees() -> list[Tree]:
+def _left_trees(records: list[Path]) -> list[Tree]:
     trees = [Tree(marker_prefix())]
-    for record in Path(paths.run_folder()).glob("processes/*.json"):
+    for record in records:
         with suppress(OSError, msgspec.DecodeError):
             tree = msgspec.json.decode(record.read_bytes(), type=Tree)
             if tree.boot == _boot():
