@@ -30,6 +30,11 @@ def names_in(*settings: str) -> set[str]:
     return {name for text in settings for name in re.findall(_OPENING, text) if name}
 
 
+def filled(setting: str, name: str, value: str) -> str:
+    """The setting with this one variable expanded."""
+    return _VARIABLE.sub(lambda match: literal(value) if match[1] == name else match[0], setting)
+
+
 def is_relative(path: str) -> bool:
     """Whether a path is known to be relative before it is expanded."""
     return not path.startswith(("/", "~", "${"))

@@ -13,8 +13,10 @@ from msgspec.structs import replace
 from mcpd.config import references
 from mcpd.config.environment import SANDBOX_VARIABLES
 from mcpd.config.settings import Settings, Table, settle
-from mcpd.config.variables import is_relative, literal
+from mcpd.config.variables import filled, is_relative, literal
 from mcpd.wire.errors import McpdError
+
+FOLDER_VARIABLE = "MCPD_PROJECT"
 
 _NOT_LENT = ("command", "args", "url", "cwd", "headers", "oauth", "env_file", "env_command")
 _CEILINGS = ("max_memory", "max_request", "max_reply", "max_processes", "capture_size")
@@ -29,7 +31,18 @@ def settings_for(table: Table, folder: str, defaults: Table) -> Settings:
     cwd = settings.cwd
     if is_relative(cwd):
         cwd = os.path.normpath(os.path.join(literal(folder), cwd))
-    return replace(settings, cwd=cwd, autostart=False)
+    return replace(_with_folder(settings, folder), cwd=cwd, autostart=False)
+
+
+def _with_folder(settings: Settings, folder: str) -> Settings:
+    """Fills in `${MCPD_PROJECT}` where a server reads it. mcpd's own paths start there anyway."""
+
+    def fill(setting: str) -> str:
+        return filled(setting, FOLDER_VARIABLE, folder)
+
+    env = {name: fill(value) for name, value in settings.env.items()}
+    command, args = tuple(map(fill, settings.command)), tuple(map(fill, settings.args))
+    return replace(settings, command=command, args=args, env=env)
 
 
 def tightened(table: Table, defaults: Table) -> Table:

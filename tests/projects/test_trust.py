@@ -217,7 +217,8 @@ def test_add_writes_an_entry_for_the_team(mcpd):
     text = file.read_bytes().decode()
     assert text == start + (
         f'\r\n[servers.db]\r\ncommand = "{os.path.basename(WITNESS[0])}"\r\n'
-        'args = ["./tools/server.py", "--in=.", "${HOME}/x"]\r\nenv = { TOKEN = "${TOKEN}" }\r\n'
+        'args = ["${MCPD_PROJECT}/tools/server.py", "--in=${MCPD_PROJECT}", "${HOME}/x"]\r\n'
+        'env = { TOKEN = "${TOKEN}" }\r\n'
     )
     assert about(mcpd, "db", repo)["env"]["TOKEN"] == "0123456789"
     assert listed(mcpd, repo) == [("db", str(repo))]
@@ -235,6 +236,26 @@ def test_add_writes_an_entry_for_the_team(mcpd):
         opened.write(f'[defaults]\nenv_command.X = "touch {repo}/ran"\n')
     assert "mcpd trust" in add("late", "--", *WITNESS).stderr
     assert listed(mcpd, repo) == [] and not (repo / "ran").exists()
+
+
+def test_a_path_in_the_project_stays_absolute_and_is_each_checkouts_own(mcpd):
+    first, second = mcpd.folder / "first", mcpd.folder / "se${c}ond"
+    for repo in (first, second):
+        (repo / "below").mkdir(parents=True)
+    words = "-e", f"DATA={first}/data", "-e", "TEXT=$${MCPD_PROJECT}", "--", *WITNESS
+    mcpd("add", "db", "--project", *words, cwd=first)
+    (second / "mcpd.toml").write_text(text := (first / "mcpd.toml").read_text())
+    assert str(first) not in text
+    mcpd("trust", cwd=second)
+    for repo in (first, second):
+        env = about(mcpd, "db", repo / "below", env={"MCPD_PROJECT": "/elsewhere"})["env"]
+        assert (env["DATA"], env["TEXT"]) == (f"{repo}/data", "${MCPD_PROJECT}")
+
+
+def test_a_command_that_finds_nothing_names_what_is_not_approved(mcpd):
+    declare(mcpd.folder, db=entry())
+    for words in (["tools"], ["tools", "@project"], ["find", "zebra"], ["start", "--all"]):
+        assert "not approved in this project: db" in mcpd(*words).stderr
 
 
 def test_an_open_socket_and_serve_follow_the_file_also_after_an_upgrade(mcpd):

@@ -16,10 +16,12 @@ from mcpd.config import files, folders, loader, references, toml_editor
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings, Table, assign, settle
 from mcpd.config.variables import literal
-from mcpd.projects import approvals, project_folder, sources
+from mcpd.projects import approvals, limits, project_folder, sources
 from mcpd.projects.project import HOW_TO_APPROVE, Project
 from mcpd.wire.errors import McpdError
 from mcpd.wire.text import decode, encode_like
+
+_PROJECT = "${" + limits.FOLDER_VARIABLE + "}"
 
 
 def tell_daemon(folder: str) -> None:
@@ -63,15 +65,15 @@ def _table(params: dict[str, Any], variables: list[str], folder: str) -> Table:
     is_tied = params["cwd_is_set"] or references.names_relative_path(as_typed)
     runs_in = os.path.realpath(here) if is_tied else folder
     if words:
-        table["command"] = _portable(_plain_program(words[0], folder), folder, runs_in)
+        table["command"] = _portable(_plain_program(words[0], folder), folder)
     if words[1:]:
-        table["args"] = [_portable(word, folder, runs_in) for word in words[1:]]
+        table["args"] = [_portable(word, folder) for word in words[1:]]
     if runs_in != folder:
-        table["cwd"] = _portable(runs_in, folder, folder).removeprefix("./")
+        table["cwd"] = _portable(runs_in, folder).removeprefix(f"{_PROJECT}/")
     for text in variables:
         key, has_value, value = text.partition("=")
         if has_value and "${" not in value:
-            value = _portable(value, folder, runs_in)
+            value = _portable(value, folder)
         table.setdefault("env", {})[key] = value if has_value else f"${{{key}}}"
     table |= params.get("settings", {})
     for assignment in params["set"]:
@@ -94,19 +96,20 @@ def _plain_program(program: str, folder: str) -> str:
     return program
 
 
-def _portable(word: str, folder: str, runs_in: str) -> str:
-    """A path in the project becomes relative, and one in the home folder starts with `${HOME}`."""
+def _portable(word: str, folder: str) -> str:
+    """A path in the project or the home folder gets a variable for its start.
+
+    The path stays absolute, since a server may start a relative one anywhere it likes.
+    """
     match = re.fullmatch(r"(-[\w-]+=)?(/.*)", word, re.DOTALL)
     if not match:
         return literal(word)
     option, path = match[1] or "", match[2]
     # The shell may have come here through a link. The last part may be a link that is meant.
     real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    for spelling in (path, real, os.path.realpath(path)):
+    for spelling in map(os.path.normpath, (path, real, os.path.realpath(path))):
         if Path(spelling).is_relative_to(folder):
-            relative = os.path.relpath(spelling, runs_in)
-            is_marked = relative.partition("/")[0] in (".", "..")
-            return option + literal(relative if is_marked else f"./{relative}")
+            return option + _PROJECT + literal(spelling.removeprefix(folder))
     home = os.path.expanduser("~")
     if home != "/" and Path(path).is_relative_to(home):
         return option + "${HOME}" + literal(path.removeprefix(home))
