@@ -40,7 +40,10 @@ def fetch(name: str, method: str, *, is_live: bool = False) -> list[jsontext.Ver
             tell_missing(jsontext.member(result, "_meta", "mcpd/missing") or "{}")
         return result
 
-    return pager.list_all(method, ask)
+    items = pager.list_all(method, ask)
+    if not items and name.startswith("@"):
+        tell_left_out()
+    return items
 
 
 def servers_of(name: str) -> list[str]:
@@ -58,6 +61,12 @@ def servers_of(name: str) -> list[str]:
     if name not in groups:
         raise unknown_server(name, list(groups))
     return list(groups[name])
+
+
+def tell_left_out() -> None:
+    """Names the servers of this directory's project that no group has, and why."""
+    with Connection.open() as connection:
+        output.tell_notices(connection.ask("groups/list", **caller()))
 
 
 def summary(item: "dict[str, object]") -> str:

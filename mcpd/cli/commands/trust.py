@@ -28,6 +28,8 @@ def trust(arguments: Arguments) -> int:
     for warning in [*warnings(None, directory), *project.declared.skipped.values()]:
         output.complain(printable(warning))
     if not project.sources.has_files:
+        if project_folder.ignored_files(directory):
+            return EXIT_USAGE
         raise McpdError(
             f"the project {printable(folder)} has no mcpd.toml or .mcp.json; "
             "to begin one, run: mcpd add NAME --project -- CMD"
@@ -46,7 +48,7 @@ def trust(arguments: Arguments) -> int:
     waiting = ", ".join(name for name in names if name in project.waiting)
     if not arguments.has("--show"):
         project = _approve(project, state, config)
-        output.note(f"approved: {waiting}" if waiting else "nothing has changed")
+        output.note(f"approved: {waiting}" if waiting else "nothing waits for approval")
     elif waiting:
         output.note(f"not approved: {waiting}; to approve, run: mcpd trust")
     for fault in project.faults:

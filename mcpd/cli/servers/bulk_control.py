@@ -49,7 +49,10 @@ def on_all(connection: Connection | None, method: str) -> int:
     if not connection:
         output.note("nothing to stop: no daemon runs")
         return 0
-    names = [server["name"] for server in connection.ask("servers/list")["servers"]]
+    found = connection.ask("servers/list")
+    names = [server["name"] for server in found["servers"]]
+    if method in _STARTING_METHODS:
+        output.tell_notices(found)
 
     def ask(name: str) -> _Outcome:
         own = Connection.existing()
