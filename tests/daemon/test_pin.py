@@ -126,6 +126,13 @@ def test_a_changed_tool_is_hidden_on_every_route_until_it_is_accepted(mcpd, how)
     assert mcpd("call", "s", "notes").stdout == "notes\n"
 
 
+def test_the_first_call_through_a_group_after_a_silent_change_names_the_cause(mcpd):
+    save(mcpd, pin=True)
+    mcpd("call", "@all", "s__notes")
+    offer(mcpd, CHANGED)
+    assert "mcpd diff s" in mcpd("call", "@all", "s__notes", status=2).stderr
+
+
 def test_a_pin_holds_through_serve(mcpd):
     save(mcpd, pin=True)
     offer(mcpd, CHANGED)

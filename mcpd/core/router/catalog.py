@@ -39,6 +39,7 @@ class Catalog:
         self._session: Session | None = None
         self._has_news = False  # The snapshot has changed since it was last reported whole.
         self.screened = pin.ScreenedTools()
+        self._withheld_in_page: frozenset[str] = frozenset()
         self._tools_asked_at = -inf  # When the tools in the snapshot were asked for.
         self._replace(cached)
 
@@ -175,9 +176,15 @@ class Catalog:
     def screen_page(self, result: Json) -> bytes:
         """A client's own list may be the first to show that a tool has changed."""
         page = pin.screen(result, self._table.policy.accepted_tools)
+        self._withheld_in_page = page.withheld
         if not page.withheld <= self.screened.withheld:
             self.fetch(_TOOLS)
         return page.result
+
+    @property
+    def withheld(self) -> frozenset[str]:
+        """The names that a client's list may lack, even before the catalog has its own list."""
+        return self.screened.withheld | self._withheld_in_page
 
     def can_judge(self, call: Call) -> bool:
         """Whether the tools were asked for after this call came. If not, they now are."""

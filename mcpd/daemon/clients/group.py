@@ -248,7 +248,7 @@ class GroupClient:
 
     def _withheld(self, name: str) -> frozenset[str]:
         if link := self._links.get(name):
-            return link.attachment.instance.router.catalog.screened.withheld
+            return link.attachment.instance.router.catalog.withheld
         return frozenset()
 
     def _open_link(self, name: str) -> "MemberLink | None":
