@@ -38,7 +38,7 @@ MODULE = [sys.executable, "-m", "mcpd"]
 _HEAVY_WORDS = {"attach", "check", "doctor", "import", "login", "serve", "top", "watch", "--url"}
 # `mcpd.serve` is left out, since it draws a key as it is imported.
 _WHOLE_PACKAGES = ("mcpd.cli", "mcpd.hosts", "mcpd.oauth", "mcpd.daemon.upstream")
-_LEAN = ("mcpd.daemon.main", "mcpd.client.launch", "mcpd.service.systemd", "mimetypes", "psutil")
+_LEAN = ("mcpd.client.launch", "mcpd.service.systemd", "mimetypes")
 _MODULES = {"lean": _LEAN, "heavy": (*_LEAN, *_WHOLE_PACKAGES, "aiohttp.web", "jsonschema")}
 _OPTIONS = {"cwd", "env", "stdin", "stdout", "stderr", "start_new_session", "umask"}
 _INTERPRETER_VARIABLES = ("PYTHON", "LANG", "LC_", "LD_")
@@ -158,6 +158,7 @@ def _address(kind):
 
 def _import_mcpd(kind):
     importlib.import_module("mcpd.cli").all_commands()
+    importlib.import_module("mcpd.daemon.main").load()
     for name in _MODULES[kind]:
         module = importlib.import_module(name)
         if name in _WHOLE_PACKAGES:

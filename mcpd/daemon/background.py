@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+FIRST_ANSWERS = 0.25  # A new daemon puts off for this long what its first answers do not need.
+
 _STUCK_TIMEOUT = 0.05  # After this long, a call no longer makes the next one wait.
 _MAX_THREADS = 4096  # The limit is high, so that stuck calls keep no others waiting.
 

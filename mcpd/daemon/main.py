@@ -8,31 +8,44 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
 from importlib import import_module
 
 from mcpd import paths
 from mcpd.daemon import background
 from mcpd.daemon.budget import BUDGET
-from mcpd.daemon.control import methods
 from mcpd.daemon.control.connection import MAX_REQUEST, Control
 from mcpd.daemon.io.loop import new_loop
 from mcpd.daemon.io.sockets import Listener, Peer
 from mcpd.daemon.lock import Lock
 from mcpd.daemon.logs import daemon_log
 from mcpd.daemon.registry import Registry
-from mcpd.daemon.upgrade import arrival, departure
+from mcpd.daemon.upgrade import arrival
 from mcpd.daemon.upgrade.snapshot import DaemonRecord
 from mcpd.daemon.upstream.stdio.process import Process
 from mcpd.oauth import live
 from mcpd.version import VERSION
 from mcpd.wire.errors import McpdError
 
-__all__ = ["departure", "methods", "resume", "run"]
-
 _UPKEEP_INTERVAL = 2.0
 _DESCRIPTORS = 16384
+
+_METHODS = "mcpd.daemon.control.methods"
+# A host that waits for a new daemon needs only these methods. The rest loads right after the first
+# answers, or at its first use, and so before an upgrade could replace the files.
+_FIRST_MODULES = (f"{_METHODS}.daemon", f"{_METHODS}.servers")
+_OTHER_MODULES = (
+    *(f"{_METHODS}.{name}" for name in ("capture", "definitions", "groups", "jobs")),
+    *(f"{_METHODS}.{name}" for name in ("logins", "panes", "settings", "tools")),
+    "mcpd.daemon.upgrade.departure",
+    "psutil",
+)
+
+
+def load(modules: Iterable[str] = _FIRST_MODULES + _OTHER_MODULES) -> None:
+    for module in modules:
+        import_module(module)
 
 
 class Notifier:
@@ -96,6 +109,7 @@ class Daemon:
         gc.enable()
         self._notifier.send("READY=1")
         on_ready()
+        asyncio.get_running_loop().call_later(background.FIRST_ANSWERS, load)
         self.say(f"mcpd {VERSION} is listening on {self._listener.path}, pid {os.getpid()}")
         await self.stopping.wait()
         self._notifier.send("STOPPING=1")
@@ -104,6 +118,9 @@ class Daemon:
         await self.registry.shut_down()
         await live.save_all()
         self.say("stopped")
+
+    def load_methods(self) -> None:
+        load()
 
     def say(self, text: str) -> None:
         self._log.note(text)
@@ -176,7 +193,6 @@ def _shed_inheritance() -> None:
 
 def resume(pipe: int) -> None:
     """Runs the daemon that an upgrade has put in the place of another."""
-    import_module("psutil")  # This daemon has no leftovers to look for, which would load it.
     earlier, lock = arrival.receive(pipe), Lock()
     lock.load(earlier.lock)
     life = _live(lock, lambda: None, earlier)
@@ -203,6 +219,7 @@ async def _live(lock: Lock, on_ready: Callable[[], None], earlier: DaemonRecord 
 
 
 def _run(life: Coroutine[object, None, None]) -> None:
+    load(_FIRST_MODULES)
     _shed_inheritance()
     # Not `asyncio.run`: it would wait for a thread that is stuck reading a server's env file.
     new_loop().run_until_complete(life)

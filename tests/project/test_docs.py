@@ -11,7 +11,7 @@ import pytest
 from support import ROOT, request, time_server
 
 from mcpd.cli import all_commands
-from mcpd.daemon.control import methods
+from mcpd.daemon import main
 from mcpd.daemon.control.connection import METHODS
 
 DOCS = ROOT / "docs"
@@ -120,8 +120,10 @@ def test_every_command_and_option_is_documented():
 
 def test_every_control_method_and_param_is_documented():
     page = (ROOT / "docs" / "control-api.md").read_text()
+    main.load()
     modules = {function.__module__.rpartition(".")[2] for _, function in METHODS.values()}
-    assert modules == set(methods.__all__)
+    files = (ROOT / "mcpd/daemon/control/methods").glob("[a-z]*.py")
+    assert modules == {"departure", *(file.stem for file in files)}
     for name, (params, _) in METHODS.items():
         assert [word for word in (name, *params.__struct_fields__) if f"`{word}`" not in page] == []
 

@@ -53,11 +53,13 @@ def test_the_check_fails_on_a_circle_that_is_only_for_types(tmp_path):
 def test_a_daemon_loads_no_library_that_its_first_answers_do_not_need(mcpd):
     """Whatever asyncio and msgspec load themselves is beyond mcpd's choice."""
     start = "import mcpd.cli.commands.daemon, mcpd.service.systemd, mcpd.daemon.main"
+    start += ", mcpd.daemon.control.methods.daemon, mcpd.daemon.control.methods.servers"
     extra = loaded_by(mcpd, "-c", start) - loaded_by(mcpd, "-c", "import asyncio, msgspec")
     public = {name.partition(".")[0] for name in extra if not name.startswith("_")}
     assert public - sys.stdlib_module_names - {"org"} == {"mcpd", "tomli_w"}
     assert not public & {"difflib", "hashlib", "http", "random", "shutil", "sqlite3", "tempfile"}
     late = ("mcpd.daemon.sandbox", "mcpd.hosts.formats", "mcpd.oauth.account", "mcpd.web.client")
+    late += ("mcpd.daemon.control.methods.tools", "mcpd.daemon.upgrade.departure")
     assert not [name for name in extra if name.startswith(late)]
 
 
@@ -66,3 +68,14 @@ def test_an_upgrade_loads_nothing_to_name_the_helpers_of_the_search(mcpd):
     start = "import mcpd.daemon.main; from mcpd.daemon.search.finder import Finder"
     asked = loaded_by(mcpd, "-c", f"{start}; assert Finder(bool).helper_pids == []")
     assert asked == loaded_by(mcpd, "-c", start)
+
+
+def test_an_idle_daemon_loads_the_rest_by_itself(mcpd):
+    """An upgrade in place may replace the files at any time after that."""
+    command = [sys.executable, "-v", MCPD, "daemon", "run"]
+    with subprocess.Popen(command, env=mcpd.env, stderr=subprocess.PIPE, text=True) as daemon:
+        try:
+            last = "import 'mcpd.daemon.upgrade.departure'"
+            assert any(line.startswith(last) for line in daemon.stderr)
+        finally:
+            daemon.kill()

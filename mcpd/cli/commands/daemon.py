@@ -25,12 +25,12 @@ def run(arguments: Arguments) -> int:
         main.resume(pipe)
         return 0
     is_on_demand = arguments.has("--on-demand")
-    if is_on_demand and not _may_become_the_daemon():
-        return 0
     detach = is_on_demand or arguments.has("--detach")
     if detach and os.fork():
         return 0  # the starter reads on until the daemon lets go of its output
     if is_on_demand:
+        if not _may_become_the_daemon():
+            return 0
         os.setsid()
     try:
         _run(detach)

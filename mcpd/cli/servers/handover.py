@@ -112,7 +112,9 @@ def check_successor() -> None:
     """A bad config or a broken installation must not cost the daemon that runs."""
     try:
         from mcpd.config import folders, loader
-        from mcpd.daemon import main  # noqa: F401
+        from mcpd.daemon import main
+
+        main.load()
     except ImportError as error:
         raise McpdError(f"this mcpd cannot run a daemon: {error}; install it again") from None
     loader.load(folders.config_folder())

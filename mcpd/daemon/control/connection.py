@@ -83,6 +83,9 @@ class ControlOwner(Protocol):
     lock: Lock
     service_variables: dict[str, str]  # What systemd has set, and an upgrade passes on.
 
+    def load_methods(self) -> None:
+        """A new daemon has only some of them."""
+
     def say(self, text: str) -> None: ...
 
 
@@ -232,13 +235,14 @@ class Control:
         return jsonrpc.response(id, ok, body) if id else b""
 
     async def _call(self, name: str, params: jsonrpc.Json) -> tuple[bool, bytes]:
-        if name not in METHODS:
-            return False, jsonrpc.error(
-                METHOD_NOT_FOUND, f"no method is named '{name}'{suggest(name, list(METHODS))}"
-            )
-        params_type, function = METHODS[name]
         project_of_request.cache_clear()
         try:
+            if name not in METHODS:
+                self.daemon.load_methods()
+            if name not in METHODS:
+                fault = f"no method is named '{name}'{suggest(name, list(METHODS))}"
+                return False, jsonrpc.error(METHOD_NOT_FOUND, fault)
+            params_type, function = METHODS[name]
             if self.stopping.is_set() and not name.startswith("daemon/"):
                 raise McpdError("the daemon is stopping", "daemon_exited")
             result = await function(self, _read_params(params, params_type))

@@ -2,15 +2,14 @@
 
 import asyncio
 import gc
-import importlib
 import os
 import sys
 
+from mcpd.daemon import main as daemon
 from mcpd.daemon.upgrade import examiner, snapshot
 from mcpd.daemon.upgrade.rehearsal import rehearse
 from mcpd.wire.errors import McpdError
 
-_MODULES_OF_A_DAEMON = ("mcpd.cli.commands.daemon", "mcpd.daemon.main", "psutil")
 _MODULES_OF_FEATURES = {
     "remote": "mcpd.daemon.upstream.http.transport",
     "sandbox": "mcpd.daemon.sandbox.proxy",
@@ -25,8 +24,8 @@ def _say(*pieces: bytes) -> None:
 def main() -> None:
     gc.disable()
     needed = [module for feature, module in _MODULES_OF_FEATURES.items() if feature in sys.argv]
-    for module in (*_MODULES_OF_A_DAEMON, *needed):
-        importlib.import_module(module)
+    daemon.load()
+    daemon.load(["mcpd.cli.commands.daemon", *needed])
     _say(examiner.LOADED)
     try:
         data = examiner.read_framed(sys.stdin.buffer)

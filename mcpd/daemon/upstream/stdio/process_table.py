@@ -22,10 +22,7 @@ from mcpd.daemon import background
 
 
 class _Psutil:
-    """Loads psutil at its first use. That takes long, and a new daemon's first answers need none.
-
-    `Leftovers` uses it within moments, before an upgrade could replace its files.
-    """
+    """Loads psutil at its first use. That takes long, and the daemon's first answers need none."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(import_module("psutil"), name)

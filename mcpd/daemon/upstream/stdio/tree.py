@@ -32,7 +32,6 @@ from mcpd.wire.errors import McpdError
 _TERM_GRACE = 2.0
 _KILL_GRACE = 2.0
 _POLL = 0.01
-_FIRST_ANSWERS = 0.25  # A new daemon has given them after this long.
 _MAX_POLL = 0.1
 
 
@@ -146,7 +145,7 @@ class Leftovers:
             await asyncio.wait([self.ending])
 
     async def _end(self) -> None:
-        asyncio.get_running_loop().call_later(_FIRST_ANSWERS, self._is_awaited.set)
+        asyncio.get_running_loop().call_later(background.FIRST_ANSWERS, self._is_awaited.set)
         await self._is_awaited.wait()
         await asyncio.gather(*(tree.end(set(), grace=0.5) for tree in _left_trees(self._records)))
 
