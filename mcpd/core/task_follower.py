@@ -23,7 +23,7 @@ asked, and a step waits for one thing at a time.
 from typing import Any, NamedTuple
 
 from mcpd.wire import jsontext
-from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND
+from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MISSING_CAPABILITY
 from mcpd.wire.jsontext import Verbatim, member
 from mcpd.wire.protocol import (
     CAPABILITIES_KEY,
@@ -76,9 +76,9 @@ class Poll(NamedTuple):
 
 def needs_modern_task(reply: Reply) -> bool:
     """Whether the tool runs only as a modern task. It has not run then, and can be sent again."""
-    return not reply.ok and bool(
-        member(reply.body, "data", "requiredCapabilities", "extensions", TASKS_EXTENSION)
-    )
+    if reply.ok or member(reply.body, "code") != str(MISSING_CAPABILITY):
+        return False
+    return bool(member(reply.body, "data", "requiredCapabilities", "extensions", TASKS_EXTENSION))
 
 
 class TaskWatch:

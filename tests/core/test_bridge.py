@@ -133,6 +133,18 @@ def test_a_tasks_answers_are_sent_again_only_after_a_passing_failure(is_passing)
     assert len(rig.sent("tasks/cancel")) == len(rig.take(client)) == (0 if is_passing else 1)
 
 
+def test_an_upgrade_waits_until_the_server_has_a_tasks_answers():
+    rig, client = modern_task()
+    poll(rig, "input_required", inputRequests={"a": {"method": "elicitation/create"}})
+    (question,), (call,) = rig.take(client), client.calls
+    rig.client_says(client, {"id": question["id"], "result": ACCEPT})
+    rig.reply_to("tasks/update", error={"code": -31005, "data": {"transient": True}})
+    assert not rig.router.can_carry(call, keeps_streams=False)
+    rig.wait(1)
+    rig.reply_to("tasks/update", result={})
+    assert rig.router.can_carry(call, keeps_streams=False)
+
+
 def legacy_task(**policy):
     """A modern client's call, for which mcpd now waits in `tasks/result`."""
     rig, client = started(LEGACY_TASKS, **policy)

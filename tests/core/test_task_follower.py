@@ -46,7 +46,9 @@ def modern(*replies):
 def test_a_plain_reply_is_the_end_whatever_it_holds():
     # This tool may have run until it needed sampling, so it must not be sent again.
     stuck = {"code": -32021, "data": {"requiredCapabilities": {"sampling": {}}}}
-    for body in (DONE, {"task": {"taskId": "t"}}, stuck):
+    # This one has failed in a call to another server, and has passed on that error's data.
+    failed = REFUSED | {"code": -32603}
+    for body in (DONE, {"task": {"taskId": "t"}}, stuck, failed):
         assert follow({}, body) == ([], body)
     assert follow({"task": {}}, DONE) == ([], DONE)
 

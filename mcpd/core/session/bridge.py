@@ -121,13 +121,6 @@ def input_required(questions: Iterable[bytes], state: str) -> bytes:
     )
 
 
-def needs_task(error: Json) -> bool:
-    """Whether a modern server has refused a call because its client would not accept a task."""
-    if jsonrpc.error_code(error) != MISSING_CAPABILITY:
-        return False
-    return bool(member(error, "data", "requiredCapabilities", "extensions", TASKS_EXTENSION))
-
-
 def legacy_tool_list(result: Json, wrapped: set[str]) -> bytes:
     """Legacy output schemas describe objects. `wrapped` learns which ones had to be made so."""
     fields = members(result)

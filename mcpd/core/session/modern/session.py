@@ -14,6 +14,7 @@ from mcpd.core.session.record import SessionRecord
 from mcpd.core.session.snapshot import Handshake
 from mcpd.core.state import Call, OnReply
 from mcpd.core.subscriptions import LoggedCalls
+from mcpd.core.task_follower import Reply, needs_modern_task
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INTERNAL_ERROR
 from mcpd.wire.jsonrpc import Json, Members, build, member, members, string
@@ -51,7 +52,7 @@ class ModernSession(Session):
         self._tasks.load(record)
 
     def can_carry(self, call: Call, keeps_streams: bool) -> bool:
-        return self._tasks.follows(call) or super().can_carry(call, keeps_streams)
+        return self._tasks.can_carry(call) or super().can_carry(call, keeps_streams)
 
     # Requests
 
@@ -95,7 +96,8 @@ class ModernSession(Session):
     def _bridge_reply(self, call: Call, ok: bool, body: Json) -> None:
         table = self.table
         if not ok:
-            if call.method == "tools/call" and not call.is_about_task and bridge.needs_task(body):
+            may_be_task = call.method == "tools/call" and not call.is_about_task
+            if may_be_task and needs_modern_task(Reply(False, str(body, "utf-8"))):
                 # The call was refused before it ran, so it goes again as one that accepts a task.
                 call.is_about_task = True
                 table.recall(call)

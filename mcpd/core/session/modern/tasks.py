@@ -29,6 +29,7 @@ class _PolledTask(Struct):
     watch: TaskWatch = field(default_factory=TaskWatch)
     status_message: str = ""
     status_messages: int = 0
+    updates: int = 0  # How many sets of answers the server has yet to take.
 
 
 def note_relayed(client: ClientState, result: Json, method: str, now: float) -> None:
@@ -59,8 +60,9 @@ class ModernTasks:
         task = self._tasks[call] = _PolledTask(call, bytes(handle.get("taskId", b"null")))
         self._poll(task)
 
-    def follows(self, call: Call) -> bool:
-        return call in self._tasks
+    def can_carry(self, call: Call) -> bool:
+        """No record has the answers that are on their way, and their questions come only once."""
+        return call in self._tasks and not self._tasks[call].updates
 
     def save(self, record: SessionRecord) -> None:
         for call, task in self._tasks.items():
@@ -128,17 +130,18 @@ class ModernTasks:
         watch = TaskWatch()  # The polls go on meanwhile, and their failures count apart.
 
         def update() -> None:
-            if self.follows(task.call):
+            if task.call in self._tasks:
                 self._ask(task, "tasks/update", {"inputResponses": build(answers)}, on_updated)
 
         def on_updated(ok: bool, body: Json) -> None:
-            if ok or not self.follows(task.call):
-                return
-            if pause := watch.pause_after(str(body, "utf-8")):
+            if ok or task.call not in self._tasks:
+                task.updates -= 1
+            elif pause := watch.pause_after(str(body, "utf-8")):
                 self._table.after(pause.seconds, update)
             else:
                 self._give_up(task, body)
 
+        task.updates += 1
         self._table.restart_clock(task.call)
         update()
 
