@@ -156,6 +156,21 @@ def test_the_tools_that_a_pin_withholds_are_judged_and_compared(mcpd):
     assert mcpd.json("tools", "s", "--json") == []
 
 
+def test_a_groups_withheld_tools_are_compared_under_the_groups_names(mcpd):
+    mcpd("add", "s", "--set", "pin=true", "--", *offering(mcpd, "s", one()))
+    (mcpd.home / "config.toml").write_text('[groups.g]\nservers = ["s"]\ndeny_tools = ["*denied"]')
+    mcpd("reload")
+    mcpd("diff", "s")
+    (before := mcpd.folder / "before.json").write_text(mcpd("tools", "@g", "--json").stdout)
+    offers = one(description="new"), one(name="a b"), one(name="denied")
+    offering(mcpd, "s", {"tools": [offer["tools"][0] for offer in offers]})
+    mcpd("restart", "s")
+    changes = mcpd.json("diff", "@g", before, "--breaking", "--json")
+    assert sorted(change["tool"] for change in changes) == ["s__a_b", "s__t"]
+    mcpd("stop", "s")
+    assert "left out s" in mcpd("diff", "@g", before, status=1).stderr
+
+
 @pytest.mark.slow
 def test_check_agrees_with_the_official_sdks(mcpd):
     offers = [offer for offer, _ in REFUSED] + SOUND

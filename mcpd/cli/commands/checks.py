@@ -27,8 +27,7 @@ def _print_escaped(text: str) -> None:
 def _withheld_tools(name: str) -> list[jsontext.Verbatim]:
     """What a pin keeps out of the list is just what the user has to judge."""
     with Connection.open() as connection:
-        # An earlier daemon has no pins, and a group's list has its members' tools by other names.
-        if name.startswith("@") or connection.ask("daemon/info")["api"] < 3:
+        if connection.ask("daemon/info")["api"] < 3:  # An earlier daemon has no pins.
             return []
         result = connection.ask_text("tools/withheld", {"name": name, **caller()})
     return jsontext.elements(jsontext.member(result, "tools"))

@@ -1,9 +1,10 @@
 """What a server offers, as far as the daemon knows it, and a call's arguments built from that."""
 
+from contextlib import suppress
 from typing import Literal
 
 from mcpd.core.groups.lists import names, search
-from mcpd.core.groups.lists.directory import TOOLS, Directory, merge
+from mcpd.core.groups.lists.directory import TOOLS, Directory, merge, read_listing
 from mcpd.core.groups.lists.names import Route
 from mcpd.core.router import pin
 from mcpd.core.session.snapshot import Handshake
@@ -11,6 +12,7 @@ from mcpd.daemon.control import catalogs
 from mcpd.daemon.control.connection import Control, Named, method
 from mcpd.daemon.servers import planned_restart
 from mcpd.daemon.servers.instance import Instance
+from mcpd.daemon.servers.server import Server
 from mcpd.daemon.servers.tool_review import Sighting
 from mcpd.schemas import arguments
 from mcpd.schemas.schema import Schema
@@ -204,15 +206,36 @@ async def diff(control: Control, params: Diff) -> object:
 
 @method("tools/withheld", Named)
 async def withheld(control: Control, params: Named) -> object:
-    server = await control.server(params)
-    instance = control.instance(server, params)
+    if params.name.startswith("@"):
+        tools = await _withheld_in_group(control, params)
+    else:
+        server = await control.server(params)
+        tools = await _withheld_at(server, control.instance(server, params))
+    return {"tools": [_verbatim(tool) for tool in tools]}
+
+
+async def _withheld_in_group(control: Control, params: Named) -> list[Json]:
+    """The tools have the names that the group would give them."""
+    group = await control.registry.group(params.name, params.cwd)
+    if group.view.search:
+        return []  # Its list has no tool of any member.
+    listings = {}
+    for server, instance in catalogs.members_of(control, group, params).items():
+        tools = []
+        with suppress(McpdError):  # The group's list leaves that member out, and says why.
+            tools = await _withheld_at(server, instance)
+        listings[server.name] = read_listing(TOOLS, jsonrpc.build_array(tools))
+    return merge(TOOLS, listings, group.view.tool_filter).items()
+
+
+async def _withheld_at(server: Server, instance: Instance) -> list[Json]:
     catalog, policy = instance.router.catalog, instance.router.policy
     if policy.pin:
         await catalogs.fetch(server, instance, TOOLS)
     offered = catalog.snapshot.offered_tools if catalog.snapshot else None
     hidden = filter(policy.shows, sorted(catalog.screened.withheld))
     tools = _by_name(offered or b"")
-    return {"tools": [_verbatim(tools[name]) for name in hidden]}
+    return [tools[name] for name in hidden]
 
 
 class Info(Named, kw_only=True):
