@@ -19,8 +19,8 @@ from mcpd.wire.errors import McpdError
 T = TypeVar("T")
 
 _LAUNCH_TIMEOUT = 30.0
-_RESPAWN_DELAY = 1.0  # the lock's holder may be on its way out
-_SERVICE_DELAY = 10.0  # launchd answers before the daemon listens
+_RESPAWN_DELAY = 1.0  # The lock's holder may be on its way out.
+_SERVICE_DELAY = 10.0  # launchd answers before the daemon listens.
 
 
 def launch(connect: Callable[[], T | None]) -> T:

@@ -17,9 +17,9 @@ from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.wire.errors import McpdError
 
 MAX_RUNNING = 200
-MAX_RUNNING_SIZE = 128 << 20  # of their arguments, which a job keeps until it ends
+MAX_RUNNING_SIZE = 128 << 20  # A job keeps its arguments until it ends.
 MAX_ENDED = 1000
-MAX_ENDED_SIZE = 128 << 20  # of their results and log messages
+MAX_ENDED_SIZE = 128 << 20  # An ended job keeps its result and its log messages.
 RESULT_TIMEOUT = 24 * 3600.0
 
 
@@ -32,7 +32,7 @@ class Jobs:
     def __init__(self) -> None:
         self.by_id: dict[str, Job] = {}
         self._running: dict[Job, Account] = {}
-        self._ended: dict[Job, Account] = {}  # in the order in which they ended
+        self._ended: dict[Job, Account] = {}  # The first has ended first.
         self._expiries: dict[Job, asyncio.TimerHandle] = {}
 
     def start(

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from mcpd import paths
 
-HANDOVER = "handover.lock"  # held while unsaved servers are on their way to a new daemon
+HANDOVER = "handover.lock"  # The lock is held while unsaved servers move to a new daemon.
 
 _POLL = 0.01
 
@@ -66,7 +66,7 @@ class Lock:
     def __init__(self) -> None:
         self._path = os.path.join(paths.run_folder(), paths.DAEMON_LOCK)
         self._descriptor = -1
-        self.beacon: socket.socket | None = None  # readable when a rival has come by
+        self.beacon: socket.socket | None = None  # A rival that comes by makes it readable.
 
     def record(self) -> LockRecord:
         return LockRecord(self._descriptor, self.beacon.fileno() if self.beacon else None)

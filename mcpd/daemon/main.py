@@ -105,7 +105,7 @@ class Daemon:
             background.spawn(_repeat(interval, lambda: self._notifier.send("WATCHDOG=1")))
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
-        gc.freeze()  # what is loaded by now stays, so collections need not walk it
+        gc.freeze()  # What is loaded by now stays, so collections need not walk it.
         gc.enable()
         self._notifier.send("READY=1")
         on_ready()
@@ -144,7 +144,7 @@ class Daemon:
         """Somebody could not find the socket, and tried to start a daemon."""
         try:
             beacon.accept()[0].close()
-        except OSError:  # out of descriptors: do not spin on it
+        except OSError:  # Descriptors have run out, and the loop must not spin on that.
             loop = asyncio.get_running_loop()
             loop.remove_reader(beacon)
             loop.call_later(_UPKEEP_INTERVAL, loop.add_reader, beacon, self._on_rival, beacon)
@@ -184,7 +184,7 @@ def _shed_inheritance() -> None:
             signal.signal(number, signal.SIG_DFL)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_DESCRIPTORS, hard)
-    for limit in (wanted, 10240):  # the second is the most that macOS grants
+    for limit in (wanted, 10240):  # The second is the most that macOS grants.
         with suppress(ValueError, OSError):
             if soft < limit <= wanted:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))

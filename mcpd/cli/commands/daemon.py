@@ -27,7 +27,7 @@ def run(arguments: Arguments) -> int:
     is_on_demand = arguments.has("--on-demand")
     detach = is_on_demand or arguments.has("--detach")
     if detach and os.fork():
-        return 0  # the starter reads on until the daemon lets go of its output
+        return 0  # The starter reads on until the daemon lets go of its output.
     if is_on_demand:
         if not _may_become_the_daemon():
             return 0

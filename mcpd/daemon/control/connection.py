@@ -102,7 +102,7 @@ class Control:
         self.stopping = daemon.stopping
         self.peer = peer
         self.peer.hand_to(self)
-        self.woken = asyncio.Event()  # set when the socket has drained or closed
+        self.woken = asyncio.Event()  # The event is set when the socket has drained or closed.
         # The successor takes the connection over after the reply.
         self.successor: Callable[[], None] | None = None
         self._requests: deque[bytes | Oversize] = deque()
@@ -251,7 +251,7 @@ class Control:
             return False, jsontext.encode(own_error("bad_input", f"bad params for {name}: {error}"))
         except McpdError as error:
             return False, jsontext.encode(own_error(error.reason, str(error)))
-        except Exception as error:  # the caller is owed an answer even for a fault of mcpd's own
+        except Exception as error:  # The caller is owed an answer even for a fault of mcpd's own.
             asyncio.get_running_loop().call_exception_handler(
                 {"message": f"{name} failed", "exception": error}
             )

@@ -27,7 +27,7 @@ from mcpd.daemon.search.word_index import summary_of
 from mcpd.wire.digest import hex_digest
 from mcpd.wire.errors import McpdError
 
-Vector = Any  # a numpy array of length 1
+Vector = Any  # A vector is a numpy array whose norm is 1.
 
 MAX_TOKENS = 128  # The default model was trained on no more.
 MAX_CHARACTERS = 2000
@@ -80,8 +80,8 @@ class VectorIndex:
         self._encoder = encoder
         self._file = file
         self._daemon = os.getppid()
-        self._tools: dict[str, tuple[list[str], Vector]] = {}  # names and their matrix, by server
-        self._saved: dict[str, Vector] = {}  # by a digest of the model and the text, oldest first
+        self._tools: dict[str, tuple[list[str], Vector]] = {}  # Each server has a matrix.
+        self._saved: dict[str, Vector] = {}  # A key is a digest of the model and the text.
         with suppress(Exception), numpy.load(file) as saved:  # Damage raises errors of any kind.
             self._saved = dict(zip(saved["keys"].tolist(), saved["vectors"], strict=True))
 

@@ -19,9 +19,9 @@ from mcpd.wire import jsonrpc
 if TYPE_CHECKING:
     from mcpd.daemon.search.word_index import ToolIndex
 
-WORD_BONUS = 0.2  # for the best match by words; the others get their share of it
+WORD_BONUS = 0.2  # The best match by words gets this, and the others their share of it.
 MIN_COSINE = 0.15  # Below this, a tool that shares no word with the query is not found.
-CANDIDATES = 100  # from each of the two rankings
+CANDIDATES = 100  # Each of the two rankings gives so many.
 
 
 class Finder:
@@ -72,10 +72,9 @@ class Finder:
             self._words.update(server, [])
             del self._indexed[server]
         for server, listing in directory.listings.items():
-            known = self._indexed.get(server)
-            if known is not listing and known != listing:
+            if self._indexed.get(server) != listing:
                 self._words.update(server, map(jsonrpc.decode, listing.values()))
-            self._indexed[server] = listing
+                self._indexed[server] = listing
         return self._words.search(query, count, lambda route: route in directory.names)
 
 

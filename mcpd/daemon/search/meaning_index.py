@@ -38,9 +38,9 @@ class MeaningIndex:
 
     def __init__(self, state: Path) -> None:
         self._state = state
-        self._setup: int | None = None  # when the model was chosen
+        self._setup: int | None = None  # The model was chosen at this time.
         self._process: asyncio.subprocess.Process | None = None
-        self._fed: dict[str, Listing] = {}  # what the process holds, by server
+        self._fed: dict[str, Listing] = {}  # The process holds these lists, by server.
         self._feeding: asyncio.Task[None] | None = None
         self._patience_ends = 0.0
         self._failure = ""
@@ -92,13 +92,7 @@ class MeaningIndex:
         """False if the embedder has these lists already."""
         if self._process and self._process.returncode is not None:
             self.close()
-        changed = {}
-        for server, listing in listings.items():
-            known = self._fed.get(server, {})
-            if known is listing or known == listing:
-                self._fed[server] = listing  # The next comparison is quick then.
-            else:
-                changed[server] = listing
+        changed = {name: each for name, each in listings.items() if self._fed.get(name, {}) != each}
         if changed:
             self._patience_ends = time.monotonic() + FEED_PATIENCE
             self._feeding = background.spawn(self._feed(changed))

@@ -54,7 +54,7 @@ class ToolIndex:
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         self._database.execute(_SCHEMA)
         self._route_of_row: dict[int, Route] = {}
-        self._row_of_name: dict[str, dict[str, int]] = {}  # by server, then by the tool's name
+        self._row_of_name: dict[str, dict[str, int]] = {}  # The keys are a server, then a tool.
 
     def update(self, server: str, tools: Iterable[Any]) -> None:
         """Replaces a server's tools, given as in `tools/list`. With none, it is forgotten."""

@@ -72,7 +72,8 @@ def test_the_tools_of_real_servers_are_found(mcpd, index):
         wire = mcpd.wire(server)
         wire.initialize()
         index.update(server, wire.ask("tools/list")["result"]["tools"])
-    assert list(index.search("what is the current time?", 1)) == [("time", "get_current_time")]
+    found = index.search("what is the current time?", 1, lambda route: True)
+    assert list(found) == [("time", "get_current_time")]
     assert names(index, "convert between timezones", 1) == ["convert_time"]
     assert names(index, "add two numbers", 1) == ["get-sum"]
     assert names(index, "environment variables", 1) == ["get-env"]

@@ -14,7 +14,7 @@ from mcpd.version import VERSION
 
 API_VERSION = 3
 
-_START_TIMEOUT = 10.0  # one server that hangs must not hold up a reload
+_START_TIMEOUT = 10.0  # One server that hangs must not hold up a reload.
 
 
 @method("daemon/info", Nothing)

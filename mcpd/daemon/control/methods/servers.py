@@ -71,7 +71,7 @@ def outcome(server: Server, instance: Instance) -> dict[str, object]:
     }
 
 
-def start_for(control: Control, server: Server, params: Named) -> Instance:
+def _start_for(control: Control, server: Server, params: Named) -> Instance:
     server.accept_requests()
     instance = control.instance(server, params)
     instance.start()
@@ -85,7 +85,7 @@ async def start(control: Control, params: Named) -> object:
     if not server.is_member_for(params.caller()) and server.pool.definitions.are_of_hosts:
         server.accept_requests()  # The hosts of other projects start their own processes.
         return {"name": server.name, "state": "stopped", "pid": None, "protocol": None}
-    instance = start_for(control, server, params)
+    instance = _start_for(control, server, params)
     await server.started([instance])
     return outcome(server, instance)
 
@@ -98,7 +98,7 @@ async def restart(control: Control, params: Named) -> object:
         for instance in server.instances:
             if params.session == instance.profile.key.session:
                 instance.starter = params.caller()
-    instances = server.restart(params.session) or [start_for(control, server, params)]
+    instances = server.restart(params.session) or [_start_for(control, server, params)]
     await server.started(instances)
     return outcome(server, instances[0])
 

@@ -55,7 +55,7 @@ async def _find_tool(control: Control, params: ToolArguments) -> tuple[Json | No
     catalog = instance.router.catalog
     ok, body = catalog.fresh(TOOLS) or (False, b"")
     tools = _by_name(body)
-    if params.tool not in tools:  # not every server announces a new tool
+    if params.tool not in tools:  # Not every server announces a new tool.
         ok, body = await catalogs.fetch(server, instance, TOOLS)
         tools = _by_name(body)
     if not ok:
@@ -89,7 +89,7 @@ async def _find_tool_in_group(control: Control, params: ToolArguments) -> tuple[
     directory, _ = await catalogs.gather(group, owners, TOOLS, may_start=len(owners) > 1)
     listings = dict(directory.listings)
     for server, instance in owners.items():
-        if name not in directory.routes:  # not every server announces a new tool
+        if name not in directory.routes:  # Not every server announces a new tool.
             ok, body = await catalogs.fetch(server, instance, TOOLS)
             if not ok:
                 raise from_reply(jsonrpc.decode(body))

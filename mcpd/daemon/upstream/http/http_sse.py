@@ -63,7 +63,6 @@ class SseCarrier:
             nonlocal is_answered
             if isinstance(line, bytes) and messages.reply_to(message.request_id, line):
                 is_answered = True
-                self.channel.session.version = messages.version_in(line)
             deliver(line, request_id)
 
         if not self._post_url and not await self.connect():

@@ -34,14 +34,9 @@ class LegacyCarrier:
         return {name: value for name, value in named.items() if value}
 
     async def initialize(self, message: Outgoing, deliver: Deliver) -> None:
-        def watch(line: bytes | Oversize, request_id: bytes) -> None:
-            if isinstance(line, bytes) and (version := messages.version_in(line)):
-                self._session.version = version
-            deliver(line, request_id)
-
         response = await self.channel.post(message.body, {})
         self._session.id = response.headers.get("Mcp-Session-Id", "")
-        await self._follow(response, message.request_id, watch)
+        await self._follow(response, message.request_id, deliver)
 
     async def carry(self, message: Outgoing) -> None:
         try:

@@ -14,7 +14,7 @@ from mcpd.wire.jsonrpc import Json
 
 
 class RemoteSession(msgspec.Struct, kw_only=True):
-    """What lasts of a session. Its carrier is the only writer.
+    """What lasts of a session with a remote server.
 
     A transport that is opened with this data goes on without a handshake, except over HTTP+SSE,
     whose session ends with its stream and is then replaced.
@@ -71,12 +71,6 @@ def reply_to(request_id: bytes, line: bytes) -> bytes | None:
     if error_code(line) is not None and not bytes(message.id).isdigit():
         return jsonrpc.response(request_id, False, message.error).rstrip()
     return None
-
-
-def version_in(reply: bytes) -> str:
-    """The revision that a reply to `initialize` names, or nothing."""
-    result = jsonrpc.read_envelope(reply).result
-    return jsonrpc.string(jsonrpc.member(result, "protocolVersion")) or ""
 
 
 def error_code(line: bytes) -> int | None:

@@ -22,7 +22,7 @@ from mcpd.daemon.upstream.http.http_sse import SseCarrier
 from mcpd.daemon.upstream.http.legacy import LegacyCarrier
 from mcpd.daemon.upstream.http.messages import Outgoing, RemoteSession
 from mcpd.daemon.upstream.http.modern import ModernCarrier
-from mcpd.daemon.upstream.http.responses import Responses
+from mcpd.daemon.upstream.http.responses import Deliver, Responses
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import McpdError
 from mcpd.wire.framer import Oversize
@@ -115,14 +115,14 @@ class SessionKeeper:
             await self.carrier.carry(message)
             return
         try:
-            await self.carrier.initialize(message, deliver)
+            await _initialize(self.carrier, message, deliver)
         except HttpError as error:
             older = SseCarrier(channel, self._responses, deliver)
             if not failures.may_be_http_sse(error) or not await older.connect():
                 raise
             self.carrier, channel.session.transport = older, "http_sse"
             self._recipe.log.note("the server speaks HTTP+SSE")
-            await older.initialize(message, deliver)
+            await _initialize(older, message, deliver)
 
     def finish_handshake(self, initialized: Outgoing) -> None:
         async def finish() -> None:
@@ -212,18 +212,11 @@ class SessionKeeper:
 
     async def _greet(self, carrier: SessionCarrier) -> bytes:
         """Repeats the router's handshake, and returns the result of `initialize`."""
-        result = b""
-
-        def keep_result(line: bytes | Oversize, request_id: bytes) -> None:
-            nonlocal result
-            if isinstance(line, bytes) and messages.reply_to(_GREETING_ID, line):
-                result = bytes(jsonrpc.read_envelope(line).result)
-
         greeting = jsonrpc.request(_GREETING_ID, "initialize", self.session.greeting.encode())
         limit = self._recipe.settings.start_timeout
         try:
             async with asyncio.timeout(limit or None):
-                await carrier.initialize(messages.outgoing(greeting), keep_result)
+                result = await _initialize(carrier, messages.outgoing(greeting), lambda *_: None)
                 if not carrier.channel.session.version:
                     raise RunLost("has lost the session, and refuses a new one")
                 await self._tell_initialized(carrier, _INITIALIZED)
@@ -243,6 +236,22 @@ class SessionKeeper:
 
 def _has_ended(task: asyncio.Task[None] | None) -> bool:
     return not task or task.done()
+
+
+async def _initialize(carrier: SessionCarrier, message: Outgoing, deliver: Deliver) -> bytes:
+    """Returns the result. The session has its version before the reply is delivered."""
+    result = b""
+
+    def watch(line: bytes | Oversize, request_id: bytes) -> None:
+        nonlocal result
+        if isinstance(line, bytes) and messages.reply_to(message.request_id, line):
+            result = bytes(jsonrpc.read_envelope(line).result)
+            version = jsonrpc.string(jsonrpc.member(result, "protocolVersion"))
+            carrier.channel.session.version = version or ""
+        deliver(line, request_id)
+
+    await carrier.initialize(message, watch)
+    return result
 
 
 async def _answers_ping(carrier: SessionCarrier) -> bool:

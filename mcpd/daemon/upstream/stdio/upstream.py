@@ -1,6 +1,6 @@
 """A server that is a child process, from its start to the end of its process tree.
 
-A start yields a `Running`, which is plain data and descriptors. `attach` puts that on the event
+A start yields a `Running`, which is plain data and descriptors. `_attach` puts that on the event
 loop, and is all that is needed to take over a server that was started earlier.
 """
 
@@ -89,7 +89,7 @@ class StdioUpstream:
         tree = Tree.of(marker, child.pid, [child.stdout, child.stderr])
         tree.remember()
         description = Description(pid=child.pid, directory=launch.cwd, roots=tuple(launch.roots))
-        self.attach(Running(child, tree, description, listener, proxy_variables))
+        self._attach(Running(child, tree, description, listener, proxy_variables))
         recipe.log.note(f"started{' in a sandbox' if grants else ''}, pid {child.pid}")
 
     async def _start_in_sandbox(
@@ -103,7 +103,7 @@ class StdioUpstream:
         start = partial(bubblewrap.start, grants, launch, program, home, self._recipe.settings.env)
         return await background.in_thread(start, undo=bubblewrap.Sandboxed.discard)
 
-    def attach(self, running: Running) -> None:
+    def _attach(self, running: Running) -> None:
         recipe, events = self._recipe, self._events
         self.running = running
         self._process = Process(
@@ -132,7 +132,7 @@ class StdioUpstream:
 
     async def adopt(self, record: UpstreamRecord) -> None:
         assert isinstance(record, StdioRecord)
-        self.attach(record.running)
+        self._attach(record.running)
         self._process.load(record.pipes)
 
     def _on_refused(self, grants: Grants, entry: str, what: str) -> None:
