@@ -109,7 +109,7 @@ class Daemon:
         gc.enable()
         self._notifier.send("READY=1")
         on_ready()
-        asyncio.get_running_loop().call_later(background.FIRST_ANSWERS, load)
+        background.spawn(_load_the_rest())
         self.say(f"mcpd {VERSION} is listening on {self._listener.path}, pid {os.getpid()}")
         await self.stopping.wait()
         self._notifier.send("STOPPING=1")
@@ -163,6 +163,13 @@ class Daemon:
             for server in self.registry.all_servers():
                 server.listener.keep()
             self.registry.groups.keep_sockets()
+
+
+async def _load_the_rest() -> None:
+    while True:
+        await asyncio.sleep(background.FIRST_ANSWERS)
+        with suppress(OSError):  # Descriptors may have run out, for now.
+            return load()
 
 
 async def _repeat(interval: float, action: Callable[[], None]) -> None:
