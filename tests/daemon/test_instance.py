@@ -9,6 +9,7 @@ from support import reason_of, tool_call
 from mcpd import paths
 from mcpd.config.settings import Settings
 from mcpd.core.lifecycle import State
+from mcpd.daemon.servers import records
 from mcpd.daemon.servers.server import Server
 from mcpd.daemon.sharing.profile import Caller, Definition
 from mcpd.daemon.upstream.base import Description
@@ -112,3 +113,15 @@ def test_a_loss_with_a_reason_of_its_own_waits_for_the_next_call(run):
         assert (await call(2, "echo", n=2))["result"] == {"n": 2}
 
     run(script)
+
+
+def test_an_upgrade_waits_for_no_start_that_has_begun_since_its_snapshot(mcpd):
+    async def main():
+        definition = Definition(settings=Settings(command=("none",)))
+        server = Server("m", definition, mcpd.home, "", asyncio.Future, MemoryUpstream)
+        server.lease(server.pool.resolve(Caller())).demand()  # Its turn never comes.
+        resuming = asyncio.create_task(records.resumed(server))
+        await asyncio.sleep(0)
+        assert resuming.done()
+
+    asyncio.run(main())

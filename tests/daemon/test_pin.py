@@ -212,3 +212,15 @@ def test_a_tool_that_was_denied_for_a_while_is_not_new(mcpd):
     mcpd("diff", "s")
     mcpd("set", "s", "--unset", "deny_tools")
     assert "now also uploads" in mcpd("diff", "s", status=1).stdout
+
+
+def test_a_group_names_no_pin_that_has_been_lifted(mcpd):
+    save(mcpd, pin=True)
+    offer(mcpd, CHANGED)
+    group = mcpd.wire("@all")
+    group.initialize()
+    assert listed(group) == ["announce"]
+    save(mcpd, CHANGED, pin=False)
+    mcpd("reload")
+    offer(mcpd, FIRST)
+    assert group.call("s__new")["error"]["message"] == "Unknown tool: s__new"

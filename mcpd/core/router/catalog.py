@@ -164,7 +164,7 @@ class Catalog:
     def screen_tools(self) -> None:
         """Leaves only the accepted tools in the snapshot's list, and announces any difference."""
         table, snapshot, earlier = self._table, self.snapshot, self.screened
-        self.screened = pin.ScreenedTools()
+        self.screened, self._withheld_in_page = pin.ScreenedTools(), frozenset()
         if not table.policy.pin or not snapshot or snapshot.offered_tools is None:
             return
         snapshot.unscreened_tools = snapshot.offered_tools

@@ -154,8 +154,8 @@ def reattach(server: Server, record: AttachmentRecord, ledger: Ledger, sink: Sin
 
 
 async def resumed(server: Server) -> None:
-    """Returns when the runs from before the upgrade go on."""
+    """Returns when the runs from before the upgrade go on. A new start may take any time."""
     for instance in server.instances:
-        if instance.run:
+        if instance.run and instance.lifecycle.state is State.READY:
             await instance.run.opened()
         server.placement.place_all(instance)
