@@ -45,7 +45,7 @@ from mcpd.core.state import (
 from mcpd.core.subscriptions import Subscriptions
 from mcpd.core.timers import Timers
 from mcpd.wire import jsonrpc
-from mcpd.wire.errors import INTERNAL_ERROR, own_error
+from mcpd.wire.errors import INTERNAL_ERROR, INVALID_PARAMS, own_error
 from mcpd.wire.jsonrpc import Json
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import ACKNOWLEDGED, LIST_CHANGES
@@ -161,6 +161,10 @@ class ClientPort:
 
     def answer_error(self, call: Call, code: int, message: str, data: object = None) -> None:
         self.answer(call, False, jsonrpc.error(code, message, data))
+
+    def refuse(self, call: Call, message: str) -> None:
+        """Answers that the request's params are wrong."""
+        self.answer_error(call, INVALID_PARAMS, message)
 
     def answer_own_error(self, call: Call, reason: str, message: str) -> None:
         self.answer(call, False, encode(own_error(reason, message)))

@@ -51,7 +51,7 @@ def take_log_level(port: ClientPort, call: Call) -> bool:
     """Takes note of a `logging/setLevel`. Returns False if the call was refused."""
     level = log_level(call.fields.get("level"))
     if level is None:
-        port.answer_error(call, INVALID_PARAMS, f"level must be one of {', '.join(LOG_LEVELS)}")
+        port.refuse(call, f"level must be one of {', '.join(LOG_LEVELS)}")
         return False
     call.client.set_log_level(level)
     return True

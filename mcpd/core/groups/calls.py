@@ -10,7 +10,7 @@ from mcpd.core.groups.state import GroupState, Steps, renamed
 from mcpd.core.router import pin
 from mcpd.core.state import Call
 from mcpd.wire import jsonrpc
-from mcpd.wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND, own_error
+from mcpd.wire.errors import METHOD_NOT_FOUND, own_error
 from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LISTS
@@ -36,9 +36,7 @@ class Calls:
         group, method = self._group, call.method
         key = LISTS[method][1]
         if not jsonrpc.is_null(call.fields.get("cursor")):
-            group.port.answer_error(
-                call, INVALID_PARAMS, "a group's list has one page, and takes no cursor"
-            )
+            group.port.refuse(call, "a group's list has one page, and takes no cursor")
         elif method == TOOLS and group.view.search:
             group.port.succeed(call, build({key: jsonrpc.build_array(search.TOOLS.values())}))
         else:
@@ -84,7 +82,7 @@ class Calls:
         group = self._group
         name = string(call.tool)
         if name is None:
-            group.port.answer_error(call, INVALID_PARAMS, "tools/call needs the name of a tool")
+            group.port.refuse(call, "tools/call needs the name of a tool")
         elif route := group.directory(TOOLS).routes.get(name):
             group.forward(call, route.server, renamed(call.fields, "name", route.key))
         elif group.view.search and name == search.FIND_TOOLS:
@@ -104,7 +102,7 @@ class Calls:
         elif refusal := self._refusal_by_pin(name):
             self._group.port.answer(call, False, encode(own_error("not_accepted", refusal)))
         else:
-            self._group.port.answer_error(call, INVALID_PARAMS, f"Unknown tool: {name}")
+            self._group.port.refuse(call, f"Unknown tool: {name}")
 
     def _refusal_by_pin(self, name: str) -> str | None:
         """A tool that the group's own filter hides stays unknown."""
@@ -130,7 +128,7 @@ class Calls:
         if len(routes) > 1:
             choices = " or ".join(directory.names[route] for route in routes)
             message = f"several servers with an App have a tool {name}; call {choices}"
-            group.port.answer_error(call, INVALID_PARAMS, message)
+            group.port.refuse(call, message)
         return routes[0] if len(routes) == 1 else None
 
     def _find_tools(self, call: Call) -> Steps[None]:
@@ -171,7 +169,7 @@ class Calls:
         name = string(holder.get("name")) or ""
         route = yield from self._find(call, PROMPTS, name)
         if not route:
-            self._group.port.answer_error(call, INVALID_PARAMS, f"Unknown prompt: {name}")
+            self._group.port.refuse(call, f"Unknown prompt: {name}")
         return route
 
     def complete(self, call: Call) -> Steps[None]:
@@ -212,10 +210,6 @@ class Calls:
         if len(owners) == 1:
             group.forward(call, owners[0], call.params)
         elif owners:
-            group.port.answer_error(
-                call, INVALID_PARAMS, f"{' and '.join(owners)} both have a task '{task}'"
-            )
+            group.port.refuse(call, f"{' and '.join(owners)} both have a task '{task}'")
         else:
-            group.port.answer_error(
-                call, INVALID_PARAMS, f"no task '{task}' was made on this connection"
-            )
+            group.port.refuse(call, f"no task '{task}' was made on this connection")

@@ -7,13 +7,13 @@ from mcpd.core.groups.lists.directory import RESOURCES, TEMPLATES, TOOLS
 from mcpd.core.groups.lists.names import Route
 from mcpd.core.groups.member import HANDSHAKE, Member
 from mcpd.core.groups.state import GroupState, Steps, renamed
+from mcpd.core.session.bridge import RESOURCE_NOT_FOUND
 from mcpd.core.state import Call
 from mcpd.wire import jsonrpc
 from mcpd.wire.errors import INVALID_PARAMS
 from mcpd.wire.jsonrpc import Json, build, members, string
 from mcpd.wire.jsontext import encode
 
-_LEGACY_NOT_FOUND = -32002
 _EXPRESSION = re.compile(r"\{[^{}]*\}")
 
 
@@ -97,24 +97,21 @@ def _possible_owners(group: GroupState, uri: str) -> list[Member]:
 def find_owner(group: GroupState, call: Call, uri: str | None) -> Steps[Route | None]:
     """Fails the call unless there is exactly one: the wrong server's data is worse than none."""
     if not uri:
-        group.port.answer_error(call, INVALID_PARAMS, "uri must be a string, and not empty")
+        group.port.refuse(call, "uri must be a string, and not empty")
         return None
     routes = (yield from find_owners(group, call, [uri]))[uri]
     if len(routes) == 1:
         return routes[0]
     if routes:
         choices = " or ".join(map(names.qualified, routes))
-        group.port.answer_error(
-            call, INVALID_PARAMS, f"several servers may have {uri}; ask for {choices}"
-        )
+        group.port.refuse(call, f"several servers may have {uri}; ask for {choices}")
         return None
     message = f"Resource not found: no server of {group.view.name} lists {uri}"
     missing = group.leave_out(RESOURCES)
     if missing and not names.unqualified(uri):
         message += f" (not available now: {', '.join(missing)})"
-    group.port.answer_error(
-        call, INVALID_PARAMS if call.modern else _LEGACY_NOT_FOUND, message, {"uri": uri}
-    )
+    code = INVALID_PARAMS if call.modern else RESOURCE_NOT_FOUND
+    group.port.answer_error(call, code, message, {"uri": uri})
     return None
 
 

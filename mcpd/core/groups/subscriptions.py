@@ -11,7 +11,6 @@ from mcpd.core.groups.state import GroupState, Steps, renamed
 from mcpd.core.state import Call, Listen
 from mcpd.core.subscriptions import covering
 from mcpd.wire import jsonrpc
-from mcpd.wire.errors import INVALID_PARAMS
 from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import LISTEN, RESOURCE_UPDATED
@@ -109,7 +108,7 @@ class MemberSubscriptions:
     def listen(self, call: Call, is_restored: bool = False) -> Steps[None]:
         group, port = self._group, self._group.port
         if not jsonrpc.is_object(call.fields.get("notifications", b"")):
-            port.answer_error(call, INVALID_PARAMS, "notifications must be an object")
+            port.refuse(call, "notifications must be an object")
             return
         if len(self._listened) >= MAX_LISTENS:
             port.answer_own_error(call, "overloaded", f"a client may have {MAX_LISTENS} listens")

@@ -18,7 +18,6 @@ from mcpd.core.session.record import SessionRecord
 from mcpd.core.session.snapshot import Handshake
 from mcpd.core.state import Call, Listen, OnReply
 from mcpd.wire import jsonrpc
-from mcpd.wire.errors import INVALID_PARAMS
 from mcpd.wire.jsonrpc import Json, Members, build, members, string
 from mcpd.wire.protocol import LISTEN
 
@@ -57,7 +56,7 @@ class LocalResponder:
     def uri_of(self, call: Call) -> str | None:
         uri = string(call.fields.get("uri"))
         if not uri:
-            self.table.answer_error(call, INVALID_PARAMS, "uri must be a string, and not empty")
+            self.table.refuse(call, "uri must be a string, and not empty")
         return uri or None
 
     def add_uri(self, call: Call) -> str | None:
@@ -97,7 +96,7 @@ class LocalResponder:
 
     def _listen(self, call: Call) -> None:
         if not jsonrpc.is_object(call.fields.get("notifications", b"")):
-            self.table.answer_error(call, INVALID_PARAMS, "notifications must be an object")
+            self.table.refuse(call, "notifications must be an object")
             return
         if not self.has_room(call):
             return
@@ -124,6 +123,7 @@ class Session(LocalResponder):
     def catch_up(self) -> None:
         """Tells this process what the connected clients have asked of earlier ones."""
         self.sync()
+        self.lower_log_level()
 
     def begin(self) -> None:
         """The process has just been greeted. A session that goes on from a record gets `load`."""

@@ -24,7 +24,7 @@ from mcpd.wire.protocol import (
 URL_REQUIRED_STATE = "mcpd-url-required"
 
 # A modern server must not send these two codes.
-_RESOURCE_NOT_FOUND = -32002
+RESOURCE_NOT_FOUND = -32002
 _URL_ELICITATION_REQUIRED = -32042
 _CACHEABLE = frozenset({*LISTS, "resources/read"})
 _LOCAL_REFERENCE = re.compile(rb'("\$ref"\s*:\s*"#)(?=[/"])')
@@ -75,9 +75,8 @@ def modern_outcome(call: Call, ok: bool, body: Json) -> tuple[bool, Json]:
     """A legacy server's result or error, as a modern server would have given it."""
     if ok:
         return True, modern_result(call.method, body)
-    error = members(body)
-    code = jsonrpc.decode(error.get("code"))
-    if code == _RESOURCE_NOT_FOUND:
+    error, code = members(body), jsonrpc.error_code(body)
+    if code == RESOURCE_NOT_FOUND:
         return False, build(error | {"code": encode(INVALID_PARAMS)})
     if code != _URL_ELICITATION_REQUIRED:
         return False, body
@@ -164,13 +163,10 @@ def lacking_capability(capabilities: Json, needed: str, params: Json) -> str | N
         modes = features.keys() & {"form", "url"} or {"form"}
         if mode not in modes:
             return f"elicitation.{mode}"
-    if needed == "sampling" and "tools" not in features and uses_tools(question):
+    uses_tools = any(not jsonrpc.is_null(question.get(key)) for key in ("tools", "toolChoice"))
+    if needed == "sampling" and uses_tools and "tools" not in features:
         return "sampling.tools"
     return None
-
-
-def uses_tools(sampling: Members) -> bool:
-    return any(not jsonrpc.is_null(sampling.get(key)) for key in ("tools", "toolChoice"))
 
 
 def can_answer(capabilities: Json, needed: str, params: Json) -> bool:

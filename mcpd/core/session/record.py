@@ -31,9 +31,9 @@ class PolledTaskRecord(Struct):
 
     call: bytes  # The call's last upstream id.
     id: bytes
-    asked: dict[str, None]
-    status_message: str
-    status_messages: int
+    asked: dict[str, None] = {}
+    status_message: str = ""
+    status_messages: int = 0
 
 
 class SessionRecord(Struct, kw_only=True):

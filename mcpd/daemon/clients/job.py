@@ -26,6 +26,7 @@ from mcpd.wire import jsonrpc, parse
 from mcpd.wire.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, McpdError, own_error
 from mcpd.wire.jsonrpc import Json, member, members, string
 from mcpd.wire.jsontext import encode
+from mcpd.wire.protocol import DECLINED
 
 MAX_QUESTIONS = 8
 MAX_QUESTION_SIZE = 256 << 10
@@ -101,7 +102,7 @@ class Job:
         record = self.record
         if number not in record.questions:
             raise McpdError(f"job {record.id} no longer waits for the answer to that question")
-        result: object = {"action": "decline"}
+        result: object = DECLINED
         if content is not None:
             result = acceptance(record.questions[number].params, content)
         request_id = record.questions.pop(number).request_id

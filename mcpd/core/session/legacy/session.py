@@ -20,7 +20,6 @@ from mcpd.core.session.record import SessionRecord
 from mcpd.core.session.snapshot import Handshake
 from mcpd.core.state import OPEN, Call
 from mcpd.wire import jsonrpc
-from mcpd.wire.errors import INVALID_PARAMS
 from mcpd.wire.jsonrpc import Json, member, members, string
 from mcpd.wire.jsontext import encode
 from mcpd.wire.protocol import (
@@ -57,10 +56,6 @@ class LegacySession(Session):
     def begin(self) -> None:
         self.roots.on_ready()
 
-    def catch_up(self) -> None:
-        self.sync()
-        self.lower_log_level()
-
     def on_renewed(self, handshake: Handshake) -> None:
         """A remote server's new session knows none of the subscriptions, nor the log level."""
         self.handshake, self._log_level = handshake, None
@@ -91,21 +86,19 @@ class LegacySession(Session):
         if call.method in self.served:
             self.served[call.method](call)
         elif call.method == "tools/call" and not call.tool.startswith(b'"'):
-            self.table.answer_error(call, INVALID_PARAMS, "tools/call needs the name of a tool")
+            self.table.refuse(call, "tools/call needs the name of a tool")
         elif call.modern:
             self._handle_modern(call)
         else:
             self._forward(call)
 
     def _handle_modern(self, call: Call) -> None:
-        if jsonrpc.is_null(call.fields.get("requestState")):
-            self._tasks.prepare(call, self._forward)
-        elif not url_elicitation.is_retry(call):
-            self._suspended.resume(call)
-        elif refusal := url_elicitation.take_answers(call):
+        if refusal := url_elicitation.take_answers(call):
             self.table.answer(call, False, refusal)
-        else:
+        elif jsonrpc.is_null(call.fields.get("requestState")):
             self._tasks.prepare(call, self._forward)
+        else:
+            self._suspended.resume(call)
 
     def _forward_task_request(self, call: Call) -> None:
         self._tasks.on_request(call)

@@ -16,7 +16,7 @@ from mcpd.core.router.call_table import CallTable
 from mcpd.core.session import bridge
 from mcpd.core.state import QUESTION_TIMEOUT, Call, ClientState
 from mcpd.wire import jsonrpc
-from mcpd.wire.errors import INTERNAL_ERROR, INVALID_PARAMS, own_error
+from mcpd.wire.errors import INTERNAL_ERROR, own_error
 from mcpd.wire.jsonrpc import Json, members, string
 from mcpd.wire.jsontext import encode
 
@@ -88,7 +88,7 @@ class SuspendedCalls:
         table = self._table
         if not (parked := self._named_by(retry)):
             cause = "requestState names no open call of this client; it may have ended long ago"
-            table.answer_error(retry, INVALID_PARAMS, cause)
+            table.refuse(retry, cause)
             return
         answers = members(retry.fields.get("inputResponses"))
         self._remove(parked)

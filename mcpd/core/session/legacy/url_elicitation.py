@@ -32,13 +32,13 @@ def tell_complete(table: CallTable, params: Json) -> None:
             table.emit(client, line)
 
 
-def is_retry(call: Call) -> bool:
-    """Whether a modern client comes back from the URLs that a server's error had asked for."""
-    return string(call.fields.get("requestState")) == bridge.URL_REQUIRED_STATE
-
-
 def take_answers(call: Call) -> bytes | None:
-    """Makes the retry a plain request again. Returns the error to give if the user has refused."""
+    """Makes a plain request of a retry that comes back from the URLs of a server's error.
+
+    Returns the error to give if the user has refused.
+    """
+    if string(call.fields.get("requestState")) != bridge.URL_REQUIRED_STATE:
+        return None
     del call.fields["requestState"]
     answers = members(call.fields.pop("inputResponses", None))
     call.params = build(call.fields)

@@ -10,7 +10,7 @@ from mcpd.core.session.legacy.cancellation import LINGER
 from mcpd.core.session.modern import tasks
 from mcpd.core.session.modern.listens import Listens
 from mcpd.core.session.modern.questions import InputRequests
-from mcpd.core.session.record import SessionRecord
+from mcpd.core.session.record import PolledTaskRecord, SessionRecord
 from mcpd.core.session.snapshot import Handshake
 from mcpd.core.state import Call, OnReply
 from mcpd.core.subscriptions import LoggedCalls
@@ -36,8 +36,7 @@ class ModernSession(Session):
         self._inputs = InputRequests(table)
         self._cancelled_logs = LoggedCalls()  # A cancelled call may still log.
         self._tasks = tasks.ModernTasks(self, self._inputs, self._give_result)
-        extensions = members(handshake.capabilities.get("extensions"))
-        self._has_tasks = TASKS_EXTENSION in extensions
+        self._has_tasks = TASKS_EXTENSION in members(handshake.capabilities.get("extensions"))
 
     def ask(self, method: str, fields: Members, on_reply: OnReply, captured: bool = True) -> Call:
         fields = fields | {"_meta": build(own_meta(self.table.policy))}
@@ -111,8 +110,8 @@ class ModernSession(Session):
             table.recall(call)
             self._on_input_required(call, result)
         elif result_type == "task" and call.method == "tools/call":
-            table.recall(call)
-            self._tasks.follow(call, result)
+            id = bytes(result.get("taskId", b"null"))
+            self._tasks.follow(call, PolledTaskRecord(call.upstream_id, id))
         else:
             self._give_result(call, body, result)
 

@@ -8,7 +8,7 @@ answers its call with the outcome.
 from collections.abc import Callable
 from functools import partial
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from mcpd.core.client_port import ignore
 from mcpd.core.session import bridge
@@ -24,11 +24,9 @@ from mcpd.wire.jsontext import encode
 
 class _PolledTask(Struct):
     call: Call
-    id: bytes
+    record: PolledTaskRecord
+    watch: TaskWatch
     poll: Call | None = None
-    watch: TaskWatch = field(default_factory=TaskWatch)
-    status_message: str = ""
-    status_messages: int = 0
     updates: int = 0  # How many sets of answers the server has yet to take.
 
 
@@ -55,9 +53,11 @@ class ModernTasks:
         self._succeed = succeed
         self._tasks: dict[Call, _PolledTask] = {}
 
-    def follow(self, call: Call, handle: Members) -> None:
+    def follow(self, call: Call, record: PolledTaskRecord) -> None:
+        self._table.recall(call)
         call.is_about_task = True
-        task = self._tasks[call] = _PolledTask(call, bytes(handle.get("taskId", b"null")))
+        task = self._tasks[call] = _PolledTask(call, record, TaskWatch())
+        task.watch.asked = record.asked
         self._poll(task)
 
     def can_carry(self, call: Call) -> bool:
@@ -65,21 +65,12 @@ class ModernTasks:
         return call in self._tasks and not self._tasks[call].updates
 
     def save(self, record: SessionRecord) -> None:
-        for call, task in self._tasks.items():
-            status = (task.status_message, task.status_messages)
-            record.polled_tasks.append(
-                PolledTaskRecord(call.upstream_id, task.id, task.watch.asked, *status)
-            )
+        record.polled_tasks = [task.record for task in self._tasks.values()]
 
     def load(self, record: SessionRecord) -> None:
         for saved in record.polled_tasks:
             if call := self._table.sent.get(saved.call):
-                self._table.recall(call)
-                task = self._tasks[call] = _PolledTask(call, saved.id)
-                task.watch.asked = saved.asked
-                task.status_message = saved.status_message
-                task.status_messages = saved.status_messages
-                self._poll(task)
+                self.follow(call, saved)
 
     def cancel(self, call: Call) -> None:
         task = self._tasks.pop(call, None)
@@ -92,7 +83,7 @@ class ModernTasks:
 
     def _ask(self, task: _PolledTask, method: str, fields: Members, on_reply: OnReply) -> Call:
         meta = bridge.modern_meta(task.call, self._table.policy)
-        params = jsonrpc.with_meta({"taskId": task.id, **fields}, meta)
+        params = jsonrpc.with_meta({"taskId": task.record.id, **fields}, meta)
         return self._table.ask_server(method, params, on_reply)
 
     def _poll(self, task: _PolledTask) -> None:
@@ -120,10 +111,12 @@ class ModernTasks:
         self._table.after(seconds, partial(self._poll, task))
 
     def _show_status(self, task: _PolledTask, message: str) -> None:
-        if message and message != task.status_message:
-            task.status_message = message
-            task.status_messages += 1
-            fields: Members = {"progress": b"%d" % task.status_messages, "message": encode(message)}
+        record = task.record
+        if message and message != record.status_message:
+            record.status_message = message
+            record.status_messages += 1
+            progress = b"%d" % record.status_messages
+            fields: Members = {"progress": progress, "message": encode(message)}
             self._session.tell_progress(task.call, fields)
 
     def _on_answers(self, task: _PolledTask, answers: Members) -> None:
