@@ -102,6 +102,19 @@ def delete(path: Path) -> bool:
     return False
 
 
+def is_in_git(path: Path) -> bool:
+    """Whether git tracks this file, or any in this folder."""
+    import subprocess
+
+    folder, name = (path, ".") if path.is_dir() else (path.parent, path.name)
+    # A repository's own settings can name a program as its file monitor.
+    command = ["git", "-c", "core.fsmonitor=false", "--literal-pathspecs", "ls-files", "--", name]
+    try:
+        return bool(subprocess.run(command, cwd=folder, capture_output=True).stdout)
+    except OSError:
+        return False
+
+
 @contextmanager
 def _trying_to(verb: str, path: Path) -> Iterator[None]:
     try:

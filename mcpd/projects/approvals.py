@@ -18,7 +18,7 @@ from mcpd import paths
 from mcpd.config import files
 from mcpd.config.settings import Table
 from mcpd.config.toml_editor import spelling
-from mcpd.projects.project_folder import has_git
+from mcpd.projects.project_folder import top_of_checkout
 from mcpd.projects.sources import APPROVALS, CHECKOUT_MARK, project_state, read_approvals
 from mcpd.wire.errors import McpdError
 
@@ -81,13 +81,24 @@ def changing(folder: str, state: Path) -> Iterator[Approvals]:
         approvals = parse(content, folder)
         is_first = not approvals.definitions
         yield approvals
-        if not approvals.definitions:
-            files.delete(own / CHECKOUT_MARK)
         files.write_record(own / APPROVALS, approvals)
-        if approvals.definitions and is_first and has_git(folder):
-            files.write_private(own / CHECKOUT_MARK, b"")
+        if approvals.definitions:
+            _mark_checkout(folder, state, is_first)
     finally:
         os.close(descriptor)
+
+
+def _mark_checkout(folder: str, state: Path, is_first: bool) -> None:
+    """Lets worktrees follow the folder's repository. A `.git` that is merely near it is not that.
+
+    A new repository tracks nothing yet, so one that the folder has from the start counts too.
+    """
+    top = top_of_checkout(folder)
+    mark = project_state(state, top) / CHECKOUT_MARK
+    if not top or mark.exists():
+        return
+    if (is_first and top == folder) or files.is_in_git(Path(folder)):
+        files.write_private(mark, b"")
 
 
 def _refuse_newer(content: bytes, path: Path) -> None:

@@ -137,5 +137,15 @@ def no_such_server(
     """The error for a name that means no server in that directory."""
     if project and (obstacle := project.obstacle(name)):
         return McpdError(obstacle, "unknown_server")
-    lines = [str(unknown_server(name, known)), *warnings(None, directory)]
-    return McpdError("\n".join(lines), "unknown_server")
+    ignored, cause = warnings(None, directory), str(unknown_server(name, known))
+    if directory and not ignored and _was_approved(name, project, directory):
+        cause = f"{unknown_server(name, [])}; this project's files no longer have it"
+    return McpdError("\n".join([cause, *ignored]), "unknown_server")
+
+
+def _was_approved(name: str, project: Project | None, directory: str) -> bool:
+    if project and project.sources.has_files:
+        return project.last_approved(name) is not None
+    folder = project_folder.project_of(directory)  # A branch may have no project file at all.
+    stored = sources.read_approvals(folder, folders.state_folder())
+    return name in approvals.parse(stored, folder).definitions

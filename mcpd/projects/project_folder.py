@@ -11,8 +11,8 @@ FILE_NAMES = (HOSTS_FILE, OWN_FILE)  # The later one wins a name.
 
 def project_of(directory: str) -> str:
     """The nearest folder, from there upward, that marks a project. Outside any, the home folder."""
-    for folder in upward(directory):
-        if has_git(folder) or "" in _files_in(folder).values():
+    for folder in _upward(directory):
+        if _has_git(folder) or "" in _files_in(folder).values():
             return os.path.realpath(folder)
     return home_project()
 
@@ -29,10 +29,10 @@ def declaring_project(directory: str) -> str:
 
 def ignored_files(directory: str) -> Iterator[str]:
     """A warning for each project file that was passed over on the way to the project."""
-    for folder in upward(directory):
+    for folder in _upward(directory):
         reasons = _files_in(folder).values()
         yield from filter(None, reasons)
-        if has_git(folder) or "" in reasons:
+        if _has_git(folder) or "" in reasons:
             return
 
 
@@ -45,11 +45,16 @@ def why_ignored(path: str, status: os.stat_result) -> str:
     return ""
 
 
-def has_git(folder: str) -> bool:
+def top_of_checkout(folder: str) -> str:
+    """The nearest folder with a `.git`, from there upward, or else an empty text."""
+    return next(filter(_has_git, _upward(folder)), "")
+
+
+def _has_git(folder: str) -> bool:
     return os.access(f"{folder}/.git", os.F_OK)
 
 
-def upward(folder: str) -> Iterator[str]:
+def _upward(folder: str) -> Iterator[str]:
     yield folder
     while folder != (folder := os.path.dirname(folder)):
         yield folder

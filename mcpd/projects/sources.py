@@ -9,13 +9,13 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from mcpd.projects.project_folder import FILE_NAMES, has_git, upward, why_ignored
+from mcpd.projects.project_folder import FILE_NAMES, top_of_checkout, why_ignored
 from mcpd.wire.digest import hex_digest
 from mcpd.wire.errors import McpdError
 
 MAX_FILE_SIZE = 64 << 10  # The daemon serves nobody while it parses one.
 APPROVALS = "trust.json"
-# This empty file is beside the approvals of a folder that was a git checkout at the first of them.
+# This empty file is in the state of a checkout's top folder, once a part of it has been trusted.
 CHECKOUT_MARK = "checkout"
 
 _MAX_PATH = 4096
@@ -96,10 +96,10 @@ def _in_main_checkout(folder: str, state: Path) -> str:
     """Empty unless the folder is in a worktree that a trusted checkout has registered.
 
     Any archive can hold a `.git` file that points at a repository, and one that is unpacked further
-    up can bring that repository too. So the way back must stand in a repository that the user has
-    trusted as such, and the folder's twin must belong to that very one.
+    up can bring that repository too. So the way back must stand in a repository that was there at
+    an approval, and the folder's twin must belong to that very one.
     """
-    if not (top := _top_of_checkout(folder)):
+    if not (top := top_of_checkout(folder)):
         return ""
     mark = os.path.join(top, ".git")
     entry = _pointed_at(mark, "gitdir: ")
@@ -109,12 +109,7 @@ def _in_main_checkout(folder: str, state: Path) -> str:
     if not os.path.exists(project_state(state, main) / CHECKOUT_MARK):
         return ""
     twin = main + folder.removeprefix(top)
-    return twin if _top_of_checkout(twin) == main else ""
-
-
-def _top_of_checkout(folder: str) -> str:
-    """The nearest folder with a `.git`, from there upward, or else an empty text."""
-    return next((each for each in upward(folder) if has_git(each)), "")
+    return twin if top_of_checkout(twin) == main else ""
 
 
 def _pointed_at(path: str, prefix: str = "") -> str:

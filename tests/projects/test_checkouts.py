@@ -168,6 +168,37 @@ def test_a_worktree_is_trusted_for_what_its_checkout_is(mcpd):
     assert not is_alive(in_tree["pid"])
 
 
+@pytest.mark.parametrize("story", ["a subfolder", "git init after trust", "added to a new repo"])
+def test_a_worktree_follows_each_ordinary_checkout(mcpd, story):
+    repo, tree = mcpd.folder / "r", mcpd.folder / "tree"
+    part = "part" if story == "a subfolder" else ""
+    if story == "added to a new repo":
+        git(mcpd.folder, "init", "-q", "-b", "main", repo)
+        mcpd("add", "db", "--project", "--", *WITNESS, cwd=repo)
+        commit(repo)
+    else:
+        declare(repo / part, db=entry())
+        if story == "git init after trust":
+            mcpd("trust", repo)
+        commit(repo)
+        mcpd("trust", repo / part)
+    git(repo, "worktree", "add", "-q", tree)
+    assert about(mcpd, "db", tree / part)["cwd"] == str(tree / part)
+    mcpd("trust", "--revoke", repo / part)
+    mcpd("call", "db", "about", cwd=tree / part, status=2)
+
+
+def test_a_name_that_the_projects_files_have_lost_is_called_so(mcpd):
+    repo = commit(declare(mcpd.folder / "r", mem=entry(), time=entry()))
+    mcpd("trust", repo)
+    for change in (lambda: declare(repo, time=entry()), (repo / "mcpd.toml").unlink):
+        change()
+        for words in (["status", "mem"], ["call", "mem", "about"]):
+            assert "files no longer have it" in mcpd(*words, cwd=repo, status=2).stderr
+    assert "no longer" not in mcpd("call", "other", "about", cwd=repo, status=2).stderr
+    assert "has no mcpd.toml" in mcpd("trust", repo, status=2).stderr
+
+
 @pytest.mark.parametrize("parent", ["plain", "unpacked first", "a repository", "trusted"])
 def test_an_archive_cannot_pose_as_a_worktree_of_a_trusted_folder(mcpd, parent):
     """An archive that is unpacked above the folder brings both ends of git's link."""

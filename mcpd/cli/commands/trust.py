@@ -28,7 +28,7 @@ def trust(arguments: Arguments) -> int:
     for warning in [*warnings(None, directory), *project.declared.skipped.values()]:
         output.complain(printable(warning))
     if not project.sources.has_files:
-        if project_folder.ignored_files(directory):
+        if any(project_folder.ignored_files(directory)):
             return EXIT_USAGE
         raise McpdError(
             f"the project {printable(folder)} has no mcpd.toml or .mcp.json; "

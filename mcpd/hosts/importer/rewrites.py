@@ -8,7 +8,6 @@ edits the entries' values where it does not.
 import hashlib
 import os
 import shlex
-import subprocess
 from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import suppress
@@ -100,16 +99,7 @@ def import_command(entry: Entry) -> str:
 
 def is_committed(source: Source) -> bool:
     """Whether git tracks this project's file, so that a rewrite would reach other machines."""
-    if not source.project:
-        return False
-    path = source.document.path
-    # A repository's own settings can name a program as its file monitor.
-    command = ["git", "-c", "core.fsmonitor=false", "--literal-pathspecs", "ls-files", "--"]
-    try:
-        listed = subprocess.run([*command, path.name], cwd=path.parent, capture_output=True)
-    except OSError:
-        return False
-    return bool(listed.stdout)
+    return bool(source.project) and files.is_in_git(source.document.path)
 
 
 def _read_record(file: Path, host_file: Path | None = None) -> _Record:
