@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from mcpd.wire.errors import McpdError
 
@@ -33,6 +34,15 @@ def names_in(*settings: str) -> set[str]:
 def filled(setting: str, name: str, value: str) -> str:
     """The setting with this one variable expanded."""
     return _VARIABLE.sub(lambda match: literal(value) if match[1] == name else match[0], setting)
+
+
+def each_text(value: Any, change: Callable[[str], str]) -> Any:
+    """A setting, or a table of them, with every text in it changed."""
+    if isinstance(value, dict):
+        return {key: each_text(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(each_text(item, change) for item in value)
+    return change(value) if isinstance(value, str) else value
 
 
 def is_relative(path: str) -> bool:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from mcpd.config import references
 from mcpd.config.environment import SANDBOX_VARIABLES
 from mcpd.config.settings import Settings, Table, settle
-from mcpd.config.variables import filled, is_relative, literal
+from mcpd.config.variables import each_text, filled, is_relative, literal
 from mcpd.wire.errors import McpdError
 
 FOLDER_VARIABLE = "MCPD_PROJECT"
@@ -25,24 +25,14 @@ _CEILINGS = ("max_memory", "max_request", "max_reply", "max_processes", "capture
 def settings_for(table: Table, folder: str, defaults: Table) -> Settings:
     """Raises McpdError for an entry that cannot be kept within the user's sandbox."""
     lent = {key: value for key, value in defaults.items() if key not in _NOT_LENT}
-    settings = settle(table | tightened(table, defaults), lent)
+    tables = [table | tightened(table, defaults), lent]
+    settings = settle(*each_text(tables, lambda text: filled(text, FOLDER_VARIABLE, folder)))
     if defaults.get("sandbox"):
         _check_confined(table, folder, settings)
     cwd = settings.cwd
     if is_relative(cwd):
         cwd = os.path.normpath(os.path.join(literal(folder), cwd))
-    return replace(_with_folder(settings, folder), cwd=cwd, autostart=False)
-
-
-def _with_folder(settings: Settings, folder: str) -> Settings:
-    """Fills in `${MCPD_PROJECT}` where a server reads it. mcpd's own paths start there anyway."""
-
-    def fill(setting: str) -> str:
-        return filled(setting, FOLDER_VARIABLE, folder)
-
-    env = {name: fill(value) for name, value in settings.env.items()}
-    command, args = tuple(map(fill, settings.command)), tuple(map(fill, settings.args))
-    return replace(settings, command=command, args=args, env=env)
+    return replace(settings, cwd=cwd, autostart=False)
 
 
 def tightened(table: Table, defaults: Table) -> Table:

@@ -252,6 +252,28 @@ def test_a_path_in_the_project_stays_absolute_and_is_each_checkouts_own(mcpd):
         assert (env["DATA"], env["TEXT"]) == (f"{repo}/data", "${MCPD_PROJECT}")
 
 
+def test_the_projects_folder_is_a_variable_in_every_setting(mcpd):
+    (below := mcpd.folder / "r" / "below").mkdir(parents=True)
+    repo = below.parent
+    (repo / ".env").write_text("WHO=file\n")
+    assignments = f"env_file={repo}/.env", f"env.DATA={repo}/data", f"cwd={below}"
+    words = [word for each in assignments for word in ("--set", each)]
+    mcpd("add", "db", "--project", *words, "--", *WITNESS, cwd=repo)
+    assert str(repo) not in (repo / "mcpd.toml").read_text()
+    found = about(mcpd, "db", repo)
+    assert (found["env"]["WHO"], found["env"]["DATA"]) == ("file", f"{repo}/data")
+    declare(repo, db=entry(cwd="${MCPD_PROJECT}/below"))
+    mcpd("trust", repo)
+    assert about(mcpd, "db", repo)["cwd"] == found["cwd"] == str(below)
+
+
+def test_a_wrong_command_is_named_with_a_cure_that_works(mcpd):
+    declare_for_hosts(declare(mcpd.folder, db={"command": "nowhere"}), number={"command": 5})
+    said = mcpd("trust")
+    assert "command must be a string" in said.stderr and "number" not in said.stdout
+    assert f"write them into {mcpd.folder}/mcpd.toml" in mcpd("doctor", status=1).stdout
+
+
 def test_a_command_that_finds_nothing_names_what_is_not_approved(mcpd):
     declare(mcpd.folder, db=entry())
     for words in (["tools"], ["tools", "@project"], ["find", "zebra"], ["start", "--all"]):

@@ -37,7 +37,10 @@ def check_server(
     if saved and (fault := _fault_in_settings(name, saved, variables, secrets)):
         if is_served and fault[1] == _cure_for_variable(name):
             return Finding(subject, "ready, with variables that a client has brought")
-        return Finding(subject, secrets.mask(fault[0]), fault[1])
+        cure = fault[1]
+        if saved.project and "mcpd set" in cure:
+            cure += f"\n{'':12}(`set` only prints the lines; write them into {saved.file})"
+        return Finding(subject, secrets.mask(fault[0]), cure)
     url = saved.settings.url if saved else report.get("url") or ""
     if fault := _fault_in_login(name, url):
         return Finding(subject, *fault)

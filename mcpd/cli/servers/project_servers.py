@@ -15,13 +15,14 @@ from mcpd.client.connection import Connection, caller
 from mcpd.config import files, folders, loader, references, toml_editor
 from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings, Table, assign, settle
-from mcpd.config.variables import literal
+from mcpd.config.variables import each_text, literal, names_in, without_escapes
 from mcpd.projects import approvals, limits, project_folder, sources
 from mcpd.projects.project import HOW_TO_APPROVE, Project
 from mcpd.wire.errors import McpdError
 from mcpd.wire.text import decode, encode_like
 
 _PROJECT = "${" + limits.FOLDER_VARIABLE + "}"
+_WITH_PATHS = ("command", "args", "cwd", "env", "env_file", "env_command", "sandbox")
 
 
 def tell_daemon(folder: str) -> None:
@@ -65,19 +66,21 @@ def _table(params: dict[str, Any], variables: list[str], folder: str) -> Table:
     is_tied = params["cwd_is_set"] or references.names_relative_path(as_typed)
     runs_in = os.path.realpath(here) if is_tied else folder
     if words:
-        table["command"] = _portable(_plain_program(words[0], folder), folder)
+        table["command"] = literal(_plain_program(words[0], folder))
     if words[1:]:
-        table["args"] = [_portable(word, folder) for word in words[1:]]
+        table["args"] = list(map(literal, words[1:]))
     if runs_in != folder:
-        table["cwd"] = _portable(runs_in, folder).removeprefix(f"{_PROJECT}/")
+        table["cwd"] = literal(runs_in)
     for text in variables:
         key, has_value, value = text.partition("=")
-        if has_value and "${" not in value:
-            value = _portable(value, folder)
         table.setdefault("env", {})[key] = value if has_value else f"${{{key}}}"
     table |= params.get("settings", {})
     for assignment in params["set"]:
         assign(table, assignment)
+    for key in filter(table.__contains__, _WITH_PATHS):
+        table[key] = each_text(table[key], lambda setting: _portable(setting, folder))
+    if isinstance(cwd := table.get("cwd"), str):
+        table["cwd"] = cwd.removeprefix(f"{_PROJECT}/")
     secrets = Secrets()
     secrets.add_settings(settle(table, {}))
     if secrets.are_in(next(toml_editor.edit("", {("entry",): table}))):
@@ -96,14 +99,14 @@ def _plain_program(program: str, folder: str) -> str:
     return program
 
 
-def _portable(word: str, folder: str) -> str:
+def _portable(setting: str, folder: str) -> str:
     """A path in the project or the home folder gets a variable for its start.
 
     The path stays absolute, since a server may start a relative one anywhere it likes.
     """
-    match = re.fullmatch(r"(-[\w-]+=)?(/.*)", word, re.DOTALL)
-    if not match:
-        return literal(word)
+    match = re.fullmatch(r"(-[\w-]+=)?(/.*)", without_escapes(setting), re.DOTALL)
+    if not match or names_in(setting):
+        return setting
     option, path = match[1] or "", match[2]
     # The shell may have come here through a link. The last part may be a link that is meant.
     real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
@@ -114,7 +117,7 @@ def _portable(word: str, folder: str) -> str:
     if home != "/" and Path(path).is_relative_to(home):
         return option + "${HOME}" + literal(path.removeprefix(home))
     output.complain(f"{path} is a path of this machine, which others may not have")
-    return literal(word)
+    return setting
 
 
 def _write(name: str, table: Table, folder: str, *, may_replace: bool) -> Callable[[], None] | None:

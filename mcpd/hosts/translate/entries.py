@@ -65,6 +65,8 @@ def command_line(entry: dict[str, Any]) -> list[str]:
     command = launch.get("command" if launch is entry else "path")
     if not command:
         raise McpdError("it has no command")
+    if type(command) not in (str, list):  # An argument may be a number, but a program is none.
+        raise McpdError("command must be a string")
     words = texts(command, "command") if isinstance(command, list) else [text(command, "command")]
     return words + texts(launch.get("args"), "args")
 
