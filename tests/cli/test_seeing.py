@@ -54,6 +54,16 @@ def test_a_misspelt_dry_run_changes_no_file(mcpd):
     assert file.read_text() == "new"
 
 
+@pytest.mark.parametrize("count", [2, 100])
+def test_a_long_signature_widens_only_a_short_list(mcpd, count):
+    long = {"type": "object", "properties": {"x" * 60: {}}}
+    tools = [{"name": f"t{n}", "description": "DOES", "inputSchema": {}} for n in range(count)]
+    stand_in(mcpd, [tools[0] | {"inputSchema": long}, *tools[1:]])
+    header, first, *others = mcpd("tools", "s").stdout.splitlines()
+    assert {line.index("DOES") for line in others} == {header.index("DESCRIPTION")}
+    assert (first.index("DOES") == header.index("DESCRIPTION")) == (count == 2)
+
+
 def test_examples_survive_awkward_names_and_values(mcpd):
     def tool(name, **properties):
         schema = {"type": "object", "properties": properties, "required": list(properties)}

@@ -99,6 +99,7 @@ def test_a_file_that_cannot_be_restored_keeps_its_backup_and_its_server(mcpd, ho
     broken.write_text(rewritten + "oops")
     done = mcpd("uninstall", "--purge", "--yes", "--json", status=2)
     assert json.loads(done.stdout)["left"][0] == str(broken) and "invalid JSON" in done.stderr
+    assert "Nothing was purged" in done.stderr and "by hand" not in done.stderr
     assert all(file.read_text() == hosts[file] for file in others)
     assert "one" in [server["name"] for server in mcpd.json("ls", "--json")]
     broken.write_text(rewritten)

@@ -78,7 +78,8 @@ def test_the_shell_commands_take_a_group(mcpd):
     assert mcpd("find", "add", "numbers", "-n", 1).stdout.startswith("demo add(a: number")
     found = mcpd.json("find", "echo", "--in", "@work", "--json")
     assert [(tool["server"], tool["name"]) for tool in found] == [("p.1", "echo")]
-    assert "no tool matches" in mcpd("find", '"zebra" OR (').stderr
+    said = mcpd("find", '"zebra" OR (').stderr
+    assert "no tool matches" in said and "mcpd tools" in said and "by meaning" in said
     assert "-n takes" in mcpd("find", "x", "-n", 0, status=2).stderr
     unknown = mcpd.wire(None).ask("tools/find", {"name": "@wrok", "query": "x"})
     assert "did you mean '@work'" in unknown["error"]["message"]

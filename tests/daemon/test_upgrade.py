@@ -227,6 +227,18 @@ def test_calls_in_flight_are_answered_and_new_ones_wait(mcpd):
 
 
 @pytest.mark.slow
+def test_a_daemon_that_dies_meanwhile_is_reported_with_the_next_step(mcpd):
+    mcpd.puppet()
+    mcpd.wire().send(tool_call(1, "wait"))
+    wait_for(lambda: calls_of(mcpd, "p", "wait"))
+    command = mcpd.spawn("daemon", "upgrade")
+    while b"p to answer wait" not in command.stderr.readline():
+        assert command.poll() is None
+    mcpd.kill_daemon()
+    assert command.wait() == 4 and b"run: mcpd daemon start" in command.stderr.read()
+
+
+@pytest.mark.slow
 def test_a_call_that_does_not_end_and_an_interrupt_leave_the_old_daemon(mcpd):
     mcpd.puppet()
     busy, late = mcpd.wires("p", 2)
@@ -237,7 +249,7 @@ def test_a_call_that_does_not_end_and_an_interrupt_leave_the_old_daemon(mcpd):
         assert command.poll() is None
     late.send(tool_call(1, "echo", message="held"))
     command.send_signal(signal.SIGINT)
-    assert command.wait() == 130
+    assert command.wait() == 130 and b"The daemon goes on" in command.stderr.read()
     assert text_of(late.reply(1)) == "held"
 
     failed = mcpd("daemon", "upgrade", "--timeout", "2", status=3)
@@ -273,6 +285,7 @@ def stand_in(mcpd, change):
     ("change", "cause"),
     [
         ("import no_such_library", "cannot be loaded: ModuleNotFoundError"),
+        ("compile('if', 'broken.py', 'exec')", "invalid syntax (broken.py, line 1)"),
         ("snapshot.FORMAT = 2", "reads the snapshot format 2, and not 1"),
         ("snapshot.decode = lambda data: os.kill(os.getpid(), 9)", "has ended without a word"),
         ("from mcpd.daemon.servers import records; del records.client_from", "'client_from'"),

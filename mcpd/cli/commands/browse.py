@@ -17,7 +17,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-MAX_PADDING = 48  # one long signature must not push every description to the right
+# One long signature must not push every description of a long list to the right. So the signatures'
+# column may take this many characters in all, or this many in each row.
+COLUMN_AREA, COLUMN_WIDTH = 1000, 48
 
 _ARRAY = Option("--json", "print one JSON array")
 _RAW = Option("--raw", "add no newline")
@@ -76,7 +78,7 @@ def tools(arguments: Arguments) -> None:
         return
     rows.insert(0, ["NAME", "ARGUMENTS", "DESCRIPTION"])
     name_width = max(len(row[0]) for row in rows)
-    width = min(max(len(row[1]) for row in rows), MAX_PADDING)
+    width = min(max(len(row[1]) for row in rows), max(COLUMN_AREA // len(rows), COLUMN_WIDTH))
     lines = [f"{row[0]:{name_width}}  {row[1]:{width}}  {row[2]}".rstrip() for row in rows]
     output.line("\n".join(lines))
 

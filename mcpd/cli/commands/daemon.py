@@ -124,7 +124,16 @@ def upgrade(arguments: Arguments) -> None:
         "python": sys.executable,
         "folder": os.path.dirname(os.path.dirname(os.path.abspath(paths.__file__))),
     }
-    info = jsontext.loads(connection.ask_text("daemon/upgrade", params, on_waiting))
+    try:
+        info = jsontext.loads(connection.ask_text("daemon/upgrade", params, on_waiting))
+    except KeyboardInterrupt:
+        output.note("Interrupted. The daemon goes on; `mcpd daemon status` shows in which version.")
+        raise
+    except McpdError as error:
+        if error.reason != "daemon_exited" or type(error) is not McpdError:
+            raise
+        advice = "if it has ended, so have its sessions and jobs; to go on, run: mcpd daemon start"
+        raise McpdError(f"{error}\n{advice}", error.reason) from None
     if arguments.has("--json"):
         output.line(jsontext.dumps(info | {"previous_version": before["version"]}))
     else:

@@ -35,8 +35,18 @@ def find(arguments: Arguments) -> None:
     elif tools:
         output.line("\n".join(map(_entry, tools)))
     else:
-        output.complain(f"no tool matches '{query}'")
+        output.complain(f"no tool matches '{query}'; {_next_step()}")
         lists.tell_left_out()
+
+
+def _next_step() -> str:
+    from mcpd.config import folders
+    from mcpd.daemon.search import model
+
+    step = "try other words, or list the tools: mcpd tools"
+    if model.choice_file(folders.state_folder()).exists():
+        return step
+    return f"{step}\nthis search goes by words; for one by meaning, see: mcpd find --help"
 
 
 def _set_up(words: list[str]) -> None:

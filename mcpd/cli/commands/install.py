@@ -118,7 +118,12 @@ def uninstall(arguments: Arguments) -> int:
         output.note("Interrupted. Nothing that a host needs is lost; run the command again.")
         raise
     left = [*map(_host_file, unfinished), *map(str, undeleted)]
-    _say_what_stays(own, steps, left, purges)
+    if left:
+        output.complain("\n  ".join(["these are left; mend the cause, and run it again:", *left]))
+    else:
+        _say_what_stays(own, steps, purges)
+    if purges and unfinished:
+        output.note("Nothing was purged, since a host still needs its servers.")
     if arguments.has("--json"):
         output.line(jsontext.dumps({"steps": steps, "left": left}))
     return EXIT_USAGE if left else 0
@@ -155,16 +160,11 @@ def _purge(own: OwnFiles) -> list[Path]:
     return left
 
 
-def _say_what_stays(own: OwnFiles, steps: list[str], left: list[str], purges: bool) -> None:
+def _say_what_stays(own: OwnFiles, steps: list[str], purges: bool) -> None:
     for source in sources.present():
         names = ", ".join(entry.name for entry in source.entries() if connected_to(entry.value))
         if names:
             output.note(f"{source.document.path} still runs mcpd for {names}; edit it by hand.")
-    if left:
-        output.complain("\n  ".join(["these are left; mend the cause, and run it again:", *left]))
-        if purges and own.listing():
-            output.note("What --purge has not deleted is deleted then.")
-        return
     if not purges and own.listing():
         output.note("Saved servers, keys, logins and logs stay; --purge deletes them.")
     if purges and own.backups.exists():

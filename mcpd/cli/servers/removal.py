@@ -35,7 +35,7 @@ _IN_STATE = {
     **{f"cache/*/{kind}-{_HEX * 24}*.json": _ANY for kind in ("lists", "era", "lessons")},
     "cache/*/handshake.json": rb'\{"modern":',
     "cache/*.json": rb'\{"fingerprint":\d+,"snapshot":',
-    "serve-token": rb"[\w-]{43}\n\Z",
+    **dict.fromkeys(("serve-token", ".serve-token.*"), rb"[\w-]{43}\n\Z"),
     "logins/*.json": rb'\{"version": ?\d+, ?"logins":',
     "accepted/*.json": rb'\{"version": ?\d+, ?"accepted":',
     "history/*": rb"\n# \d{4}-\d\d-\d\d .*\n\+",

@@ -6,6 +6,7 @@ examiner exits instead, the last line of its stderr says why. Its own side is in
 """
 
 import os
+import re
 import select
 import time
 from collections.abc import Iterable
@@ -80,7 +81,9 @@ class Examiner:
         with suppress(BlockingIOError):
             said = os.read(self.child.stderr, _MAX_CAUSE).decode("utf-8", "replace").strip()
             if said:
-                return said.rpartition("\n")[2]
+                places = re.findall(r'(?m)^ +File "(.*)", (line \d+)', said)  # Of a traceback.
+                where = f" ({', '.join(places[-1])})" if places else ""
+                return said.rpartition("\n")[2] + where
         return "it has ended without a word"
 
 
