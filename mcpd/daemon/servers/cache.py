@@ -10,7 +10,8 @@ from typing import TypeVar
 
 import msgspec
 
-from mcpd.config import files
+from mcpd.config import files, references
+from mcpd.config.variables import is_relative
 from mcpd.core.session.snapshot import Handshake, Snapshot
 from mcpd.core.state import Introduction
 from mcpd.daemon.sharing.process_key import digest
@@ -98,9 +99,11 @@ class Cache:
             _delete([path])
 
     def _era_file(self, profile: Profile) -> Path:
-        """Any command may run another program in another directory, or with other variables."""
-        key = profile.key
-        return self._folder / f"era-{digest((key.command, key.env, key.cwd))}.json"
+        """Any word but an absolute path may name another program in another directory."""
+        settings, key = profile.settings, profile.key
+        words = [*settings.argv[:1], *references.relative_words(settings), *settings.env_file]
+        directory = key.cwd if any(map(is_relative, words)) else ""
+        return self._folder / f"era-{digest((key.command, key.env, directory))}.json"
 
     # The last host
 

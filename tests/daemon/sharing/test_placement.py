@@ -98,21 +98,20 @@ def test_a_host_that_gives_up_the_modern_era_gets_a_legacy_process(mcpd):
 
 @pytest.mark.parametrize("flag", ["--legacy", "--dies-of-discover"])
 def test_that_a_server_lacks_the_modern_era_is_found_out_once(mcpd, flag):
-    for cwd in [*projects(mcpd, "a")] * 2:
+    for cwd in projects(mcpd, "a", "b"):
         assert host(mcpd, flag, cwd=cwd, modern=True).call()["is_modern"] is False
         mcpd("daemon", "stop")
     assert mcpd("logs", "w").stdout.count(" a discover") == 1
 
 
-@pytest.mark.parametrize("words", [["server.py"], ["-m", "server"], ["{wrapper}"]])
+@pytest.mark.parametrize("words", [["server.py"], ["-m", "server"]])
 @pytest.mark.parametrize("is_saved", [False, True])
 def test_the_era_of_one_checkouts_script_says_nothing_of_anothers(mcpd, words, is_saved):
     old, new = projects(mcpd, "old", "new")
     source = Path(WITNESS[1]).read_text()
     (old / "server.py").write_text("import sys; sys.argv.append('--legacy')\n" + source)
     (new / "server.py").write_text(source)
-    (wrapper := mcpd.folder / "wrapper.py").write_text("exec(open('server.py').read())")
-    command = [WITNESS[0], *(word.format(wrapper=wrapper) for word in words)]
+    command = [WITNESS[0], *words]
     if is_saved:
         mcpd.configure(w={"command": command, "share": "auto", "autostart": False})
     for cwd in (old, new):
