@@ -64,13 +64,6 @@ class OAuth(msgspec.Struct, frozen=True, kw_only=True):
         return self.resource or ""
 
 
-def other_redirect_uri(uri: str, keep_port: bool) -> str:
-    """Some providers take only `localhost` in a redirect address, and some only the IP."""
-    parts = urlsplit(uri)
-    host = "127.0.0.1" if parts.hostname == "localhost" else "localhost"
-    return parts._replace(netloc=f"{host}:{parts.port}" if keep_port else host).geturl()
-
-
 def set_command(name: str, *assignments: str) -> str:
     """A value may come from a server, so it must stay text in a shell and in the settings."""
     words = [literal(re.sub(r"[\x00-\x1f\x7f]", "", word)) for word in assignments]

@@ -9,4 +9,5 @@ are in `live` while the daemon runs, and in the `store` on disk.
 
 Providers depart from the specification in many ways. A departure that costs no safety is simply
 tolerated. Any other is refused, with a message that ends in the `mcpd set` command that allows it.
+The commands that several messages share are in `cures`.
 """

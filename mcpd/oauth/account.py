@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mcpd.config.secrets import Secrets
-from mcpd.oauth import grants, live, registration, store
+from mcpd.oauth import cures, grants, live, registration, store
 from mcpd.oauth.discovery import Challenge
 from mcpd.oauth.store import Login, LoginOwner
 from mcpd.web.client import HttpClient, Transient
@@ -42,9 +42,10 @@ class LoginAccount:
         self._endpoint = endpoint
         self._secrets = secrets
         self._note = note
-        self._login_command = store.login_command(endpoint.name)
+        self._login_command = cures.login(endpoint.name)
         self._masked: list[Login] = []  # The last ones, whose tokens a message may still quote.
         self._shared = live.shared(store.login_file(state, endpoint.name), LoginOwner.of(endpoint))
+        self._logouts_before = self._shared.logouts
 
     @property
     def login(self) -> Login | None:
@@ -129,7 +130,9 @@ class LoginAccount:
         return not was_on_trial
 
     def adopt(self, login: Login) -> None:
-        """Takes a login that has just been made."""
+        """Takes a login that has just been made. A logout since its start has the last word."""
+        if self._shared.logouts != self._logouts_before:
+            raise McpdError("it was logged out or removed in the meantime", "login_required")
         self._keep(login)
         self._shared.challenge, self._shared.is_client_on_trial = None, False
 
@@ -181,9 +184,12 @@ class LoginAccount:
         """What a failed renewal means for the calls that wait for it."""
         if isinstance(error, Transient):
             return Transient(f"cannot get a token for now: {error}")
-        if not isinstance(error, grants.TokenRefusal) or not is_personal:
-            return McpdError(f"cannot get a token: {error}", "server_unavailable")
-        if error.is_about_client and self._endpoint.oauth.client_id:
+        # A login cures neither a machine's grant, nor a client that the settings name.
+        if (
+            not isinstance(error, grants.TokenRefusal)
+            or not is_personal
+            or (error.is_about_client and self._endpoint.oauth.client_id)
+        ):
             return McpdError(f"cannot get a token: {error}", "server_unavailable")
         run = f"run: {self._login_command}"
         if error.is_verdict:

@@ -2,7 +2,6 @@
 
 import os
 import queue
-import re
 import shlex
 import shutil
 import socket
@@ -20,6 +19,7 @@ from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
 from mcpd.config import remote
+from mcpd.oauth import cures
 from mcpd.wire.errors import McpdError
 
 LOGIN_TIMEOUT = 900.0
@@ -44,6 +44,7 @@ class Authorization(msgspec.Struct, frozen=True):
     iss_required: bool
     is_earlier_client: bool = False
     is_port_fixed: bool = False
+    added_params: list[str] = []
 
 
 class Attempt:
@@ -108,34 +109,38 @@ class Attempt:
             raise McpdError(message, "timeout") from None
 
     def _hints(self) -> str:
+        other_resource = cures.other_resource(self._name, bool(self.authorization.resource))
         hints = [
             "If the provider's page shows a refusal, run the command that fits, and log in again.",
             f"For the redirect address: {self._other_redirect()}",
+            f"For the resource: {other_resource}",
+            *self._hints_on_params(),
         ]
-        if self.authorization.resource:
-            hints.append(f"For the resource: {self._no_resource()}")
         if self.authorization.is_earlier_client:
             hints.append("For the client, no command is needed: the next login registers anew.")
         return "\n  ".join(hints)
 
     def _advice(self, said: str) -> str:
-        # "Resource owner" is OAuth's name for the user.
-        if self.authorization.resource and re.search("invalid_target|resource(?! owner)", said):
-            return f". To ask without naming a resource, run: {self._no_resource()}"
+        if advice := cures.advice_on_resource(self._name, said, bool(self.authorization.resource)):
+            return f". {advice}"
         if "redirect" in said:
             return f". To try the other loopback name, run: {self._other_redirect()}"
         if "invalid_scope" in said:
             cure = remote.set_command(self._name, "oauth.scopes=SCOPES")
             return f". mcpd asked for '{' '.join(self.authorization.scopes)}'; to choose: {cure}"
+        if hints := self._hints_on_params():
+            return "\n  ".join([". It may mind a parameter that oauth.params adds.", *hints])
         return ""
 
-    def _no_resource(self) -> str:
-        return remote.set_command(self._name, "oauth.resource=false")
+    def _hints_on_params(self) -> list[str]:
+        return [
+            f"For the parameter {param}: {cures.without_param(self._name, param)}"
+            for param in self.authorization.added_params
+        ]
 
     def _other_redirect(self) -> str:
-        authorization = self.authorization
-        other = remote.other_redirect_uri(authorization.redirect_uri, authorization.is_port_fixed)
-        return remote.set_command(self._name, f"oauth.redirect_uri={other}")
+        asked = self.authorization
+        return cures.other_redirect(self._name, asked.redirect_uri, asked.is_port_fixed)
 
 
 def _failure(message: str) -> McpdError:

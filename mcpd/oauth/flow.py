@@ -7,10 +7,10 @@ from urllib.parse import urlencode, urlsplit
 
 from msgspec.structs import replace
 
-from mcpd.oauth import discovery, grants, registration, requests
+from mcpd.oauth import cures, discovery, grants, registration, requests
 from mcpd.oauth.account import LoginAccount
 from mcpd.oauth.discovery import Challenge, IssuerMetadata
-from mcpd.oauth.store import OFFLINE_PARAMS, Login, Registration
+from mcpd.oauth.store import Login, Registration
 from mcpd.web import urls
 from mcpd.web.client import HttpClient
 from mcpd.web.endpoint import Endpoint
@@ -67,6 +67,7 @@ class Flow:
             "iss_required": issuer.authorization_response_iss_parameter_supported,
             "is_earlier_client": is_earlier_client,
             "is_port_fixed": bool(oauth.redirect_port),
+            "added_params": list(oauth.params),
         }
 
     async def finish(self, code: str, verifier: str) -> str | None:
@@ -86,8 +87,7 @@ class Flow:
         return warning
 
     def _settings_for_a_refresh_token(self) -> list[str]:
-        params = self._endpoint.oauth.params
-        cure = [f"oauth.params.{key}={value}" for key, value in OFFLINE_PARAMS if key not in params]
+        cure = cures.offline_settings(self._endpoint.oauth.params)
         if not self._login.scopes and "offline_access" in self._issuer.scopes_supported:
             cure.append("oauth.scopes=offline_access")
         return cure

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from mcpd.config.remote import AuthMethod
-from mcpd.oauth import requests
+from mcpd.oauth import cures, requests
 from mcpd.oauth.requests import ProviderAnswer
 from mcpd.oauth.store import Login
 from mcpd.web.client import HttpClient, Transient, is_temporary
@@ -36,9 +36,8 @@ class TokenRefusal(McpdError):
         self.is_grant_dead = answer.error in _DEAD_GRANT
         self.is_about_client = _is_about_client(answer)
         # A firewall's page is no verdict, and nor is an error that comes with a success status.
-        self.is_verdict = self.is_grant_dead or answer.status in (400, 401)
-        if answer.document and answer.status >= 400:
-            self.is_verdict = True
+        is_explained = bool(answer.document) and answer.status >= 400
+        self.is_verdict = self.is_grant_dead or is_explained or answer.status in (400, 401)
 
 
 class _Tokens(msgspec.Struct):
@@ -153,8 +152,8 @@ def _amend(form: dict[str, str], refusal: ProviderAnswer, client_id: str) -> boo
 def _advice(
     endpoint: Endpoint, answer: ProviderAnswer, method: AuthMethod, form: dict[str, str]
 ) -> str:
-    if form["resource"] and answer.mentions("invalid_target", "resource"):
-        return f"To ask without naming a resource, run: {endpoint.cure('oauth.resource=false')}"
+    if advice := cures.advice_on_resource(endpoint.name, answer.text, bool(form["resource"])):
+        return advice
     if not _is_about_client(answer):
         return ""
     if endpoint.oauth.client_id and not endpoint.oauth.client_secret:

@@ -8,9 +8,8 @@ from typing import get_args
 
 import msgspec
 
-from mcpd.config import remote
 from mcpd.config.remote import AuthMethod, OAuth
-from mcpd.oauth import discovery, requests
+from mcpd.oauth import cures, discovery, requests
 from mcpd.oauth.discovery import Challenge, IssuerMetadata
 from mcpd.oauth.store import Login, LoginOwner, Registration
 from mcpd.web import urls
@@ -127,8 +126,7 @@ def _advice_on_refusal(endpoint: Endpoint, answer: requests.ProviderAnswer, uri:
     if is_temporary(answer.status):
         return "Try again later"
     if answer.mentions("redirect", "localhost"):
-        other = remote.other_redirect_uri(uri, keep_port=bool(endpoint.oauth.redirect_port))
-        cure = endpoint.cure(f"oauth.redirect_uri={other}")
+        cure = cures.other_redirect(endpoint.name, uri, bool(endpoint.oauth.redirect_port))
         return f"To try the other loopback name, run: {cure}"
     if answer.mentions("auth_method") and not endpoint.oauth.auth_method:
         return f"To ask for a secret, run: {endpoint.cure('oauth.auth_method=client_secret_basic')}"

@@ -28,16 +28,19 @@ class ProviderAnswer(msgspec.Struct, frozen=True):
     def error(self) -> str:
         return str(self.document.get("error") or "")
 
+    @property
+    def text(self) -> str:
+        """OAuth has few error codes, so the real cause of a refusal is often only in its words."""
+        return str(self.document).lower()
+
     def mentions(self, *words: str) -> bool:
-        """OAuth has few error codes, so the real cause of a refusal is often only in its text."""
-        text = str(self.document).lower()
-        return any(word in text for word in words)
+        return any(word in self.text for word in words)
 
     def describe(self, sent: Iterable[str] = ()) -> str:
         """Some providers quote the credentials that were `sent`. Once cut, one cannot be masked."""
         secrets = Secrets()
         secrets.add(sent)
-        keys = ("error", "error_description", "message", "detail")
+        keys = ("error", "error_description", "message", "msg", "detail")
         parts = [str(self.document[key]) for key in keys if self.document.get(key)]
         text = " ".join(secrets.mask(": ".join(parts)).split())
         return text[:_MAX_QUOTE] or f"HTTP {self.status}"

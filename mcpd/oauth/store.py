@@ -4,8 +4,9 @@ A field with a default may be added within a version, since every release passes
 """
 
 import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -14,9 +15,6 @@ from mcpd.config.remote import AuthMethod
 from mcpd.web import urls
 from mcpd.web.endpoint import Endpoint
 from mcpd.wire.errors import McpdError
-
-# Providers have two ways to be asked for a refresh token, and ignore the one that is not theirs.
-OFFLINE_PARAMS = (("prompt", "consent"), ("access_type", "offline"))
 
 
 class LoginOwner(msgspec.Struct, frozen=True):
@@ -63,10 +61,27 @@ class Login(msgspec.Struct, frozen=True, kw_only=True):
             return None
         return self.expires_at
 
+    @property
+    def state(self) -> str:
+        if not self.access_token:
+            return "revoked"
+        if self.ends_at and self.ends_at <= time.time():
+            return "expired"
+        if self.is_refused:
+            return "refused"
+        return "needs_scope" if self.wanted_scopes else "active"
+
     def without_tokens(self) -> "Login":
         return msgspec.structs.replace(
             self, access_token="", refresh_token="", renew_at=None, expires_at=None
         )
+
+
+class Standing(NamedTuple):
+    """What `status` and `doctor` say of a server's login."""
+
+    state: str | None = None  # A local server has none.
+    ends: str | None = None  # When a login that cannot be refreshed ends, in ISO 8601.
 
 
 class _File(msgspec.Struct):
@@ -78,50 +93,28 @@ def login_file(state: Path, name: str) -> Path:
     return state / "logins" / f"{name}.json"
 
 
-def login_command(name: str) -> str:
-    return f"mcpd login {name}"
-
-
 def load(path: Path) -> list[Login]:
     stored = files.read_record(path, _File, f"run: mcpd logout {path.stem}")
     return stored.logins if stored else []
 
 
-def standing(state: Path, name: str, url: str) -> str | None:
-    """The login's state in a word, for `status`. `url` is the setting, and may be empty."""
+def standing(state: Path, name: str, url: str) -> Standing:
+    """`url` is the setting, and may be empty."""
     if not url:
-        return None
+        return Standing()
     try:
-        login = _latest(state, name, url)
+        logins = load(login_file(state, name))
     except McpdError:
-        return "unreadable"
-    if not login:
-        return "none"
-    if not login.access_token:
-        return "revoked"
-    if login.ends_at and login.ends_at <= time.time():
-        return "expired"
-    if login.is_refused:
-        return "refused"
-    return "needs_scope" if login.wanted_scopes else "active"
-
-
-def end_time(state: Path, name: str, url: str) -> str | None:
-    """When a login that cannot be refreshed ends, in ISO 8601."""
-    try:
-        login = _latest(state, name, url) if url else None
-        if not login or not login.ends_at:
-            return None
-        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(login.ends_at))
-    except (McpdError, OverflowError, OSError):
-        return None
-
-
-def _latest(state: Path, name: str, url: str) -> Login | None:
-    logins = load(login_file(state, name))
+        return Standing("unreadable")
     if "${" not in url:
         logins = [login for login in logins if login.owner.url == urls.canonical(url)]
-    return logins[-1] if logins else None
+    if not logins:
+        return Standing("none")
+    login, ends = logins[-1], None
+    if login.ends_at:
+        with suppress(OverflowError, OSError):
+            ends = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(login.ends_at))
+    return Standing(login.state, ends)
 
 
 def find(path: Path, owner: LoginOwner) -> Login | None:

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shlex
 import socket
 import stat
+import subprocess
 import threading
 import urllib.request
 from contextlib import suppress
@@ -11,7 +13,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from support import reason_of, text_of, tool_call, wait_for
-from web_support import WebPuppet, log_in
+from web_support import BROWSER, WebPuppet, log_in
 
 
 @pytest.mark.slow
@@ -219,3 +221,15 @@ def test_tokens_that_cannot_be_saved_are_saved_later(mcpd, issuer, server, is_ki
     mcpd("daemon", "stop", status=None)
     issuer.access_tokens.clear()
     assert mcpd("call", "r", "read").stdout == "read done\n"
+
+
+@pytest.mark.parametrize("command", ["rm", "logout"])
+def test_a_login_under_way_does_not_undo_a_removal_or_a_logout(mcpd, server, command):
+    mcpd("add", "r", "--url", server.url)
+    login = mcpd.spawn("login", "r", "--no-browser", text=True)
+    address = login.stdout.readline().strip()
+    mcpd(command, "r")
+    subprocess.run([*shlex.split(BROWSER), address], env=mcpd.env, check=True)
+    said = login.communicate()[1]
+    assert login.returncode == 3 and "logged out or removed" in said
+    assert not (mcpd.home / "state" / "logins" / "r.json").exists()

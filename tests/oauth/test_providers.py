@@ -299,3 +299,33 @@ def test_only_a_refusal_of_the_grant_erases_a_login(mcpd, issuer, server):
         assert text_of(wire.call("read")) == "read done"
     assert mcpd.status("r")["login"] == "active"
     assert issuer.grants.count("authorization_code") == 1
+
+
+# A cure can be the wrong one, and its refusal then names the way back.
+
+
+@pytest.mark.parametrize("path", ["/authorization", "/token"])
+def test_a_resource_that_was_turned_off_in_vain(mcpd, issuer, server, path):
+    refusal = error("invalid_target", status=302 if path == "/authorization" else 400)
+    issuer.quirks[path] = refuses(refusal, lambda asked: "resource" not in asked)
+    mcpd("add", "r", "--url", server.url, "--set", "oauth.resource=false")
+    paste_cure(mcpd, log_in(mcpd, status=3), "--unset oauth.resource")
+    log_in(mcpd)
+    check_call_and_refresh(mcpd, issuer)
+
+
+@pytest.mark.parametrize("status", [302, 400], ids=["in the redirect", "on its page"])
+def test_a_provider_that_blocks_the_prompt_for_consent(mcpd, issuer, server, status):
+    issuer.offline_param = ("access_type", "offline")
+    issuer.quirks["/authorization"] = refuses(
+        error("access_denied", "Ask your admin", status), lambda asked: "prompt" in asked
+    )
+    mcpd("add", "r", "--url", server.url)
+    paste_cure(mcpd, log_in(mcpd), "oauth.params")
+    login = mcpd.spawn("login", "r", env={"BROWSER": BROWSER}, text=True)
+    if status == 400:
+        wait_for(lambda: len(issuer.asked("/authorization")) == 2)
+        login.send_signal(signal.SIGINT)
+    paste_cure(mcpd, login.communicate()[1], "--unset oauth.params.prompt")
+    assert "will not last" not in log_in(mcpd)
+    check_call_and_refresh(mcpd, issuer)

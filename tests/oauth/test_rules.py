@@ -50,6 +50,7 @@ def test_a_long_token_that_a_refusal_quotes_is_masked_whole():
     token = "eyJ" * 300
     answer = {"error": "invalid_grant", "error_description": f"Invalid token: {token}"}
     assert ProviderAnswer(400, answer).describe([token, ""]) == "invalid_grant: Invalid token: ***"
+    assert ProviderAnswer(400, {"msg": f"Not found: {token}"}).describe([token]) == "Not found: ***"
 
 
 def test_version_1_of_the_store_opens(tmp_path):

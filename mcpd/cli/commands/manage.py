@@ -83,7 +83,7 @@ def set_settings(arguments: Arguments) -> int:
     else:
         output.note(f"{name}: changed {', '.join(result['changed']) or 'nothing'}")
     if result["failure"]:
-        output.note(f"The settings are saved. The server is not ready yet:\n{result['failure']}")
+        output.note(f"The settings are kept. The server is not ready yet:\n{result['failure']}")
     return EXIT_USAGE if by_hand else 0
 
 

@@ -17,7 +17,7 @@ from mcpd.config.secrets import Secrets
 from mcpd.config.settings import Settings
 from mcpd.config.variables import UnsetVariable
 from mcpd.daemon.servers.tool_review import changed_in
-from mcpd.oauth import store
+from mcpd.oauth import cures, store
 from mcpd.web import endpoint
 from mcpd.wire.errors import McpdError
 
@@ -42,16 +42,17 @@ def check_server(
             cure += f"\n{'':12}(`set` only prints the lines; write them into {saved.file})"
         return Finding(subject, secrets.mask(fault[0]), cure)
     url = saved.settings.url if saved else report.get("url") or ""
-    if fault := _fault_in_login(name, url):
+    login = store.standing(state_folder_of(name), name, url)
+    if fault := _fault_in_login(name, login.state):
         return Finding(subject, *fault)
     if report["reason"] and report["state"] != "ready":
         cure = f"see `mcpd logs {name}`, then: mcpd restart {name}"
-        if report["reason"].endswith(store.login_command(name)):
-            cure = store.login_command(name)
+        if report["reason"].endswith(cures.login(name)):
+            cure = cures.login(name)
         return Finding(subject, f"{report['state']}: {report['reason']}", cure)
-    if end := store.end_time(state_folder_of(name), name, url):
+    if login.ends:
         return Finding(
-            subject, f"{state_of(report)}; its login has no refresh token, and ends {end}"
+            subject, f"{state_of(report)}; its login has no refresh token, and ends {login.ends}"
         )
     return Finding(subject, state_of(report))
 
@@ -60,11 +61,9 @@ def _cure_for_variable(name: str) -> str:
     return f"give it a default, or put it in a file and run: mcpd set {name} env_file=FILE"
 
 
-def _fault_in_login(name: str, url: str) -> tuple[str, str] | None:
-    login = store.login_command(name)
-    lasting = set_command(
-        name, *(f"oauth.params.{key}={value}" for key, value in store.OFFLINE_PARAMS)
-    )
+def _fault_in_login(name: str, state: str | None) -> tuple[str, str] | None:
+    login = cures.login(name)
+    lasting = set_command(name, *cures.offline_settings())
     faults = {
         "revoked": ("its login was revoked or has expired", login),
         "expired": (
@@ -75,7 +74,7 @@ def _fault_in_login(name: str, url: str) -> tuple[str, str] | None:
         "needs_scope": ("a call has needed a wider login", login),
         "unreadable": ("its stored login cannot be read", f"mcpd logout {name}; {login}"),
     }
-    return faults.get(store.standing(state_folder_of(name), name, url) or "")
+    return faults.get(state or "")
 
 
 def _fault_in_address(

@@ -79,12 +79,13 @@ def saved_server(name: str) -> dict[str, Any]:
     if name not in servers:
         raise no_such_server(name, list(servers), project, current_directory())
     saved, state = servers[name], state_folder_of(name)
+    login = store.standing(state, name, saved.settings.url)
     detail = Detail(
         file=str(saved.file),
         share=saved.settings.share,
         log=str(folders.log_file(state, name)),
-        login=store.standing(state, name, saved.settings.url),
-        login_ends=store.end_time(state, name, saved.settings.url),
+        login=login.state,
+        login_ends=login.ends,
         sandbox=sandbox_report(name, saved.settings, state),
     )
     return detail.report(_summary(name, saved))

@@ -111,11 +111,12 @@ def summary(server: Server, usage: dict[int, Usage]) -> Report:
 
 def detail(server: Server, usage: dict[int, Usage]) -> Report:
     now = time.monotonic()
+    login = store.standing(server.state, server.name, server.settings.url)
     fields = Detail(
         file=str(server.file) if server.file else None,
         share=server.settings.share,
-        login=store.standing(server.state, server.name, server.settings.url),
-        login_ends=store.end_time(server.state, server.name, server.settings.url),
+        login=login.state,
+        login_ends=login.ends,
         sandbox=_sandbox(server),
         pending_restart=next(
             filter(None, (each.pending_restart for each in server.instances)), None
