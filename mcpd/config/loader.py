@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,8 @@ from mcpd.config import files, toml_editor
 from mcpd.config.groups import GroupSettings, read_groups
 from mcpd.config.settings import Settings, Table, check_table, parse_toml, settle
 from mcpd.wire.errors import McpdError, suggest
+
+ADD_HEADING = "# Saved by `mcpd add`. After an edit, run `mcpd reload`.\n"
 
 
 class Saved(msgspec.Struct, frozen=True):
@@ -72,6 +75,14 @@ def _has_incidental_cwd(path: Path, settings: Settings) -> bool:
     if settings.share != "none" or "PATH" not in settings.env:
         return False
     return files.read_text(path).startswith("[")
+
+
+def is_added_by_first_release(text: str, name: str) -> bool:
+    """The `add` of 0.1.0 wrote no heading. Its files are known by their PATH and their form."""
+    with suppress(McpdError, KeyError, TypeError):
+        data = parse_toml(text, float)
+        return "PATH" in data["servers"][name]["env"] and tomli_w.dumps(data) == text
+    return False
 
 
 def _listing(folder: Path) -> list[Path]:

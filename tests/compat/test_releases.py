@@ -289,3 +289,16 @@ def test_a_server_that_the_first_release_added_for_each_client_runs_where_that_i
     mcpd("daemon", "restart")
     found = [mcpd.json("call", name, "about", cwd="/")["cwd"] for name in ("old", "fixed")]
     assert found == ["/", str(mcpd.folder)]
+
+
+def test_a_purge_leaves_no_file_of_the_release_also_after_a_set(mcpd, release, install):
+    install(release)
+    for name in ("kept", "changed"):
+        mcpd("add", name, "-e", "API_KEY=0123456789", "--set", "record=true", "--", *PUPPET)
+        mcpd("tools", name)
+    mcpd("daemon", "stop")
+    install("current")
+    mcpd("set", "changed", 'deny_tools=["crash"]')
+    mcpd("set", "changed", "--unset", "env.PATH")
+    mcpd("uninstall", "--purge", "--yes")
+    assert not mcpd.home.exists(), list(mcpd.home.rglob("*"))

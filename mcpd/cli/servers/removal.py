@@ -8,13 +8,10 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import tomli_w
-
 from mcpd import paths
 from mcpd.cli import output
 from mcpd.cli.ui import overflow
-from mcpd.config import files, folders
-from mcpd.hosts.formats.document import dig
+from mcpd.config import files, folders, loader
 from mcpd.hosts.importer import rewrites
 from mcpd.wire.errors import McpdError
 
@@ -180,14 +177,11 @@ def _is_saved_by_mcpd(path: Path) -> bool:
         return False
     with suppress(McpdError, ValueError):
         text = files.read_text(path)
-        data = tomllib.loads(text)
-        servers = data.get("servers")
+        servers = tomllib.loads(text).get("servers")
         if not isinstance(servers, dict) or list(servers) != [path.stem]:
             return False
-        if any(line.startswith(_HEADINGS) for line in text.splitlines()):
-            return True
-        # The `add` of 0.1.0 wrote no heading. Its files are known by their PATH and their form.
-        return bool(dig(servers, path.stem, "env", "PATH")) and tomli_w.dumps(data) == text
+        has_heading = any(line.startswith(_HEADINGS) for line in text.splitlines())
+        return has_heading or loader.is_added_by_first_release(text, path.stem)
     return False
 
 

@@ -30,8 +30,6 @@ from mcpd.daemon.sharing.profile import Definition, Origin
 from mcpd.oauth import live, store
 from mcpd.wire.errors import McpdError
 
-_HEADING = "# Saved by `mcpd add`. After an edit, run `mcpd reload`.\n"
-
 
 @method("servers/new", New)
 async def new(control: Control, params: New) -> object:
@@ -96,7 +94,7 @@ async def add(control: Control, params: New) -> object:
             check_can_start(name, Definition.of_saved(saved), params.caller())
             if params.wait:
                 await try_beside_hosts(known, Definition.of_saved(saved), params.caller())
-        write_file = partial(loader.save, on_disk.folder, name, table, _HEADING)
+        write_file = partial(loader.save, on_disk.folder, name, table, loader.ADD_HEADING)
         if path.exists() and params.start and params.wait:
             # A file that works is replaced only by one that works, whatever happens meanwhile.
             save_later, restore_file = write_file, nothing

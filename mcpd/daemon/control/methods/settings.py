@@ -199,7 +199,7 @@ class _FileEdit:
     """A config file's text before and after the changes. Its comments and its encoding stay."""
 
     def __init__(self, path: Path, name: str, params: SettingChanges, defaults: Table) -> None:
-        self._file = files.EditedFile(path)
+        self._file, self._name = files.EditedFile(path), name
         self._before = self._file.text
         try:
             table = toml_editor.loads(self._before)["servers"][name]
@@ -213,7 +213,12 @@ class _FileEdit:
         self.sets_idle_timeout = "idle_timeout" in defaults | table
 
     def write(self) -> None:
-        self._file.write(self._after)
+        text = self._after
+        if text != self._before and loader.is_added_by_first_release(self._before, self._name):
+            # A purge knows such a file by its form, which the edit may change. At the top, the
+            # heading would give a meaning to the file's `cwd`.
+            text += f"\n{loader.ADD_HEADING}"
+        self._file.write(text)
 
     def instructions(self, server: Server) -> dict[str, object] | None:
         """The lines to take out and those to write, each under its table's header."""
