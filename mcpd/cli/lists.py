@@ -85,6 +85,8 @@ def find(name: str, kind: str, wanted: str) -> jsontext.Verbatim:
     """`kind` is `tool` or `prompt`."""
     found = {str(jsontext.loads(item).get("name")): item for item in fetch(name, f"{kind}s/list")}
     if wanted not in found:
+        if kind == "tool":  # The daemon knows if a pin or a missing approval is the cause.
+            requests.call_params(Connection.open(), name, wanted, [], check=False)
         raise McpdError(f"{name} has no {kind} '{wanted}'{suggest(wanted, list(found))}")
     return found[wanted]
 

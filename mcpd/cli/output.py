@@ -6,6 +6,8 @@ from mcpd.wire.errors import McpdError
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 
+_told: set[str] = set()
+
 
 def can_ask() -> bool:
     """Whether a person reads stderr, and can type an answer."""
@@ -90,4 +92,6 @@ def complain(text: str) -> None:
 def tell_notices(connected: "dict[str, list[str]]") -> None:
     """Takes the result of `servers/connect`, which says if the server is not quite the caller's."""
     for notice in connected.get("notices", ()):
-        complain(notice)
+        if notice not in _told:  # A command may connect several times.
+            _told.add(notice)
+            complain(notice)

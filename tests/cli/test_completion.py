@@ -74,6 +74,7 @@ def test_what_each_place_takes(mcpd):
         "status p ": [],
         "new ": [],
         "new x --set=idle": ["--set=idle_timeout="],
+        "set p sandbox.h": ["sandbox.hosts="],
         "new x ": ["--"],
         "new x -- mcpd": ["mcpd"],
         "new x -- mcpd p.j": ["p.journal"],

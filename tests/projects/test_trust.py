@@ -271,13 +271,16 @@ def test_a_wrong_command_is_named_with_a_cure_that_works(mcpd):
     declare_for_hosts(declare(mcpd.folder, db={"command": "nowhere"}), number={"command": 5})
     said = mcpd("trust")
     assert "command must be a string" in said.stderr and "number" not in said.stdout
-    assert f"write them into {mcpd.folder}/mcpd.toml" in mcpd("doctor", status=1).stdout
+    assert f"do that in {mcpd.folder}/mcpd.toml" in mcpd("doctor", status=1).stdout
 
 
 def test_a_command_that_finds_nothing_names_what_is_not_approved(mcpd):
     declare(mcpd.folder, db=entry())
     for words in (["tools"], ["tools", "@project"], ["find", "zebra"], ["start", "--all"]):
-        assert "not approved in this project: db" in mcpd(*words).stderr
+        assert mcpd(*words).stderr.count("not approved in this project: db") == 1
+    assert "not approved in this project: db" in mcpd("find", "zebra", "--json").stderr
+    for words in (["tools", "db__about"], ["call", "db__about", "--help"]):
+        assert "is not approved" in mcpd(*words, status=2).stderr
 
 
 def test_an_open_socket_and_serve_follow_the_file_also_after_an_upgrade(mcpd):

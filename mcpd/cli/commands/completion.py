@@ -73,10 +73,12 @@ def _commands(earlier: list[str]) -> Candidates:
 
 def _setting_keys(word: str) -> list[str]:
     from mcpd.config.remote import OAuth
+    from mcpd.config.sandbox import Grants
     from mcpd.config.settings import Settings
 
-    if word.startswith("oauth."):
-        return [f"oauth.{key}" for key in OAuth.__struct_fields__]
+    for start, table in (("oauth.", OAuth), ("sandbox.", Grants)):
+        if word.startswith(start):
+            return [start + key for key in table.__struct_fields__]
     return list(Settings.__struct_fields__)
 
 

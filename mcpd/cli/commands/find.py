@@ -36,6 +36,7 @@ def find(arguments: Arguments) -> None:
         output.line("\n".join(map(_entry, tools)))
     else:
         output.complain(f"no tool matches '{query}'; {_next_step()}")
+    if not tools:
         lists.tell_left_out()
 
 

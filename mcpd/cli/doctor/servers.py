@@ -39,7 +39,7 @@ def check_server(
             return Finding(subject, "ready, with variables that a client has brought")
         cure = fault[1]
         if saved.project and "mcpd set" in cure:
-            cure += f"\n{'':12}(`set` only prints the lines; write them into {saved.file})"
+            cure += f"\n{'':12}(`set` changes no project's file; do that in {saved.file})"
         return Finding(subject, secrets.mask(fault[0]), cure)
     url = saved.settings.url if saved else report.get("url") or ""
     login = store.standing(state_folder_of(name), name, url)
