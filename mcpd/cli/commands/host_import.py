@@ -12,6 +12,7 @@ from mcpd.hosts.formats import sources
 from mcpd.hosts.formats.sources import Entry, Source
 from mcpd.hosts.importer import rewrites
 from mcpd.hosts.importer.importer import Importer, Options, Outcome
+from mcpd.hosts.translate import codex_wait
 from mcpd.hosts.translate.connect_entry import Target
 from mcpd.hosts.translate.entries import connected_to
 from mcpd.hosts.translate.translation import Translation
@@ -193,6 +194,8 @@ def _rewrite(source: Source, outcomes: list[Outcome]) -> None:
     backup = rewrites.rewrite(source, targets, folders.state_folder())
     if backup:
         output.note(f"Rewrote {path}; restart {source.host.title} to use mcpd.")
+        if codex_wait.is_due(source):
+            output.note(f"It now sets {codex_wait.KEY}, so that Codex waits for mcpd's start.")
         output.note(f"The backup is {backup}; `mcpd import --undo` takes the change back.")
         if source.project:
             output.note("The file now holds this machine's paths, so do not commit it.")
