@@ -87,6 +87,8 @@ class ClientReader:
                 requests.screen_tool(call, port.policy)
         elif call.method == "initialize" and not batch:
             client.speak(jsonrpc.string(call.fields.get("protocolVersion")))  # A batch may follow.
+        elif call.method == "server/discover" and port.policy.refuses_pooling:
+            requests.refuse_pooling(call)
         if batch:
             _join_batch(call, batch)
         if port.enter(call):

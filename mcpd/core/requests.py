@@ -4,7 +4,7 @@ from mcpd.core.client_port import ClientPort
 from mcpd.core.state import NOTIFICATION, OPEN, Call, ClientState, Introduction, Listen, Policy
 from mcpd.core.subscriptions import Subscriptions
 from mcpd.wire import jsonrpc, parse
-from mcpd.wire.errors import INVALID_PARAMS
+from mcpd.wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND
 from mcpd.wire.jsonrpc import Envelope, Json, build, is_null, members, string
 from mcpd.wire.protocol import (
     CAPABILITIES_KEY,
@@ -15,6 +15,9 @@ from mcpd.wire.protocol import (
     LOG_LEVELS,
     VERSION_KEY,
 )
+
+# Codex declares this where it would use a modern connection for all its chats and windows.
+_POOLING = "codex/connection-lease"
 
 
 def open_call(client: ClientState, message: Envelope, now: float) -> Call:
@@ -63,6 +66,13 @@ def screen_tool(call: Call, policy: Policy) -> None:
         raise parse.Refusal(jsonrpc.error(INVALID_PARAMS, f"Unknown tool: {name}"), call.id)
     # Written afresh, so that a second `name` cannot mean another tool to the server.
     call.params = jsonrpc.with_meta(call.fields, call.meta)
+
+
+def refuse_pooling(call: Call) -> None:
+    """A host that is refused `server/discover` makes a legacy connection for each of its chats."""
+    if _POOLING in members(members(call.capabilities).get("extensions")):
+        cause = 'under share = "none" a connection serves one chat, so send initialize'
+        raise parse.Refusal(jsonrpc.error(METHOD_NOT_FOUND, cause), call.id)
 
 
 def introduce(call: Call) -> None:

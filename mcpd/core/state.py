@@ -62,6 +62,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     opens_modern: bool = False  # `server/discover` is tried before `initialize`.
     is_for_everybody: bool = False  # The share mode gives no client a handshake of its own.
     is_exclusive: bool = False  # The process has one client, whom all questions are for.
+    refuses_pooling: bool = False  # A connection has a process to itself, so it serves one chat.
     hides_tools: bool = False
     allow_tools: tuple[str, ...] = ("*",)
     deny_tools: tuple[str, ...] = ()

@@ -23,6 +23,7 @@ class GroupChanged(Event):
     view: View
     members: list[str]
     max_request: int
+    refuses_pooling: bool = False
 
 
 class GroupEnded(Event):

@@ -244,7 +244,8 @@ class GroupSession:
 
     def _on_group_changed(self, event: events.GroupChanged) -> None:
         group, view = self._group, event.view
-        self._port.set_policy(replace(self._port.policy, max_request=event.max_request))
+        policy = replace(self._port.policy, refuses_pooling=event.refuses_pooling)
+        self._port.set_policy(replace(policy, max_request=event.max_request))
         if view == group.view and group.members.keys() == set(event.members):
             return
         group.view = view

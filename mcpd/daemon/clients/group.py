@@ -35,6 +35,7 @@ from mcpd.daemon.clients.base import Sink
 from mcpd.daemon.clients.records import GroupClientRecord
 from mcpd.daemon.servers.instance import Instance
 from mcpd.daemon.servers.server import Server
+from mcpd.daemon.sharing import modes
 from mcpd.daemon.sharing.ledger import Ledger
 from mcpd.daemon.sharing.profile import Caller
 from mcpd.wire.errors import McpdError
@@ -195,7 +196,10 @@ class GroupClient:
             self._links.pop(name).close()
         if self._framer:
             self._framer.limit = group.max_request
-        self.feed(events.GroupChanged(view, list(self._members), group.max_request))
+        has_own = any(
+            modes.has_own_process(each.settings, self.caller) for each in members.values()
+        )
+        self.feed(events.GroupChanged(view, list(members), group.max_request, has_own))
 
     def on_member_changed(self, server: Server, ready: Instance | None) -> None:
         """`ready` is the instance that has just started, if that is the change."""

@@ -52,6 +52,7 @@ def policy_for(name: str, profile: Profile, upstream: Description, only_era: str
         opens_modern=only_era == "modern" if only_era else wants_modern,
         is_for_everybody=not mode.follows_host,
         is_exclusive=bool(profile.key.connection),
+        refuses_pooling=bool(profile.key.connection) and not profile.caller.is_of_group,
         hides_tools=settings.pin or bool(settings.deny_tools) or settings.allow_tools != ("*",),
         allow_tools=settings.allow_tools,
         deny_tools=settings.deny_tools,

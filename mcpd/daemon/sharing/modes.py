@@ -56,6 +56,11 @@ def of(settings: Settings) -> Mode:
     return _MODES[settings.share]
 
 
+def has_own_process(settings: Settings, caller: Caller) -> bool:
+    """Whether the caller's connection gets a process that no other can reach."""
+    return of(settings).is_exclusive and not caller.session
+
+
 class Setup(Struct, frozen=True):
     """What a start is given. The fields are those of `Recipe`."""
 

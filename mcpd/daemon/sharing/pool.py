@@ -64,7 +64,7 @@ class Pool:
         if labelled := self._named_by_label(caller):
             definition = labelled.definition
         definition = definition or self.definitions.for_caller(caller, may_borrow=True)
-        is_exclusive = modes.of(definition.settings).is_exclusive and not caller.session
+        is_exclusive = modes.has_own_process(definition.settings, caller)
         connection = (caller.connection or next(_connections)) if is_exclusive else 0
         project = caller.project or definition.project or None
         return replace(caller, definition=definition, connection=connection, project=project)

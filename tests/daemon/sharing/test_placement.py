@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from sharing_support import WITNESS, Host, differs, projects
-from support import is_alive, json_lines, request, text_of, tool_call, wait_for
+from support import MODERN_META, M, is_alive, json_lines, request, text_of, tool_call, wait_for
 
 A, B = ["file:///a"], ["file:///b"]
 UI = {"extensions": {"example/ui": {}}}
@@ -171,3 +171,29 @@ def test_a_label_keeps_a_process_to_itself_until_it_is_killed(mcpd, share):
     assert first["pid"] not in [other["pid"] for other in others]
     mcpd("kill", "w", "--session", "x")
     assert not is_alive(first["pid"]) and is_alive(others[1]["pid"])
+
+
+@pytest.mark.parametrize("name", ["p", "@all"])
+@pytest.mark.parametrize("share", ["none", "auto"])
+def test_a_host_that_would_pool_its_chats_is_sent_to_the_legacy_era_under_none(mcpd, name, share):
+    mcpd.puppet(share=share)
+    capabilities = {"extensions": {"codex/connection-lease": {}}}
+    meta = MODERN_META | {M + "clientCapabilities": capabilities}
+    assert "result" in mcpd.connect(name).ask("server/discover", {"_meta": MODERN_META})
+    codex = mcpd.connect(name)
+    reply = codex.ask("server/discover", {"_meta": meta})
+    if share == "auto":
+        assert "result" in reply
+        return
+    assert reply["error"]["code"] == -32601
+    codex.initialize(**capabilities)
+    assert codex.ask("tools/list")["result"]["tools"]
+
+
+def test_a_member_under_none_still_joins_a_group_that_is_pooled_already(mcpd):
+    capabilities = {"extensions": {"codex/connection-lease": {}}}
+    params = {"_meta": MODERN_META | {M + "clientCapabilities": capabilities}}
+    codex = mcpd.connect("@all")
+    assert "result" in codex.ask("server/discover", params)
+    mcpd.puppet(share="none")
+    wait_for(lambda: codex.ask("tools/list", params)["result"]["tools"])
