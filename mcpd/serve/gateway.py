@@ -6,7 +6,9 @@ that part returns. The second writes the response, which may take as long as the
 
 import asyncio
 import hashlib
+import secrets
 import time
+from typing import TypeVar
 
 from aiohttp import hdrs, web
 
@@ -16,12 +18,14 @@ from mcpd.serve import guard, headers, modern, posts
 from mcpd.serve.legacy import SESSION_HEADER, LegacyHttpSession
 from mcpd.serve.modern import ModernHttpSession
 from mcpd.serve.posts import JSON, VERSION_HEADER, HttpRefusal, Post, refusal
-from mcpd.serve.session import HttpSession, as_json, log, start_daemon
+from mcpd.serve.session import HttpSession, as_json, start_daemon
 from mcpd.serve.streams import Stream
 from mcpd.web.sse import EVENT_STREAM
-from mcpd.wire import jsonrpc, parse
+from mcpd.wire import parse
 from mcpd.wire.errors import McpdError, unknown_server
 from mcpd.wire.protocol import CLIENT_INFO_KEY, LEGACY_REVISIONS, VERSION_KEY
+
+S = TypeVar("S", bound=HttpSession)
 
 MAX_SESSIONS = 400  # Each may take two file descriptors, of a usual 1,024.
 SESSION_TIMEOUT = 1800.0  # without a request or an open stream
@@ -29,10 +33,6 @@ SESSION_TIMEOUT = 1800.0  # without a request or an open stream
 _PREFIX = "/mcp/"
 _TICK = 1.0
 _STATUS_OF_REASON = {"unknown_server": 404, "bad_input": 404, "too_large": 413}
-
-# What tells modern callers apart: the server's name, their address, and a hash of their
-# `clientInfo`, which may be as large as a request.
-_CallerKey = tuple[str, str | None, bytes]
 
 
 class Gateway:
@@ -42,7 +42,6 @@ class Gateway:
         self._guard = door
         self._limits: dict[str, int] = {}  # `max_request`, by name
         self._sessions: dict[str, HttpSession] = {}  # by id
-        self._callers: dict[_CallerKey, ModernHttpSession] = {}
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         cors: dict[str, str] = {}
@@ -52,27 +51,18 @@ class Gateway:
                 return web.Response(status=204, headers=cors | guard.preflight_headers(request))
             self._guard.check_token(request)
             session, stream = await self._pass_on(request)
+            if not stream:
+                return web.Response(status=204 if session.is_closed else 202, headers=cors)
+            return await session.respond(stream, cors)
         except HttpRefusal as refused:
-            reply = jsonrpc.response(refused.id or posts.NO_ID, False, refused.error)
-            return _error(refused.status, reply, cors | refused.headers)
+            return _error(refused.status, refused.reply(), cors | refused.headers)
         except parse.Refusal as fault:
             return _error(400, fault.reply(), cors)
         except McpdError as error:
-            reply = jsonrpc.response(posts.NO_ID, False, as_json(error))
+            reply = parse.Refusal(as_json(error)).reply()
             return _error(_STATUS_OF_REASON.get(error.reason, 503), reply, cors)
         except ConnectionError:
             return web.Response()  # aiohttp wants a response even for a client that has gone.
-        if not stream:
-            return web.Response(status=204 if session.is_closed else 202, headers=cors)
-        try:
-            return await stream.respond(cors)
-        except ConnectionError:
-            return web.Response()
-        finally:
-            if stream.was_cut:
-                log.warning("cut off a client of %s that did not read its response", request.path)
-            session.last_used = time.monotonic()
-            session.on_response_ended(stream)
 
     async def _pass_on(self, request: web.BaseRequest) -> tuple[HttpSession, Stream | None]:
         name = self._name_in(request.path)
@@ -114,8 +104,7 @@ class Gateway:
             caller = self._caller(request, name, post)
             return caller, await caller.post(request, post)
         if post.method == "initialize" and post.id:
-            session = LegacyHttpSession(name)
-            self._add(session)
+            session = self._add(LegacyHttpSession(name, secrets.token_urlsafe(24)))
         else:
             session = self._legacy_session(request, name)
         return session, session.post(request, post.line, [post])
@@ -143,41 +132,37 @@ class Gateway:
         id = request.headers.get(SESSION_HEADER)
         if id is None:
             raise refusal(400, f"the {SESSION_HEADER} header is missing; `initialize` gives one")
-        session = self._sessions.get(id)
-        if not isinstance(session, LegacyHttpSession) or session.name != name or session.is_closed:
+        session = self._find(id, LegacyHttpSession)
+        if not session or session.name != name:
             raise refusal(404, "that session has ended; send `initialize` to start another")
         session.check_version(request)
         return session
 
     def _caller(self, request: web.BaseRequest, name: str, post: Post) -> ModernHttpSession:
         """A retry goes to the session that its `requestState` names, if that is still there."""
-        resumed = self._sessions.get(modern.unseal(name, post) or "")
-        if isinstance(resumed, ModernHttpSession) and not resumed.is_closed:
+        if resumed := self._find(modern.unseal(name, post), ModernHttpSession):
             return resumed
-        key = (name, request.remote, hashlib.sha256(post.meta.get(CLIENT_INFO_KEY, b"")).digest())
-        session = self._callers.get(key)
-        if session is None or session.is_closed:
-            session = ModernHttpSession(name)
-            self._add(session)
-            self._callers[key] = session
-        return session
+        id = _caller_id(name, request, post)
+        return self._find(id, ModernHttpSession) or self._add(ModernHttpSession(name, id))
 
-    def _add(self, session: HttpSession) -> None:
+    def _find(self, id: str, kind: type[S]) -> S | None:
+        session = self._sessions.get(id)
+        return session if isinstance(session, kind) and not session.is_closed else None
+
+    def _add(self, session: S) -> S:
         """Many clients never send DELETE, so the session that is idle longest makes room."""
-        if len(self._sessions) >= MAX_SESSIONS:
-            self._forget_closed()
+        self._forget_closed()
         if len(self._sessions) >= MAX_SESSIONS:
             idle = [other for other in self._sessions.values() if not other.open_streams()]
             if not idle:
                 fault = f"all of {MAX_SESSIONS} sessions are in use; end one with DELETE"
                 raise McpdError(fault, "overloaded")
             min(idle, key=lambda other: other.last_used).close()
-            self._forget_closed()
         self._sessions[session.id] = session
+        return session
 
     def _forget_closed(self) -> None:
         self._sessions = {id: each for id, each in self._sessions.items() if not each.is_closed}
-        self._callers = {key: each for key, each in self._callers.items() if not each.is_closed}
 
     async def tend_sessions(self) -> None:
         while True:
@@ -207,6 +192,13 @@ def max_request(name: str) -> int:
 
 def _error(status: int, reply: bytes, headers: dict[str, str]) -> web.Response:
     return web.Response(status=status, body=reply, headers=headers, content_type=JSON)
+
+
+def _caller_id(name: str, request: web.BaseRequest, post: Post) -> str:
+    """What tells modern callers apart, as a hash, since a `clientInfo` may be large."""
+    digest = hashlib.sha256(repr((name, request.remote)).encode())
+    digest.update(post.meta.get(CLIENT_INFO_KEY, b""))
+    return digest.hexdigest()
 
 
 def _is_modern(request: web.BaseRequest, post: Post) -> bool:

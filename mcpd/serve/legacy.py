@@ -25,8 +25,8 @@ MAX_BACKLOG = 1 << 18  # bytes of notifications that wait for a GET
 
 
 class LegacyHttpSession(HttpSession):
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, id: str) -> None:
+        super().__init__(name, id)
         self._version: str | None = None  # known once `initialize` has succeeded
         self._get_stream: Stream | None = None
         self._last_batch: Stream | None = None

@@ -56,8 +56,8 @@ class _Asked(NamedTuple):
 
 
 class ModernHttpSession(HttpSession):
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, id: str) -> None:
+        super().__init__(name, id)
         self._asked: dict[bytes, _Asked] = {}  # by number, until the response has ended
         self._numbers = itertools.count(1)
         self._listed_tools = ToolHeaders()
@@ -195,10 +195,10 @@ class ModernHttpSession(HttpSession):
                 stream.reply(reply.rstrip(), status)
 
 
-def unseal(name: str, post: Post) -> str | None:
-    """Gives a retry the daemon's own `requestState` back, and returns the id of its session."""
+def unseal(name: str, post: Post) -> str:
+    """Gives a retry the daemon's own `requestState` back. Returns its session's id, if any."""
     if post.method not in RESUMABLE or jsonrpc.is_null(post.fields.get("requestState")):
-        return None
+        return ""
     signature, _, rest = (string(post.fields["requestState"]) or "").partition(".")
     session_id, _, state = rest.partition(".")
     expected = _signature(name, session_id, state)

@@ -20,13 +20,12 @@ VERSION_HEADER = "MCP-Protocol-Version"
 NO_ID = b"null"
 
 
-class HttpRefusal(Exception):
+class HttpRefusal(parse.Refusal):
     """Ends a request with an HTTP status. The body is a JSON-RPC error, for hosts to show."""
 
     def __init__(self, status: int, error: bytes, id: bytes = b"") -> None:
+        super().__init__(error, id)
         self.status = status
-        self.error = error
-        self.id = id
         self.headers: dict[str, str] = {}
 
 

@@ -5,11 +5,12 @@ the HTTP response of each such id. What each era does with a line that has no ta
 """
 
 import logging
-import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import lru_cache
+
+from aiohttp import web
 
 from mcpd.client.connection import Connection
 from mcpd.client.link import Link
@@ -40,8 +41,8 @@ def as_json(error: McpdError) -> bytes:
 
 
 class HttpSession(ABC):
-    def __init__(self, name: str) -> None:
-        self.id = secrets.token_urlsafe(24)
+    def __init__(self, name: str, id: str) -> None:
+        self.id = id
         self.name = name
         self.is_closed = False
         self.last_used = time.monotonic()
@@ -70,6 +71,15 @@ class HttpSession(ABC):
 
     def open_streams(self) -> list[Stream]:
         return [stream for stream in self.streams.values() if stream.is_open]
+
+    async def respond(self, stream: Stream, headers: dict[str, str]) -> web.StreamResponse:
+        try:
+            return await stream.respond(headers)
+        finally:
+            if stream.was_cut:
+                log.warning("cut off a client of /mcp/%s that did not read its response", self.name)
+            self.last_used = time.monotonic()
+            self.on_response_ended(stream)
 
     # To the daemon
 
