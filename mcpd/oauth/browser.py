@@ -18,7 +18,6 @@ from authlib.common.security import generate_token
 from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
-from mcpd.config import remote
 from mcpd.oauth import cures
 from mcpd.wire.errors import McpdError
 
@@ -126,7 +125,7 @@ class Attempt:
         if "redirect" in said:
             return f". To try the other loopback name, run: {self._other_redirect()}"
         if "invalid_scope" in said:
-            cure = remote.set_command(self._name, "oauth.scopes=SCOPES")
+            cure = cures.other_scopes(self._name)
             return f". mcpd asked for '{' '.join(self.authorization.scopes)}'; to choose: {cure}"
         if hints := self._hints_on_params():
             return "\n  ".join([". It may mind a parameter that oauth.params adds.", *hints])

@@ -41,6 +41,11 @@ def advice_on_resource(name: str, refusal: str, was_sent: bool) -> str:
     return ""
 
 
+def other_scopes(name: str) -> str:
+    """A login also asks for each scope that a call has needed, until a logout."""
+    return f"{set_command(name, 'oauth.scopes=SCOPES')} && mcpd logout {name}"
+
+
 def without_param(name: str, param: str) -> str:
     return set_command(name, "--unset", f"oauth.params.{param}")
 

@@ -76,7 +76,7 @@ def forget(path: Path) -> bool:
     """Drops the tokens of that file, here and on disk. Returns whether there was a file."""
     for (file, _), entry in _logins.items():
         if file == path:
-            entry.login = None
+            entry.login = entry.challenge = None
             entry.logouts += 1
     return files.delete(path)
 

@@ -62,7 +62,10 @@ def _scopes_to_keep(earlier: Login | None, oauth: OAuth) -> tuple[str, ...]:
         return ()
     if earlier.configured_scopes != oauth.scopes:
         return earlier.wanted_scopes
-    return (*earlier.scopes, *earlier.wanted_scopes)
+    if not earlier.wanted_scopes:
+        return earlier.scopes
+    # A provider gives its default scopes only to a login that names none.
+    return (*(earlier.scopes or earlier.granted_scopes), *earlier.wanted_scopes)
 
 
 def _configured_client(oauth: OAuth, issuer: IssuerMetadata) -> Registration:

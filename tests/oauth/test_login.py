@@ -233,3 +233,12 @@ def test_a_login_under_way_does_not_undo_a_removal_or_a_logout(mcpd, server, com
     said = login.communicate()[1]
     assert login.returncode == 3 and "logged out or removed" in said
     assert not (mcpd.home / "state" / "logins" / "r.json").exists()
+
+
+def test_a_logout_forgets_the_need_of_a_wider_scope(mcpd, issuer, server):
+    mcpd("add", "r", "--url", server.url)
+    log_in(mcpd)
+    mcpd("call", "r", "write", status=3)
+    mcpd("logout", "r")
+    log_in(mcpd)
+    assert issuer.asked("/authorization")[-1]["scope"] == "read"

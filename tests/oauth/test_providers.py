@@ -329,3 +329,15 @@ def test_a_provider_that_blocks_the_prompt_for_consent(mcpd, issuer, server, sta
     paste_cure(mcpd, login.communicate()[1], "--unset oauth.params.prompt")
     assert "will not last" not in log_in(mcpd)
     check_call_and_refresh(mcpd, issuer)
+
+
+def test_a_wider_scope_that_the_provider_refuses_can_be_given_up(mcpd, issuer, server):
+    issuer.quirks["/authorization"] = refuses(
+        error("invalid_scope", status=302), lambda asked: "write" in asked["scope"]
+    )
+    mcpd("add", "r", "--url", server.url, *REGISTERED)
+    log_in(mcpd)
+    mcpd("call", "r", "write", status=3)
+    paste_cure(mcpd, log_in(mcpd, status=3).replace("SCOPES", "read"), "oauth.scopes")
+    log_in(mcpd)
+    check_call_and_refresh(mcpd, issuer)

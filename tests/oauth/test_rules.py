@@ -5,8 +5,10 @@ import json
 
 import pytest
 
+from mcpd.config.remote import OAuth
 from mcpd.oauth import live, store
 from mcpd.oauth.discovery import Challenge, bearer_challenge
+from mcpd.oauth.registration import _scopes_to_keep
 from mcpd.oauth.requests import ProviderAnswer, check_address
 from mcpd.wire.errors import McpdError
 
@@ -91,3 +93,14 @@ def test_a_refresh_holds_up_an_upgrade_only_while_it_runs(tmp_path):
         assert login.is_on_disk
 
     asyncio.run(scenario())
+
+
+def test_a_wider_login_names_the_scopes_that_the_provider_gave_unasked():
+    def kept(**fields):
+        owner = store.LoginOwner("https://r.example", "", "")
+        names = {"issuer": "", "token_endpoint": "", "resource": ""}
+        login = store.Login(owner=owner, registration=store.Registration(""), **names, **fields)
+        return _scopes_to_keep(login, OAuth())
+
+    assert kept(granted_scopes=("read",)) == ()
+    assert kept(granted_scopes=("read",), wanted_scopes=("write",)) == ("read", "write")
