@@ -238,7 +238,7 @@ def test_a_login_under_way_does_not_undo_a_removal_or_a_logout(mcpd, server, com
 def test_a_logout_forgets_the_need_of_a_wider_scope(mcpd, issuer, server):
     mcpd("add", "r", "--url", server.url)
     log_in(mcpd)
-    mcpd("call", "r", "write", status=3)
+    assert reason_of(mcpd.wire("r").call("write")) == "login_required"
     mcpd("logout", "r")
     log_in(mcpd)
     assert issuer.asked("/authorization")[-1]["scope"] == "read"

@@ -337,7 +337,7 @@ def test_a_wider_scope_that_the_provider_refuses_can_be_given_up(mcpd, issuer, s
     )
     mcpd("add", "r", "--url", server.url, *REGISTERED)
     log_in(mcpd)
-    mcpd("call", "r", "write", status=3)
+    assert reason_of(mcpd.wire("r").call("write")) == "login_required"
     paste_cure(mcpd, log_in(mcpd, status=3).replace("SCOPES", "read"), "oauth.scopes")
     log_in(mcpd)
     check_call_and_refresh(mcpd, issuer)
