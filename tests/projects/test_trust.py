@@ -274,6 +274,14 @@ def test_a_wrong_command_is_named_with_a_cure_that_works(mcpd):
     assert f"do that in {mcpd.folder}/mcpd.toml" in mcpd("doctor", status=1).stdout
 
 
+def test_every_command_says_when_it_takes_the_users_server_for_the_projects(mcpd):
+    configure(mcpd, servers={"db": entry()})
+    declare(mcpd.folder, db=entry("project"))
+    for command in ("start", "wait", "status", "diff", "check", "restart", "stop", "kill"):
+        said = mcpd(command, "db", status=int(command == "check")).stderr  # Its schemas are bare.
+        assert said.count("your own db is used") == 1, command
+
+
 def test_a_command_that_finds_nothing_names_what_is_not_approved(mcpd):
     declare(mcpd.folder, db=entry())
     for words in (["tools"], ["tools", "@project"], ["find", "zebra"], ["start", "--all"]):

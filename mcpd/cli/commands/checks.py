@@ -5,6 +5,7 @@ from typing import Any
 
 from mcpd import inputs
 from mcpd.cli import JSON, SESSION, TIMEOUT, Arguments, Command, Option, lists, output, requests
+from mcpd.cli.servers.reports import one_server, server_state
 from mcpd.cli.ui import tables
 from mcpd.client.connection import Connection, caller
 from mcpd.schemas import changes
@@ -101,7 +102,6 @@ def _examine_offer(connection: Connection, report: Report) -> None:
 
 def _examine_log(name: str, report: Report) -> None:
     from mcpd.cli.servers import offer_faults
-    from mcpd.cli.servers.reports import one_server
     from mcpd.config import folders
 
     parts = folders.with_rotated(Path(one_server(name)["log"]))
@@ -156,6 +156,7 @@ def _as_json(server: str, change: Change) -> dict[str, object]:
 
 def _since_accepted(name: str, accept: bool) -> list[Change]:
     with Connection.open() as connection:
+        server_state(connection, name)
         result = connection.ask("tools/diff", name=name, accept=accept, **caller())
     if result["first"] and not accept:
         output.complain(f"this is the first list of {name}, and it is now the accepted one")

@@ -6,6 +6,7 @@ from typing import Any
 
 from mcpd.cli import output
 from mcpd.cli.servers.definitions import tell
+from mcpd.cli.servers.reports import server_state
 from mcpd.cli.servers.start_wait import watching
 from mcpd.client.connection import Connection, caller, session_label
 from mcpd.wire.errors import McpdError
@@ -36,6 +37,7 @@ def in_turn(connection: Connection | None, method: str, names: list[str]) -> int
     status = 0
     for name in names:
         if connection:
+            server_state(connection, name)  # The name may not mean the server that the user thinks.
             with watching([name]) if method in _STARTING_METHODS else nullcontext():
                 outcome = _ask(connection, method, name)
         else:

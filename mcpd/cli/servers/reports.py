@@ -3,6 +3,7 @@
 Scripts ask for these in loops, so the way to the daemon imports as little as `call` does.
 """
 
+from mcpd.cli import output
 from mcpd.client.connection import Connection
 from mcpd.wire.errors import McpdError
 
@@ -40,6 +41,7 @@ def listing(*, of_all: bool = False) -> "dict[str, Any]":
 def one_server(name: str) -> "dict[str, Any]":
     if connection := Connection.existing():
         with connection:
+            server_state(connection, name)
             return dict(connection.ask("servers/status", name=name))
     from mcpd.cli.servers.offline import saved_server
 
@@ -72,10 +74,15 @@ def how_to_begin() -> str:
 
 
 def server_state(connection: Connection, name: str) -> "dict[str, Any] | None":
-    """What `servers/state` says, which measures nothing. None if there is no such server."""
+    """What `servers/state` says, which measures nothing. None if there is no such server.
+
+    Stderr says so if the name means the user's server only because the project's is not approved.
+    """
     try:
         try:
-            return dict(connection.ask("servers/state", name=name))
+            state = dict(connection.ask("servers/state", name=name))
+            output.tell_notices(state)
+            return state
         except McpdError as error:
             from mcpd.client.dialing import DaemonFrozen
 

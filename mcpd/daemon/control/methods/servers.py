@@ -49,7 +49,9 @@ async def status(control: Control, params: Named) -> object:
 
 @method("servers/state", Named)
 async def state(control: Control, params: Named) -> object:
-    return server_reports.brief(await control.server(params))
+    server = await control.server(params)
+    notices = _passed_over(control, [server], params.caller())
+    return server_reports.brief(server) | {"notices": notices}
 
 
 @method("servers/socket", Named)
