@@ -66,7 +66,7 @@ def test_a_failed_server_is_cured_in_steps_and_config_toml_is_left_to_the_user(m
     broken.write_text('[servers.p]\rcommand = ["${ONE}", "${TWO}"]\n')
     mcpd("start", "p", status=3)
     assert (
-        "are saved. The server is not ready yet" in mcpd("set", "p", f"env.ONE={PUPPET[0]}").stderr
+        "are kept. The server is not ready yet" in mcpd("set", "p", f"env.ONE={PUPPET[0]}").stderr
     )
     mcpd("set", "p", f"env.TWO={PUPPET[1]}")
     assert mcpd.status()["state"] == "ready"
