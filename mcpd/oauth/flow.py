@@ -12,15 +12,11 @@ from mcpd.oauth.account import LoginAccount
 from mcpd.oauth.discovery import Challenge, IssuerMetadata
 from mcpd.oauth.store import Login, Registration
 from mcpd.web import urls
-from mcpd.web.client import HttpClient
+from mcpd.web.client import POST_HEADERS, HttpClient
 from mcpd.web.endpoint import Endpoint
 from mcpd.wire.errors import McpdError
 
 _PING = b'{"jsonrpc":"2.0","id":0,"method":"ping"}'
-_PING_HEADERS = {
-    "Content-Type": "application/json",
-    "Accept": "application/json, text/event-stream",
-}
 
 
 class Flow:
@@ -122,7 +118,7 @@ class Flow:
         url = self._endpoint.url
         try:
             async with asyncio.timeout(requests.REQUEST_TIMEOUT):
-                async with await http.request("POST", url, _PING_HEADERS, _PING) as response:
+                async with await http.request("POST", url, POST_HEADERS, _PING) as response:
                     offered = response.headers.getall("WWW-Authenticate", ())
         except TimeoutError:
             raise requests.failure(f"{urls.origin(url)} gives no answer") from None

@@ -109,7 +109,7 @@ async def _request_tokens(http: HttpClient, login: Login, form: dict[str, str]) 
     answer = first = await post()
     while _is_about_form(answer) and _amend(form, answer, client.client_id):
         answer = await post()
-    if answer.is_success and "access_token" in answer.document:
+    if answer.is_success and answer.document.get("access_token"):
         return _with_tokens(login, answer, asked_at)
     if _is_about_form(answer) and answer.error not in _DEAD_GRANT:
         answer = first  # The amendments did not help, and may have caused a refusal of their own.

@@ -21,11 +21,13 @@ from yarl import URL
 from mcpd.version import VERSION
 from mcpd.web import network, urls
 from mcpd.web.endpoint import Endpoint
+from mcpd.web.sse import EVENT_STREAM
 from mcpd.wire.errors import McpdError
 
 Response = aiohttp.ClientResponse
 Cookies = dict[str, str]
 
+POST_HEADERS = {"Content-Type": "application/json", "Accept": f"application/json, {EVENT_STREAM}"}
 CONNECT_TIMEOUT = 20.0
 MAX_REDIRECTS = 5
 MAX_HEADER = 128 << 10  # A security policy or a signed cookie is often past aiohttp's 8 KiB.

@@ -284,6 +284,7 @@ def test_only_a_refusal_of_the_grant_erases_a_login(mcpd, issuer, server):
         (error("invalid_grant", status=503), False, False),
         ((429, b""), False, False),
         (error("ratelimited", status=200), False, True),
+        ((200, {"access_token": None, "error": "ratelimited"}), False, True),
         ((403, b"<title>Blocked</title>", "text/html"), False, True),
         ((400, {"message": "No such refresh token"}), True, True),
         ((401, b""), True, True),

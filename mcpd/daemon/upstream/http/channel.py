@@ -7,10 +7,8 @@ from mcpd.daemon.upstream.http import failures
 from mcpd.daemon.upstream.http.messages import RemoteSession
 from mcpd.oauth.account import LoginAccount
 from mcpd.oauth.discovery import Challenge, bearer_challenge
-from mcpd.web.client import HttpClient, Response
+from mcpd.web.client import POST_HEADERS, HttpClient, Response
 from mcpd.web.sse import EVENT_STREAM
-
-_POST_HEADERS = {"Content-Type": "application/json", "Accept": f"application/json, {EVENT_STREAM}"}
 
 
 class Channel:
@@ -32,7 +30,7 @@ class Channel:
         return Channel(self._http, self._account, self._secrets, session)
 
     async def post(self, body: bytes, headers: Mapping[str, str], url: str = "") -> Response:
-        return await self._request("POST", url or self.url, {**_POST_HEADERS, **headers}, body)
+        return await self._request("POST", url or self.url, {**POST_HEADERS, **headers}, body)
 
     async def get_stream(self, headers: Mapping[str, str]) -> Response:
         response = await self._request("GET", self.url, {"Accept": EVENT_STREAM, **headers})
