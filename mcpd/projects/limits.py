@@ -6,7 +6,9 @@ user, and get none that holds a key or that would change which server runs.
 
 import glob
 import os
+import re
 from fnmatch import fnmatchcase
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -32,7 +34,10 @@ def settings_for(table: Table, folder: str, defaults: Table) -> Settings:
     cwd = settings.cwd
     if is_relative(cwd):
         cwd = os.path.normpath(os.path.join(literal(folder), cwd))
-    return replace(settings, cwd=cwd, autostart=False)
+    # A pull may bring a link, and a sandbox distrusts those only in a relative grant.
+    inside = re.compile(f"^{re.escape(cwd)}(?=/)")
+    sandbox = each_text(settings.sandbox, partial(inside.sub, "."))
+    return replace(settings, cwd=cwd, sandbox=sandbox, autostart=False)
 
 
 def tightened(table: Table, defaults: Table) -> Table:

@@ -165,6 +165,14 @@ def test_grants_that_would_undo_the_sandbox_are_refused(home, monkeypatch):
     assert shown(home, read=["~/project/sub/out"]) == ["secrets"]  # The user's own link counts.
 
 
+def test_a_link_in_a_checkout_widens_no_grant_that_names_the_project(home):
+    make(home / "project" / "data", link=home / "secrets")
+    table = check_table({"command": "x", "sandbox": {"read": ["${MCPD_PROJECT}/data"]}}, "")
+    grants = settings_for(table, str(home / "project"), {}).grants
+    with pytest.raises(McpdError, match="through the link"):
+        shown(home, read=grants.read)
+
+
 def test_a_programs_installation_is_found_and_its_users_data_is_not(home):
     python = make(home / "pythons/3/bin/python3.13")
     make(home / "pythons/3/lib/os.py")
