@@ -84,7 +84,6 @@ FILES = {
     "codex": (".codex/config.toml", CODEX, "mcp_servers"),
     "codex-inline": (".codex/config.toml", CODEX_INLINE, "mcp_servers"),
 }
-WAIT = "mcp_optional_startup_grace_ms"
 SAVED_AS = [("", "\n", "utf-8"), ("\ufeff", "\r\n", "utf-8"), ("\ufeff", "\r\n", "utf-16-be")]
 
 
@@ -131,7 +130,7 @@ def test_rewrite_keeps_the_rest_and_undo_gives_the_same_bytes(mcpd, host, bom, n
         assert launch(new) == ([MCPD, "connect", name], {"MCPD_HOME": str(mcpd.home)})
         others = old.keys() - {"command", "args", "env", "environment", "envFile"}
         assert all(new[other] == old[other] for other in others) and "envFile" not in new
-    assert after == before | ({WAIT: 3000} if host.startswith("codex") else {})
+    assert before == after
     assert mcpd("import", file, "--rewrite").stdout.count("unchanged") == 2
     assert file.read_bytes().decode(encoding) == text
     mcpd("import", file, "--undo")
@@ -202,32 +201,11 @@ def test_undo_leaves_an_entry_that_runs_something_else_now(mcpd):
         assert copy.read() == CLAUDE
 
 
-def test_codex_is_told_to_wait_also_after_an_earlier_rewrite(mcpd):
-    original = f"#:schema codex.json\n{CODEX}"
-    file = install(mcpd, "codex", original.encode())
-    assert WAIT in mcpd("import", "codex", "--rewrite", "--only=bare").stderr
-    directive, line, *_ = file.read_text().splitlines(keepends=True)
-    assert directive == "#:schema codex.json\n" and line.startswith(f"{WAIT} = 3000")
-    replace(file, line, "")
-    assert WAIT in mcpd("import", "codex", "--rewrite", "--only=bare").stderr
-    assert WAIT not in mcpd("import", "codex", "--rewrite").stderr
-    assert file.read_text().count(line) == 1
-    mcpd("import", "codex", "--undo")
-    assert file.read_text() == original
-
-
-def test_the_users_own_wait_for_codex_stays(mcpd):
-    file = install(mcpd, "codex")
-    mcpd("import", "codex", "--rewrite")
-    replace(file, "= 3000", "= 0")
-    assert WAIT not in mcpd("import", "codex", "--rewrite").stderr
-    mcpd("import", "codex", "--undo")
-    assert tomllib.loads(file.read_text()) == tomllib.loads(CODEX) | {WAIT: 0}
-    in_project = mcpd.folder / "app/.codex/config.toml"
-    in_project.parent.mkdir(parents=True)
-    in_project.write_text(CODEX)
-    assert "Rewrote" in mcpd("import", in_project, "--rewrite").stderr
-    assert WAIT not in in_project.read_text()
+@pytest.mark.parametrize("own", ["", "mcp_optional_startup_grace_ms = 0\n"])
+def test_a_longer_wait_is_advised_for_codex_unless_the_user_has_chosen_one(mcpd, own):
+    install(mcpd, "codex", (own + CODEX).encode())
+    said = mcpd("import", "codex", "--rewrite").stderr
+    assert ("mcp_optional_startup_grace_ms = 3000" in said) == (not own)
 
 
 def test_one_undo_takes_back_several_rewrites(mcpd):

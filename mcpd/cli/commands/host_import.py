@@ -8,11 +8,10 @@ from mcpd.cli.ui.tables import print_table
 from mcpd.client.connection import Connection
 from mcpd.config import folders
 from mcpd.config.settings import Settings
-from mcpd.hosts.formats import sources
+from mcpd.hosts.formats import known, sources
 from mcpd.hosts.formats.sources import Entry, Source
 from mcpd.hosts.importer import rewrites
 from mcpd.hosts.importer.importer import Importer, Options, Outcome
-from mcpd.hosts.translate import codex_wait
 from mcpd.hosts.translate.connect_entry import Target
 from mcpd.hosts.translate.entries import connected_to
 from mcpd.hosts.translate.translation import Translation
@@ -21,6 +20,9 @@ from mcpd.wire.errors import EXIT_USAGE, McpdError, suggest
 _SHARE_MODES = ("auto", "all", "cwd", "none")
 _MAX_STDERR_LINES = 10
 _BROWSERS = ("playwright", "puppeteer", "chrome-devtools")
+
+# The key holds for all of Codex's servers, so it is for the user to set.
+_CODEX_WAIT = "mcp_optional_startup_grace_ms"
 
 
 def run(arguments: Arguments) -> int:
@@ -194,11 +196,14 @@ def _rewrite(source: Source, outcomes: list[Outcome]) -> None:
     backup = rewrites.rewrite(source, targets, folders.state_folder())
     if backup:
         output.note(f"Rewrote {path}; restart {source.host.title} to use mcpd.")
-        if codex_wait.is_due(source):
-            output.note(f"It now sets {codex_wait.KEY}, so that Codex waits for mcpd's start.")
         output.note(f"The backup is {backup}; `mcpd import --undo` takes the change back.")
         if source.project:
             output.note("The file now holds this machine's paths, so do not commit it.")
+        elif source.host is known.CODEX and _CODEX_WAIT not in source.document.data:
+            output.note(
+                "Codex waits one second for its servers, and a first start through mcpd can take "
+                f"longer. To have it wait, put this at the top of that file: {_CODEX_WAIT} = 3000"
+            )
 
 
 def _undo(found: list[Source] | None) -> int:

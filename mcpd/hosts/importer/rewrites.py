@@ -23,7 +23,6 @@ from mcpd.config.toml_editor import Keys, with_value
 from mcpd.hosts.formats import sources
 from mcpd.hosts.formats.document import Document, dig
 from mcpd.hosts.formats.sources import Entry, Source
-from mcpd.hosts.translate import codex_wait
 from mcpd.hosts.translate.connect_entry import Target, connected, disconnected
 from mcpd.hosts.translate.entries import connected_to
 from mcpd.wire.errors import McpdError
@@ -117,18 +116,15 @@ def rewrite(source: Source, targets: Mapping[Keys, Target], state: Path) -> Path
         changed = connected(entry, target, source.host)
         if changed != entry:
             wanted[keys] = changed
-    text, pieces = document.text, []
-    if targets and codex_wait.is_due(source):
-        text = codex_wait.added_to(text)
-    if not wanted and text == document.text:
+    if not wanted:
         return None
     if not document.path.is_file():
         raise McpdError(f"{document.path} is no regular file, so it cannot be rewritten")
-    data = document.parse(text)
+    text, pieces = document.text, []
     for edited in document.edit(text, wanted):
         pieces.append(_changed_piece(text, edited))
         text = edited
-    _check(document, text, data, wanted)
+    _check(document, text, document.data, wanted)
     record_file = record_of(document.path, state)
     record = _read_record(record_file, document.path)
     digest = hashlib.sha256(document.content).hexdigest()[:12]
@@ -207,7 +203,6 @@ def undo(record_file: Path) -> Undone:
             text = _restore(document, _with_old_pieces(text, step), data, wanted)
         except McpdError:  # A piece was found where it no longer belongs.
             text = _restore(document, text, data, wanted)
-    text = codex_wait.removed_from(text)
     if text != document.text:
         document.write(text)
     if undone.still_connected:
