@@ -56,8 +56,9 @@ def _has_git(folder: str) -> bool:
 
 def _upward(folder: str) -> Iterator[str]:
     yield folder
-    while folder != (folder := os.path.dirname(folder)):
-        yield folder
+    while folder.strip("/"):
+        folder = folder.rpartition("/")[0]
+        yield folder or "/"
 
 
 def _files_in(folder: str) -> dict[str, str]:

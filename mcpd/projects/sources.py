@@ -6,6 +6,7 @@ contents and not times, since two edits can fall into one tick of a file system'
 
 import os
 import stat
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ class Sources(NamedTuple):
         return bool(self.files or self.fault)
 
 
+@lru_cache(maxsize=256)  # Every request from a project asks for this.
 def project_state(state: Path, folder: str) -> Path:
     """Holds the project's approvals, and is to its servers what `state` is to the user's."""
     return state / "projects" / project_id(folder)
@@ -86,7 +88,7 @@ def read_project_file(path: str) -> bytes | None:
 def read_approvals(folder: str, state: Path) -> bytes:
     """A file that cannot be read approves nothing."""
     try:
-        with open(project_state(state, folder) / APPROVALS, "rb", 0) as file:
+        with open(f"{project_state(state, folder)}/{APPROVALS}", "rb", 0) as file:
             return file.read()
     except OSError:
         return b""
