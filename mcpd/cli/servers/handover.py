@@ -6,6 +6,7 @@ handovers apart, and makes the new daemon wait for a name that it does not know 
 """
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -123,8 +124,12 @@ def check_successor() -> None:
 def hand_over(meanwhile: Callable[[], None] = lambda: None) -> int:
     """Replaces the daemon. `meanwhile` runs while there is none, and may start the next one."""
     check_successor()
-    # The only copy of the servers is in a child, which Ctrl-C and `--timeout` do not reach.
-    if child := os.fork():
+    # The only copy of the servers is in a child, which Ctrl-C and `--timeout` do not reach. Those
+    # wait during the fork, since Python drops an exception that is raised in a hook of `fork`.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGALRM))
+    child = os.fork()
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    if child:
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     os.setsid()
     conclude(lambda: _carry(meanwhile))

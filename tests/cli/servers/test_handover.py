@@ -4,6 +4,7 @@ import json
 import shlex
 import signal
 import socket
+import sys
 import threading
 
 from support import DEMO, PUPPET, is_alive, wait_for
@@ -77,6 +78,15 @@ def test_a_broken_installation_costs_no_daemon(mcpd):
     (mcpd.folder / "psutil.py").write_text("raise ImportError('no psutil')")
     said = mcpd("daemon", "restart", env={"PYTHONPATH": str(mcpd.folder)}, status=2).stderr
     assert "no psutil" in said and is_alive(pid)
+
+
+def test_a_ctrl_c_during_the_fork_is_not_lost(mcpd):
+    mcpd.puppet()
+    pid = mcpd.daemon_pid()
+    hook = "os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGINT))"
+    program = f"import os, signal; from mcpd import cli; {hook}; cli.main()"
+    mcpd.shell(shlex.join([sys.executable, "-c", program, "daemon", "restart"]), status=130)
+    assert not is_alive(pid) and mcpd.status()["state"] == "ready"
 
 
 def test_a_daemon_that_is_on_its_way_out_counts_without_proc(mcpd, monkeypatch):
